@@ -1,0 +1,22 @@
+"""The sizes past which input is refused. They are listed in docs/data.md."""
+
+from ivope.errors import InputError
+
+MAX_ROWS = 50_000_000
+MAX_BYTES = 8 * 2**30
+MAX_COLUMNS = 20_000
+MAX_ACTIONS = 4096
+
+
+def check_size(*, rows: int = 0, nbytes: int = 0, columns: int = 0) -> None:
+    """Refuses data that is too large. Readers call it on declared sizes, before they allocate."""
+    for found, limit, unit in (
+        (rows, MAX_ROWS, "rows"),
+        (nbytes, MAX_BYTES, "bytes"),
+        (columns, MAX_COLUMNS, "columns"),
+    ):
+        if found > limit:
+            raise InputError(
+                f"The data holds at least {found:,} {unit}, past the limit of {limit:,}. "
+                "Use a part of it."
+            )

@@ -1,0 +1,167 @@
+"""Simulators behind the dm_env interface."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import dm_env
+import numpy as np
+from dm_env import specs
+
+from ivope.errors import InputError
+
+
+def from_gymnasium(env: Any, seed: int | None = None) -> dm_env.Environment:
+    """Adapts a gymnasium environment, or makes one from its id.
+
+    A termination has discount 0 and a truncation discount 1. `seed` seeds the first reset.
+    """
+    import gymnasium
+
+    if isinstance(env, str):
+        try:
+            env = gymnasium.make(env)
+        except (gymnasium.error.Error, ImportError) as error:
+            raise InputError(f"Can't make the gymnasium environment {env!r}: {error}") from error
+    if not isinstance(env, gymnasium.Env):
+        raise InputError(
+            f"{type(env).__name__} is not an environment. Give a dm_env.Environment, a "
+            "gymnasium.Env or a gymnasium id."
+        )
+    return _Gymnasium(env, seed)
+
+
+def as_dm_env(env: Any, seed: int | None = None) -> dm_env.Environment:
+    """Returns a dm_env environment as it is, and adapts a gymnasium one."""
+    return env if hasattr(env, "action_spec") else from_gymnasium(env, seed)
+
+
+def with_action_noise(env: Any, noise: float, seed: int = 0) -> dm_env.Environment:
+    """Makes an environment's dynamics random by disturbing the action, unseen by the agent.
+
+    A discrete action is replaced by a uniform one with probability `noise`. A continuous action
+    gets Gaussian noise with standard deviation `noise`, and is clipped to its bounds.
+    """
+    return _ActionNoise(as_dm_env(env, seed), noise, seed)
+
+
+def is_discrete(spec: specs.Array) -> bool:
+    """Whether an action spec is for one whole number."""
+    return np.issubdtype(spec.dtype, np.integer) and np.prod(spec.shape) == 1
+
+
+@contextmanager
+def without_time_limits(envs: list[dm_env.Environment]) -> Iterator[None]:
+    """Lifts the time limits of gymnasium's `TimeLimit` and of dm_control while the block runs."""
+    lifted = []
+    for layer in envs:
+        while layer is not None:
+            # Neither library has a public way to change the limit of an existing environment.
+            for name in vars(layer).keys() & {"_max_episode_steps", "_step_limit"}:
+                lifted.append((layer, name, getattr(layer, name)))
+                setattr(layer, name, np.inf)
+            layer = vars(layer).get("env")
+    try:
+        yield
+    finally:
+        for layer, name, limit in lifted:
+            setattr(layer, name, limit)
+
+
+class Wrapper(dm_env.Environment):
+    """Passes every call on to another environment."""
+
+    def __init__(self, env: dm_env.Environment):
+        self.env = env
+
+    def reset(self) -> dm_env.TimeStep:
+        return self.env.reset()
+
+    def step(self, action: Any) -> dm_env.TimeStep:
+        return self.env.step(action)
+
+    def observation_spec(self) -> Any:
+        return self.env.observation_spec()
+
+    def action_spec(self) -> Any:
+        return self.env.action_spec()
+
+    def close(self) -> None:
+        self.env.close()
+
+
+class _ActionNoise(Wrapper):
+    def __init__(self, env: dm_env.Environment, noise: float, seed: int):
+        super().__init__(env)
+        self._spec = env.action_spec()
+        self._discrete = is_discrete(self._spec)
+        if not 0 <= noise <= (1 if self._discrete else np.inf):
+            raise InputError(
+                f"The action noise is {noise}. Give a probability for discrete actions, or a "
+                "standard deviation of at least 0 for continuous ones."
+            )
+        self._noise = noise
+        # A stream of its own, since the simulator and the policy may be given the same seed.
+        self._rng = np.random.default_rng(seed).spawn(1)[0]
+
+    def step(self, action: Any) -> dm_env.TimeStep:
+        spec = self._spec
+        if not self._discrete:
+            noisy = action + self._noise * self._rng.standard_normal(spec.shape)
+            low, high = getattr(spec, "minimum", -np.inf), getattr(spec, "maximum", np.inf)
+            action = np.clip(noisy, low, high).astype(spec.dtype)
+        elif self._rng.random() < self._noise:
+            action = self._rng.integers(spec.minimum, spec.maximum, endpoint=True)
+        return self.env.step(action)
+
+
+class _Gymnasium(dm_env.Environment):
+    def __init__(self, env: Any, seed: int | None):
+        self.env = env
+        self._seed = seed
+        self._needs_reset = True
+
+    def reset(self) -> dm_env.TimeStep:
+        observation, _ = self.env.reset(seed=self._seed)
+        self._seed, self._needs_reset = None, False
+        return dm_env.restart(observation)
+
+    def step(self, action: Any) -> dm_env.TimeStep:
+        if self._needs_reset:
+            return self.reset()
+        observation, reward, terminated, truncated, _ = self.env.step(action)
+        self._needs_reset = terminated or truncated
+        if terminated:
+            return dm_env.termination(float(reward), observation)
+        make_step = dm_env.truncation if truncated else dm_env.transition
+        return make_step(float(reward), observation)
+
+    def observation_spec(self) -> Any:
+        return _spec(self.env.observation_space)
+
+    def action_spec(self) -> Any:
+        return _spec(self.env.action_space)
+
+    def close(self) -> None:
+        self.env.close()
+
+
+def _spec(space: Any) -> Any:
+    from gymnasium import spaces
+
+    if isinstance(space, spaces.Dict):
+        return {key: _spec(part) for key, part in space.spaces.items()}
+    if isinstance(space, spaces.Tuple):
+        return tuple(_spec(part) for part in space.spaces)
+    if isinstance(space, spaces.Discrete):
+        if space.start == 0:
+            return specs.DiscreteArray(int(space.n), np.int64)
+        return specs.BoundedArray((), np.int64, space.start, space.start + space.n - 1)
+    if isinstance(space, spaces.Box):
+        return specs.BoundedArray(space.shape, space.dtype, space.low, space.high)
+    if isinstance(space, spaces.MultiDiscrete):
+        highest = space.start + space.nvec - 1
+        return specs.BoundedArray(space.shape, space.dtype, space.start, highest)
+    if isinstance(space, spaces.MultiBinary):
+        return specs.BoundedArray(space.shape, space.dtype, 0, 1)
+    raise InputError(f"The space {space} is not made of arrays. Wrap the environment so it is.")

@@ -1,0 +1,93 @@
+"""Copies of a simulator stepped together, so that a batched policy is called once per step."""
+
+import inspect
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import dm_env
+import numpy as np
+
+from ivope.data import trees
+from ivope.data.policy import Policy, PolicyFunction, continuous_policy, discrete_policy
+from ivope.errors import InputError
+from ivope.simulators.adapters import as_dm_env, is_discrete
+
+MAX_COPIES = 64
+
+
+@contextmanager
+def copies(source: Any, count: int, rng: np.random.Generator) -> Iterator[list[dm_env.Environment]]:
+    """Yields up to `count` environments from a factory or gymnasium id, or the one given.
+
+    A factory gets a different seed for each copy if it has a required parameter or one named
+    `seed`. Environments made here are closed afterwards.
+    """
+    seeds = rng.integers(2**31, size=min(count, MAX_COPIES)).tolist()
+    if not (isinstance(source, str) or callable(source)):
+        yield [as_dm_env(source, seeds[0])]
+        return
+    envs = [as_dm_env(_make(source, seed), seed) for seed in seeds]
+    try:
+        yield envs
+    finally:
+        for env in envs:
+            env.close()
+
+
+def _make(source: Any, seed: int) -> Any:
+    if isinstance(source, str):
+        return source
+    parameters = inspect.signature(source).parameters
+    if "seed" in parameters:
+        return source(seed=seed)
+    required = (p.default is p.empty and p.kind < p.VAR_POSITIONAL for p in parameters.values())
+    return source(seed) if any(required) else source()
+
+
+def play(
+    envs: list[dm_env.Environment],
+    policy: Any,
+    episodes: int,
+    rng: np.random.Generator,
+    is_over: Callable[[dm_env.TimeStep, int], bool],
+) -> Iterator[tuple[int, int, dm_env.TimeStep]]:
+    """Plays episodes, and yields (episode, step, timestep) after each action.
+
+    Args:
+        envs: The environments to share the episodes among.
+        policy: Anything that `bind_policy` takes.
+        episodes: How many to play.
+        rng: The source of the policy's draws.
+        is_over: Says, from a timestep and the number of steps taken, whether to stop an episode.
+    """
+    if episodes < 1:
+        raise InputError(f"`episodes` is {episodes}. Ask for at least 1.")
+    spec = envs[0].action_spec()
+    running = [(env, episode, 0, env.reset()) for episode, env in enumerate(envs[:episodes])]
+    started = len(running)
+    bound = None
+    while running:
+        observations = trees.stack([timestep.observation for *_, timestep in running])
+        bound = bound or _bind(policy, spec, observations)
+        actions = bound.sample(observations, rng).astype(spec.dtype).reshape(-1, *spec.shape)
+        continuing = []
+        for (env, episode, step, _), action in zip(running, actions, strict=True):
+            timestep = env.step(action)
+            yield episode, step, timestep
+            if not is_over(timestep, step + 1):
+                continuing.append((env, episode, step + 1, timestep))
+            elif started < episodes:
+                continuing.append((env, started, 0, env.reset()))
+                started += 1
+        running = continuing
+
+
+def _bind(policy: Any, spec: Any, observations: trees.Tree) -> Policy:
+    if not hasattr(spec, "shape"):
+        raise InputError("The actions have several parts. Wrap the environment to take one array.")
+    function = PolicyFunction(policy)
+    output = function(observations, np.random.default_rng(0))
+    if is_discrete(spec) and spec.minimum >= 0:
+        return discrete_policy(function, output, int(np.max(spec.maximum)) + 1)
+    return continuous_policy(function, output, int(np.prod(spec.shape)))

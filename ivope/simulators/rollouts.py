@@ -1,0 +1,58 @@
+"""A policy's true value, from rollouts in a simulator."""
+
+import math
+from typing import Any
+
+import dm_env
+import numpy as np
+
+from ivope.errors import InputError
+from ivope.simulators import lockstep
+from ivope.simulators.adapters import without_time_limits
+
+_NEGLIGIBLE_WEIGHT = 1e-4
+_MAX_UNDISCOUNTED_STEPS = 100_000
+
+
+def true_value(
+    make_env: Any, policy: Any, *, discount: float, episodes: int, seed: int = 0
+) -> tuple[float, float]:
+    """The mean discounted return of rollouts that ignore time limits, and its standard error.
+
+    A rollout ends at a termination, or once the discount has shrunk rewards 10,000-fold.
+
+    Args:
+        make_env: A function `make_env(seed)`, a gymnasium id, or an environment.
+        policy: A batched function, a string that names one, or an `acme.Actor`.
+        discount: From 0 to 1.
+        episodes: How many rollouts to average, at least 2.
+        seed: Seeds the policy's draws and the environments.
+
+    Raises:
+        InputError: If the simulator has a time limit that can't be lifted, or the discount is 1
+            and a rollout doesn't end.
+    """
+    if not 0 <= discount <= 1:
+        raise InputError(f"The discount is {discount}. Give a number from 0 to 1.")
+    if episodes < 2:
+        raise InputError(f"`episodes` is {episodes}. A standard error needs at least 2.")
+    horizon = math.inf if discount == 1 else math.log(_NEGLIGIBLE_WEIGHT, max(discount, 1e-9))
+
+    def is_over(timestep: dm_env.TimeStep, steps: int) -> bool:
+        if steps >= horizon or (timestep.last() and timestep.discount == 0):
+            return True
+        if timestep.last():
+            raise InputError(
+                f"The simulator cut an episode after {steps} steps, while rewards still count. "
+                "Make it without a time limit."
+            )
+        if discount == 1 and steps > _MAX_UNDISCOUNTED_STEPS:
+            raise InputError(f"An episode ran for {steps:,} steps. Use a discount below 1.")
+        return False
+
+    rng = np.random.default_rng(seed)
+    returns = np.zeros(episodes)
+    with lockstep.copies(make_env, episodes, rng) as envs, without_time_limits(envs):
+        for episode, step, timestep in lockstep.play(envs, policy, episodes, rng, is_over):
+            returns[episode] += discount**step * timestep.reward
+    return float(returns.mean()), float(returns.std(ddof=1) / math.sqrt(episodes))
