@@ -1,0 +1,142 @@
+"""Fixed feature maps, and functions that are linear in them.
+
+A dense map gives the same `width` basis functions to every head, the constant first. The full
+feature vector has a block for each head, so discrete actions share no coefficients.
+"""
+
+import abc
+import itertools
+import math
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+from scipy.spatial import distance
+
+from ivope.core.rows import Array, Inputs, Query, Space, chunks
+
+
+class Function(Protocol):
+    """A fitted f."""
+
+    def __call__(self, query: Query) -> np.ndarray:
+        """Gives the query's weighted sum for each row."""
+
+
+class Features(Protocol):
+    """A feature map on a space."""
+
+    @property
+    def size(self) -> int:
+        """The length of the full feature vector."""
+
+    def design(self, query: Query) -> Array:
+        """Gives the query's weighted sum of feature vectors, shape (rows, size), in float64."""
+
+    def predict(self, query: Query, theta: np.ndarray) -> np.ndarray:
+        """Gives `design(query) @ theta`, in bounded memory."""
+
+
+@dataclass(frozen=True, eq=False)
+class Linear:
+    """The function with coefficients `theta` on some features."""
+
+    features: Features
+    theta: np.ndarray
+
+    def __call__(self, query: Query) -> np.ndarray:
+        return self.features.predict(query, self.theta)
+
+
+class DenseFeatures(abc.ABC):
+    """Turns a basis on the inputs into features with a block for each head."""
+
+    space: Space
+
+    @property
+    @abc.abstractmethod
+    def width(self) -> int:
+        """The number of basis functions, the constant included."""
+
+    @abc.abstractmethod
+    def expand(self, inputs: Inputs) -> np.ndarray:
+        """Gives the basis functions other than the constant, shape (points, width − 1)."""
+
+    @property
+    def size(self) -> int:
+        return self.space.heads * self.width
+
+    def basis(self, inputs: Inputs) -> np.ndarray:
+        """Gives all basis functions in float64, shape (points, width)."""
+        basis = np.empty((len(inputs[0]), self.width))
+        basis[:, 0] = 1
+        basis[:, 1:] = self.expand(inputs)
+        return basis
+
+    def design(self, query: Query) -> np.ndarray:
+        rows = len(query.weights)
+        basis = self.basis(query.points()).reshape(rows, query.draws, self.width)
+        weights = query.weights.astype(np.float64).transpose(0, 2, 1)
+        blocks = weights * basis if query.draws == 1 else weights @ basis
+        return blocks.reshape(rows, self.size)
+
+    def predict(self, query: Query, theta: np.ndarray) -> np.ndarray:
+        # Several columns of coefficients give a column of predictions each.
+        columns = theta.shape[1:]
+        blocks = theta.reshape(self.space.heads, self.width, *columns).swapaxes(0, 1)
+        sums = [q.total(np.tensordot(self.basis(q.points()), blocks, 1)) for q in chunks(query)]
+        return np.concatenate(sums)
+
+
+@dataclass(frozen=True, eq=False)
+class Polynomial(DenseFeatures):
+    """All monomials up to a degree."""
+
+    space: Space
+    degree: int
+
+    @property
+    def width(self) -> int:
+        return math.comb(self.space.columns + self.degree, self.degree)
+
+    def expand(self, inputs: Inputs) -> np.ndarray:
+        x = self.space.matrix(inputs).astype(np.float64)
+        terms = (
+            x[:, list(term)].prod(1)
+            for degree in range(1, self.degree + 1)
+            for term in itertools.combinations_with_replacement(range(x.shape[1]), degree)
+        )
+        return np.column_stack(list(terms))
+
+
+@dataclass(frozen=True, eq=False)
+class Fourier(DenseFeatures):
+    """Random Fourier features of the Gaussian kernel exp(−‖x − y‖² / bandwidth)."""
+
+    space: Space
+    frequencies: np.ndarray
+    phases: np.ndarray
+
+    @classmethod
+    def sample(
+        cls, space: Space, size: int, bandwidth: float | np.ndarray, rng: np.random.Generator
+    ) -> "Fourier":
+        """Draws `size` features. An array of bandwidths gives each feature its own."""
+        frequencies = rng.standard_normal((space.columns, size)) * np.sqrt(2 / bandwidth)
+        phases = rng.uniform(0, 2 * np.pi, size)
+        return cls(space, frequencies.astype(np.float32), phases.astype(np.float32))
+
+    @property
+    def width(self) -> int:
+        return 1 + len(self.phases)
+
+    def expand(self, inputs: Inputs) -> np.ndarray:
+        angles = self.space.matrix(inputs) @ self.frequencies + self.phases
+        return np.cos(angles, out=angles) * np.float32(np.sqrt(2 / len(self.phases)))
+
+
+def median_bandwidth(points: np.ndarray) -> float:
+    """The median squared distance between rows that differ."""
+    distances = distance.pdist(points, "sqeuclidean")
+    distances = distances[distances > 0]
+    return float(np.median(distances)) if len(distances) else 1.0

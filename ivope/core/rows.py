@@ -1,0 +1,157 @@
+"""The data of a conditional moment problem, in the one form that every method reads.
+
+Each problem asks for the function f with E[Y − (Tf)(X) | Z] = 0, where Tf is a weighted sum of
+values of f. On a table Tf is f(treatment). On transitions it is Q(s, a) − γ Q(s′, π). A `Query`
+holds the points and weights of such a sum, so a method never needs to know which it is fitting.
+"""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple, TypeVar
+
+import jax
+import numpy as np
+
+Array = Any  # A NumPy array on the host, or a JAX array inside a compiled step.
+Inputs = tuple[Array, ...]  # One array for each part of a space.
+Tree = TypeVar("Tree")
+
+CHUNK_ROWS = 4096
+
+
+@dataclass(frozen=True)
+class Part:
+    """One input of a function, such as the observation or the treatment.
+
+    Attributes:
+        name: The part's role in the problem.
+        kind: A `vector` holds standardised floats. A `category` is one integer code, where a code
+            outside the range stands for an unknown category. An `image` keeps its logged pixels.
+        shape: (columns,) for a vector, (categories,) for a category and (height, width, channels)
+            for an image.
+        center: Subtracted from an image's pixels on use.
+        scale: Divides an image's pixels on use.
+    """
+
+    name: str
+    kind: Literal["vector", "category", "image"]
+    shape: tuple[int, ...]
+    center: float = 0.0
+    scale: float = 1.0
+
+    def numeric(self, values: Array) -> Array:
+        """Gives the values as floats on a unit scale, with categories one-hot."""
+        if self.kind == "category":
+            return (values[:, None] == np.arange(self.shape[0])).astype(np.float32)
+        if self.kind == "image":
+            return (values.astype(np.float32) - self.center) / self.scale
+        return values
+
+
+@dataclass(frozen=True)
+class Space:
+    """The domain of a function: its inputs, and one head for each discrete action."""
+
+    parts: tuple[Part, ...]
+    heads: int = 1
+
+    @property
+    def columns(self) -> int:
+        """The number of columns of `matrix`."""
+        return sum(math.prod(part.shape) for part in self.parts)
+
+    def matrix(self, inputs: Inputs) -> np.ndarray:
+        """Joins the parts into one float32 matrix, a row for each point."""
+        blocks = [part.numeric(values) for part, values in zip(self.parts, inputs, strict=True)]
+        return np.hstack([block.reshape(len(block), -1) for block in blocks], dtype=np.float32)
+
+
+class Query(NamedTuple):
+    """A weighted sum of values of f for each row: Σ_k Σ_h weights[i, k, h] f_h(inputs[i, k]).
+
+    Attributes:
+        inputs: For each part, shape (rows, draws, ...), or (rows, 1, ...) if the draws share it.
+        weights: Shape (rows, draws, heads). The draws are independent, and are averaged.
+    """
+
+    inputs: Inputs
+    weights: Array
+
+    @property
+    def draws(self) -> int:
+        return self.weights.shape[1]
+
+    def points(self) -> Inputs:
+        """Lists the inputs of all rows and draws along one axis."""
+        spread = (x.repeat(self.draws, 1) if x.shape[1] < self.draws else x for x in self.inputs)
+        return tuple(x.reshape(len(x) * self.draws, *x.shape[2:]) for x in spread)
+
+    def draw(self, index: Array) -> "Query":
+        """Keeps one draw, reweighted so that the sum stays unbiased. The index wraps around."""
+        inputs = tuple(x[:, index % x.shape[1]][:, None] for x in self.inputs)
+        return Query(inputs, self.draws * self.weights[:, index % self.draws][:, None])
+
+    def total(self, heads: Array) -> Array:
+        """Sums values of shape (rows × draws, heads, ...), given in the order of `points`."""
+        heads = heads.reshape(*self.weights.shape, *heads.shape[2:])
+        weights = self.weights.reshape(self.weights.shape + (1,) * (heads.ndim - 3))
+        return (weights * heads).sum((1, 2))
+
+
+class Rows(NamedTuple):
+    """A sample of (Y, X, Z), with Tf = known + noisy.
+
+    Attributes:
+        outcome: Y, shape (rows,).
+        known: The term of Tf that Z determines, if there is one: Q(s, a).
+        noisy: The confounded term of Tf: −γ Q(s′, π), or f(treatment).
+        instrument: Z, with one draw and a weight of 1 on one head.
+    """
+
+    outcome: Array
+    known: Query | None
+    noisy: Query
+    instrument: Query
+
+    def transform(self, function: Callable[[Query], Array]) -> Array:
+        """Gives Tf for each row, where `function` evaluates f (or features) on a query."""
+        noisy = function(self.noisy)
+        return noisy if self.known is None else function(self.known) + noisy
+
+    def residual(self, function: Callable[[Query], Array]) -> Array:
+        """Gives Y − Tf for each row."""
+        return self.outcome - self.transform(function)
+
+    def draw(self, index: Array) -> "Rows":
+        """Keeps one draw of the noisy term."""
+        return self._replace(noisy=self.noisy.draw(index))
+
+
+def point_query(*inputs: Array) -> Query:
+    """The query that evaluates a one-headed function at one point for each row."""
+    weights = np.ones((len(inputs[0]), 1, 1), np.float32)
+    return Query(tuple(x[:, None] for x in inputs), weights)
+
+
+def count(tree: Any) -> int:
+    """The number of rows in a tree of arrays."""
+    return len(jax.tree.leaves(tree)[0])
+
+
+def take(tree: Tree, index: Array) -> Tree:
+    """Selects rows from every array of a tree."""
+    return jax.tree.map(lambda x: x[index], tree)
+
+
+def chunks(tree: Tree, size: int = CHUNK_ROWS) -> Iterator[Tree]:
+    """Cuts a tree of arrays into runs of rows, without copying."""
+    for start in range(0, count(tree), size):
+        yield take(tree, slice(start, start + size))
+
+
+def subsample(index: np.ndarray, limit: int, rng: np.random.Generator) -> np.ndarray:
+    """Keeps at most `limit` entries of an index, in their order."""
+    if len(index) <= limit:
+        return index
+    return index[np.sort(rng.choice(len(index), limit, replace=False))]
