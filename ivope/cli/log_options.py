@@ -1,0 +1,76 @@
+"""The flags that say how to read logs and tables, for every command that takes them."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+Command = Callable[..., Any]
+
+_TABLE_FLAGS: dict[str, dict[str, Any]] = {
+    "delimiter": {"metavar": "CHAR", "help": "CSV: what separates cells. [default: as the header]"},
+    "decimal": {"metavar": "CHAR", "help": "CSV: the decimal mark. [default: .]"},
+    "thousands": {"metavar": "CHAR", "help": "CSV: the mark that groups digits."},
+    "encoding": {"metavar": "NAME", "help": "CSV: the text encoding. [default: UTF-8]"},
+    "skip_rows": {
+        "type": click.IntRange(min=0),
+        "metavar": "N",
+        "help": "CSV: how many lines stand above the header.",
+    },
+}
+
+_COLUMN_HELP = {
+    "observation_columns": "what was seen before acting",
+    "action_columns": "what was done",
+    "reward_column": "what the action earned",
+    "next_observation_columns": "what was seen after acting",
+    "terminal_column": "whether the task ended",
+    "timeout_column": "whether the episode was cut",
+    "episode_column": "the episode's id",
+    "step_column": "the step number or time",
+}
+
+_LOG_FLAGS: dict[str, dict[str, Any]] = {
+    "action_type": {
+        "type": click.Choice(["discrete", "continuous"]),
+        "help": "[default: discrete if the actions are whole numbers from 0 up]",
+    },
+    "endings_are_time_limits": {
+        "is_flag": True,
+        "help": "Treat the terminations of the longest episodes as time limits.",
+    },
+    "rewards_on_arrival": {
+        "is_flag": True,
+        "help": "Each row's reward and ending belong to the action of the row before it.",
+    },
+    "split": {"metavar": "NAME", "help": "RLDS: the split to read. [default: train]"},
+    **{
+        name: {"metavar": "COLS" if name.endswith("s") else "COL", "help": f"Step tables: {role}."}
+        for name, role in _COLUMN_HELP.items()
+    },
+    **_TABLE_FLAGS,
+}
+
+
+def log_options(command: Command) -> Command:
+    """Adds the flags about logs. `command` gets `log_options`, the keywords for `load_logs`."""
+    return _gather(command, "log_options", _LOG_FLAGS)
+
+
+def table_options(command: Command) -> Command:
+    """Adds the flags about CSV. `command` gets `table_options`, the keywords for `read_frame`."""
+    return _gather(command, "table_options", _TABLE_FLAGS)
+
+
+def _gather(command: Command, keyword: str, flags: dict[str, dict[str, Any]]) -> Command:
+    @functools.wraps(command)
+    def gathered(*args: Any, **kwargs: Any) -> Any:
+        values = {name: kwargs.pop(name) for name in flags}
+        kwargs[keyword] = {name: value for name, value in values.items() if value}
+        return command(*args, **kwargs)
+
+    decorated: Command = gathered
+    for name, settings in reversed(flags.items()):
+        decorated = click.option(f"--{name.replace('_', '-')}", **settings)(decorated)
+    return decorated
