@@ -135,6 +135,68 @@ class Fourier(DenseFeatures):
         return np.cos(angles, out=angles) * np.float32(np.sqrt(2 / len(self.phases)))
 
 
+@dataclass(frozen=True, eq=False)
+class Nystrom(DenseFeatures):
+    """Features of the Gaussian kernel that are exact on landmarks, and so follow the data."""
+
+    space: Space
+    landmarks: np.ndarray
+    bandwidth: float
+    whitening: np.ndarray
+
+    @classmethod
+    def of(cls, space: Space, landmarks: np.ndarray, bandwidth: float) -> "Nystrom":
+        """Builds the features on some rows of `space.matrix`."""
+        values, vectors = np.linalg.eigh(gaussian_kernel(landmarks, landmarks, bandwidth))
+        kept = values > 1e-10 * values[-1]
+        return cls(space, landmarks, bandwidth, vectors[:, kept] / np.sqrt(values[kept]))
+
+    @property
+    def width(self) -> int:
+        return 1 + self.whitening.shape[1]
+
+    def expand(self, inputs: Inputs) -> np.ndarray:
+        points = self.space.matrix(inputs)
+        return gaussian_kernel(points, self.landmarks, self.bandwidth) @ self.whitening
+
+
+@dataclass(frozen=True, eq=False)
+class Joined(DenseFeatures):
+    """Several feature maps on one space, side by side, with one constant."""
+
+    members: tuple[DenseFeatures, ...]
+
+    @property
+    def space(self) -> Space:  # type: ignore[override]
+        return self.members[0].space
+
+    @property
+    def width(self) -> int:
+        return 1 + sum(member.width - 1 for member in self.members)
+
+    def expand(self, inputs: Inputs) -> np.ndarray:
+        return np.hstack([member.expand(inputs) for member in self.members])
+
+
+@dataclass(frozen=True, eq=False)
+class Average:
+    """The mean of several functions."""
+
+    members: tuple[Function, ...]
+
+    def __call__(self, query: Query) -> np.ndarray:
+        return np.mean([member(query) for member in self.members], axis=0)
+
+
+def gaussian_kernel(x: np.ndarray, y: np.ndarray, bandwidth: float) -> np.ndarray:
+    """exp(−‖x − y‖² / bandwidth) for each pair of rows, in float64."""
+    x, y = x.astype(np.float64), y.astype(np.float64)
+    exponent = x @ (y.T * (2 / bandwidth))
+    exponent -= (x * x).sum(1)[:, None] / bandwidth
+    exponent -= (y * y).sum(1) / bandwidth
+    return np.exp(exponent, out=exponent)
+
+
 def median_bandwidth(points: np.ndarray) -> float:
     """The median squared distance between rows that differ."""
     distances = distance.pdist(points, "sqeuclidean")

@@ -36,8 +36,8 @@ class Tabular:
     """One indicator for each cell, a cell being a state and a head that were seen together.
 
     A cell that was never seen stands for the average of the cells seen in its state, and a state
-    that was never seen for the average of all cells, both weighted by count. The features
-    therefore span the constant, and every coefficient has data behind it.
+    that was never seen for the average of the busiest cells, both weighted by count. The
+    features therefore span the constant, and every coefficient has data behind it.
 
     Attributes:
         states: The distinct inputs.

@@ -1,0 +1,142 @@
+"""DeepGMM, AGMM and ASEM: one game between f and an adversary g(Z), with three payoffs."""
+
+import abc
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import ClassVar
+
+import jax
+import jax.numpy as jnp
+import optax
+
+from ivope.core.features import DenseFeatures, Joined
+from ivope.core.networks import Network, Neural, Params
+from ivope.core.rows import Array, Rows
+from ivope.methods.base import Fit, Metrics, NeuralMethod, Plan, Snapshots, Stage, State
+from ivope.methods.criterion import pick_snapshot
+from ivope.methods.descent import schedule
+from ivope.methods.two_stage import refit
+from ivope.problems.problem import Problem, Split
+
+
+def _weight_norm(params: Params) -> Array:
+    return sum(jnp.sum(layer["w"] ** 2) for layer in params.values() if "w" in layer)
+
+
+@dataclass(frozen=True)
+class _Game:
+    """Both players step together, by optimistic Adam.
+
+    Attributes:
+        gain: Brings residuals to order 1, where the adversary's outputs are.
+    """
+
+    method: "Adversarial"
+    f: Network
+    g: Network
+    steps: int
+    gain: float
+
+    def _optimizer(self, rate: float) -> optax.GradientTransformation:
+        rates = schedule(rate, self.steps)
+        return optax.flatten(optax.optimistic_adam_v2(rates, b1=0.5, b2=0.99, nesterov=False))
+
+    @property
+    def _players(self) -> optax.GradientTransformation:
+        rate = self.method.learning_rate
+        each = {"f": self._optimizer(rate), "g": self._optimizer(self.method.adversary_speed * rate)}
+        return optax.partition(each, {"f": "f", "g": "g"})
+
+    def init(self, key: Array) -> State:
+        first, second = jax.random.split(key)
+        params = {"f": self.f.init(first), "g": self.g.init(second)}
+        return State(params, (), self._players.init(params), key, jnp.zeros((), jnp.int32))
+
+    def _payoff(self, params: Params, batch: Rows) -> Array:
+        f = partial(self.f.scalar, params["f"])
+        g = self.g.scalar(params["g"], batch.instrument)
+        residual = self.gain * batch.residual(f)
+        decay = self.method.weight_decay * (_weight_norm(params["f"]) - _weight_norm(params["g"]))
+        return jnp.mean(g * residual) + self.method.regulariser(g, residual, f, batch) + decay
+
+    def update(self, state: State, batch: Rows) -> tuple[State, Metrics]:
+        payoff, gradient = jax.value_and_grad(self._payoff)(state.params, batch.draw(state.step))
+        gradient["g"] = jax.tree.map(jnp.negative, gradient["g"])
+        updates, optimizer = self._players.update(gradient, state.optimizer, state.params)
+        params = optax.apply_updates(state.params, updates)
+        return State(params, (), optimizer, state.key, state.step + 1), {"loss": payoff}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Adversarial(NeuralMethod):
+    """f minimises and g maximises mean(g · residual) plus a regulariser.
+
+    Attributes:
+        adversary_widths: The hidden layers of g.
+        adversary_speed: g's learning rate, as a multiple of f's.
+        weight_decay: The penalty on each player's squared weights.
+        refit: Whether to end by solving for the saddle point of both last layers, on all rows.
+    """
+
+    learning_rate: float = 1e-3
+    adversary_widths: tuple[int, ...] = (64, 64)
+    adversary_speed: float = 5.0
+    weight_decay: float = 1e-7
+    refit: bool = False
+
+    @abc.abstractmethod
+    def regulariser(self, g: Array, residual: Array, f: partial[Array], batch: Rows) -> Array:
+        """What the payoff adds to mean(g · residual)."""
+
+    def plan(self, problem: Problem, split: Split, seed: int) -> Plan:
+        f, g = self.build(problem.x), Network(problem.z, self.adversary_widths)
+        steps = self.budget(problem, 40_000)
+        game = _Game(self, f, g, steps, problem.horizon**0.5)
+
+        def finalize(stages: tuple[Snapshots, ...]) -> Fit:
+            fit = pick_snapshot(problem, split.held, [f.function(p["f"]) for p in stages[0]])
+            p = stages[0][-1]
+            z = Joined((Neural(g, p["g"]), Neural(f, p["f"])))
+            s = f.function(p["f"])
+            d = {"refit": problem.value(refit(problem, split, s, z).function), "lstd": problem.value(refit(problem, split, s, s.features).function)}
+            return replace(fit, diagnostics=fit.diagnostics | d)
+
+        return Plan((Stage("game", game, steps, self.batch_size),), finalize)
+
+
+@dataclass(frozen=True, kw_only=True)
+class DeepGMM(Adversarial):
+    """Weights each Z by the inverse variance of its residual (Bennett, Kallus and Schnabel, 2019)."""
+
+    name: ClassVar[str] = "deepgmm"
+
+    def regulariser(self, g: Array, residual: Array, f: partial[Array], batch: Rows) -> Array:
+        # Where residuals vanish the weight would be infinite, so it is capped.
+        squares = jax.lax.stop_gradient(residual**2)
+        return -jnp.mean(g**2 * (squares + 0.1 * squares.mean())) / 4
+
+
+@dataclass(frozen=True, kw_only=True)
+class AGMM(Adversarial):
+    """Weights all Z alike (Dikkala, Lewis, Mackey and Syrgkanis, 2020)."""
+
+    name: ClassVar[str] = "agmm"
+
+    def regulariser(self, g: Array, residual: Array, f: partial[Array], batch: Rows) -> Array:
+        return -jnp.mean(g**2)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ASEM(Adversarial):
+    """AGMM with a Tikhonov penalty on the values of f (Liao and others, 2020).
+
+    Attributes:
+        alpha: The weight of that penalty.
+    """
+
+    name: ClassVar[str] = "asem"
+    alpha: float = 1e-6
+
+    def regulariser(self, g: Array, residual: Array, f: partial[Array], batch: Rows) -> Array:
+        terms = [f(query) for query in (batch.known, batch.noisy) if query is not None]
+        return self.alpha * jnp.mean(jnp.stack(terms) ** 2) - jnp.mean(g**2) / 2

@@ -1,0 +1,53 @@
+"""Bellman residual minimisation, the confounded baseline."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import ClassVar
+
+import jax.numpy as jnp
+
+from ivope.core.networks import Network, Params
+from ivope.core.rows import Array, Rows
+from ivope.methods.base import Fit, NeuralMethod, Plan, Snapshots, Stage, State
+from ivope.methods.criterion import learning_curve
+from ivope.methods.descent import Descent
+from ivope.problems.problem import Problem, Split
+
+
+@dataclass(frozen=True)
+class ResidualProduct:
+    """Half the product of two residuals that differ in their draw of the noisy term."""
+
+    network: Network
+
+    def init(self, key: Array) -> Params:
+        return self.network.init(key)
+
+    def loss(self, params: Params, state: State, batch: Rows) -> Array:
+        f = partial(self.network.scalar, params)
+        gap = batch.outcome if batch.known is None else batch.outcome - f(batch.known)
+        first = gap - f(batch.noisy.draw(state.step))
+        second = gap - f(batch.noisy.draw(state.step + 1)) if batch.noisy.draws > 1 else first
+        return jnp.mean(first * second) / 2
+
+
+@dataclass(frozen=True, kw_only=True)
+class DBRM(NeuralMethod):
+    """Minimises the squared residual at the one logged next state (Baird, 1995).
+
+    This is the regression that ignores confounding. It is right for deterministic dynamics, and
+    otherwise flattens Q across the states that could follow, however much data there is.
+    """
+
+    name: ClassVar[str] = "dbrm"
+
+    def plan(self, problem: Problem, split: Split, seed: int) -> Plan:
+        network, steps = self.build(problem.x), self.budget(problem, 40_000)
+        descent = Descent(ResidualProduct(network), self.learning_rate, steps)
+
+        def finalize(stages: tuple[Snapshots, ...]) -> Fit:
+            # Stopping by the moment criterion would hide what this loss converges to.
+            functions = [network.function(params) for params in stages[0]]
+            return Fit(functions[-1], curve=learning_curve(problem, functions))
+
+        return Plan((Stage("q", descent, steps, self.batch_size),), finalize)

@@ -1,0 +1,100 @@
+"""DeepIV: a density model of X given Z, and then f against draws from it."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import ClassVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from ivope.core.networks import Network, Params
+from ivope.core.rows import Array, Query, Rows, chunks, take
+from ivope.errors import InputError
+from ivope.methods.base import Fit, NeuralMethod, Plan, Snapshots, Stage, State, scaled_steps
+from ivope.methods.criterion import pick_snapshot
+from ivope.methods.density import Model, raw_outcome
+from ivope.methods.descent import Descent
+from ivope.methods.rollouts import roll_out
+from ivope.methods.two_stage import refit
+from ivope.problems.problem import Problem, Split
+
+
+@dataclass(frozen=True)
+class _ProductLoss:
+    """The mean product of residuals at distinct draws, which is unbiased for E[residual | Z]².
+
+    The batch's outcome is the user's over `spread`, so f is the network plus `shift`.
+    """
+
+    network: Network
+    shift: float
+    draws: int
+
+    def init(self, key: Array) -> Params:
+        return self.network.init(key)
+
+    def loss(self, params: Params, state: State, batch: Rows) -> Array:
+        def f(query: Query) -> Array:
+            return self.network.scalar(params, query) + self.shift * query.weights.sum((1, 2))
+
+        gap = batch.outcome if batch.known is None else batch.outcome - f(batch.known)
+        key = jax.random.fold_in(state.key, state.step)
+        picks = jax.random.permutation(key, batch.noisy.draws)[: self.draws]
+        residuals = jax.vmap(lambda pick: gap - f(batch.noisy.draw(pick)))(picks)
+        products = residuals.sum(0) ** 2 - (residuals**2).sum(0)
+        return products.mean() / (self.draws * (self.draws - 1))
+
+
+@dataclass(frozen=True, kw_only=True)
+class DeepIV(NeuralMethod):
+    """Fits p(X | Z) by likelihood, then f by the product loss (Hartford and others, 2017).
+
+    Attributes:
+        components: The Gaussians in the mixture.
+        model_widths: The hidden layers of the density model.
+        model_steps: Its number of updates.
+        model_learning_rate: Its peak learning rate.
+        draws: The draws of X for each row of a batch, at least 2.
+        rollouts: Whether to take a policy's value from rollouts in the model, not from Q.
+    """
+
+    name: ClassVar[str] = "deepiv"
+    batch_size: int = 128
+    components: int = 5
+    model_widths: tuple[int, ...] = (128, 128)
+    model_steps: int | None = None
+    model_learning_rate: float = 3e-3
+    draws: int = 4
+    rollouts: bool = False
+
+    def plan(self, problem: Problem, split: Split, seed: int) -> Plan:
+        if self.draws < 2:
+            raise InputError("The setting draws is 1, but the product loss needs at least 2.")
+        model = Model(problem, self.model_widths, self.components)
+        held = model.examples(take(problem.rows, problem.whole_blocks(split.held, 4096, seed)))
+        network, steps = self.build(problem.x), self.budget(problem, 40_000)
+        model_steps = self.model_steps or scaled_steps(problem, 15_000)
+        pool = max(self.draws, int(np.clip(4e7 // (len(problem) * problem.x.columns), 2, 16)))
+
+        def simulate(rows: Rows, earlier: tuple[Snapshots, ...], rng: np.random.Generator) -> Rows:
+            params = model.density.best(earlier[0], held)[0]
+            parts = [model.step(params, chunk, pool, rng)[1] for chunk in chunks(rows.instrument)]
+            noisy = jax.tree.map(lambda *xs: np.concatenate(xs), *parts)
+            return rows._replace(outcome=raw_outcome(problem, rows) / problem.spread, noisy=noisy)
+
+        def finalize(stages: tuple[Snapshots, ...]) -> Fit:
+            fit = pick_snapshot(problem, split.held, [network.function(p) for p in stages[1]])
+            params, loss = model.density.best(stages[0], held)
+            rolled = roll_out(model, params, fit.function, 4000, np.random.default_rng(seed))
+            s = network.function(stages[1][-1])
+            d = {"model_loss": loss, "roll": rolled.value, "lstd": problem.value(refit(problem, split, s, s.features).function)}
+            return replace(fit, diagnostics=fit.diagnostics | d)
+
+        first = Descent(model.density, self.model_learning_rate, model_steps, 1e-2)
+        loss = _ProductLoss(network, problem.level / problem.spread, self.draws)
+        stages = (
+            Stage("model", first, model_steps, 256, lambda rows, *_: model.examples(rows)),
+            Stage("q", Descent(loss, self.learning_rate, steps), steps, self.batch_size, simulate),
+        )
+        return Plan(stages, finalize)

@@ -1,0 +1,111 @@
+"""Deep feature instrumental variable regression."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import ClassVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from ivope.core.features import DenseFeatures, Joined
+from ivope.core.networks import Network, Neural, Params
+from ivope.core.rows import Array, Query, Rows, take
+from ivope.methods.base import Fit, NeuralMethod, Plan, Snapshots, Stage, State
+from ivope.methods.criterion import learning_curve
+from ivope.methods.descent import Descent
+from ivope.methods.two_stage import refit
+from ivope.problems.problem import Problem, Split
+
+stop = jax.lax.stop_gradient
+
+
+def _features(network: Network, params: Params, query: Query) -> Array:
+    """The network's outputs after a constant, which a query weights as it does the rest."""
+    constant = query.weights.sum((1, 2))[:, None]
+    return jnp.concatenate([constant, network.vector(params, query)], axis=1)
+
+
+def _ridge(features: Array, targets: Array, penalty: float) -> Array:
+    gram = features.T @ features / len(features)
+    # In float32 the penalty must also stay above the rounding of the largest entries.
+    gram += (penalty + 1e-6 * jnp.trace(gram) / len(gram)) * jnp.eye(len(gram))
+    factor = jax.scipy.linalg.cho_factor(gram)
+    return jax.scipy.linalg.cho_solve(factor, features.T @ targets / len(features))
+
+
+@dataclass(frozen=True)
+class _TwoStageLoss:
+    """L1 + L2, with gradients stopped so that each trains its own network.
+
+    Stage 1 is solved on one half of a batch and stage 2 on the other.
+    """
+
+    value: Network
+    instrument: Network
+    share: bool
+    stage1_ridge: float
+    stage2_ridge: float
+
+    def init(self, key: Array) -> Params:
+        first, second = jax.random.split(key)
+        return {"value": self.value.init(first), "instrument": self.instrument.init(second)}
+
+    def loss(self, params: Params, state: State, batch: Rows) -> Array:
+        psi = partial(_features, self.value, params["value"])
+        phi = _features(self.instrument, params["instrument"], batch.instrument)
+        regressors = psi(batch.noisy.draw(state.step))
+        if batch.known is not None:
+            known = psi(batch.known)
+            regressors += known
+            if self.share:
+                phi = jnp.concatenate([phi, stop(known[:, 1:])], axis=1)
+        half = len(phi) // 2
+        first = _ridge(stop(phi[:half]), regressors[:half], self.stage1_ridge)
+        predicted = stop(phi[half:]) @ first
+        second = stop(_ridge(predicted, batch.outcome[half:], self.stage2_ridge))
+        stage2 = jnp.mean((batch.outcome[half:] - predicted @ second) ** 2)
+        misfit = stop(regressors[:half]) - phi[:half] @ stop(first)
+        stage1 = jnp.mean(misfit**2) + jnp.mean((misfit @ second) ** 2)
+        return stage2 + stage1 - stop(stage1)
+
+
+@dataclass(frozen=True, kw_only=True)
+class DFIV(NeuralMethod):
+    """Two-stage least squares on features that both stages learn (Xu and others, 2021).
+
+    Attributes:
+        features: How many features each network gives during training.
+        instrument_widths: The hidden layers of the instrument's network.
+        share_features: Whether the features of Q(s, a), which are functions of Z, also serve as
+            instruments. Without them stage 1 easily underfits.
+    """
+
+    name: ClassVar[str] = "dfiv"
+    batch_size: int = 512
+    features: int = 16
+    instrument_widths: tuple[int, ...] = (64, 64)
+    share_features: bool = True
+    stage1_ridge: float = 1e-4
+    stage2_ridge: float = 1e-3
+
+    def plan(self, problem: Problem, split: Split, seed: int) -> Plan:
+        value = self.build(problem.x, self.features, head_scale=1.0)
+        instrument = Network(problem.z, self.instrument_widths, self.features, head_scale=1.0)
+        stage2_ridge = self.stage2_ridge / problem.horizon**2
+        loss = _TwoStageLoss(value, instrument, self.share_features, self.stage1_ridge, stage2_ridge)
+        steps = self.budget(problem, 20_000)
+        descent = Descent(loss, self.learning_rate, steps)
+
+        def solve(problem: Problem, params: Params) -> Fit:
+            start = value.function(params["value"], np.zeros(self.features))
+            z: DenseFeatures = Neural(instrument, params["instrument"])
+            if self.share_features and problem.rows.known is not None:
+                z = Joined((z, Neural(value, params["value"])))
+            return refit(problem, split, start, z)
+
+        def finalize(stages: tuple[Snapshots, ...]) -> Fit:
+            fit = solve(problem, stages[0][-1])
+            return fit
+
+        return Plan((Stage("features", descent, steps, max(2, self.batch_size)),), finalize)

@@ -1,0 +1,1 @@
+"""Which data plays which role in E[Y − Tf(X) | Z] = 0."""

@@ -1,0 +1,160 @@
+"""Policy evaluation as an IV problem: Y = R, Z = (S, A) and Tf = Q(s, a) − γ c Q(s′, π)."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import signal
+
+from ivope.core.rows import Inputs, Query, Rows, count
+from ivope.data import trees
+from ivope.data.logs import Logs
+from ivope.data.policy import Policy
+from ivope.data.trees import Tree
+from ivope.errors import InputError
+from ivope.problems.domain import Domain
+from ivope.problems.dynamics import Dynamics
+from ivope.problems.encoding import Encoder, takes_few_values
+from ivope.problems.problem import Problem
+
+NEXT_DRAWS = 4
+START_DRAWS = 32
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Bellman(Problem):
+    """The problem whose f is a policy's Q function, and whose answer is the policy's value.
+
+    Attributes:
+        logs: The transitions.
+        policy: The policy to evaluate.
+        discount: γ.
+        domain: Encodes observations and actions.
+        starts: The encoded start states.
+        start_groups: Each start's episode, or −1 for a start that belongs to no logged one.
+    """
+
+    randomness: Dynamics
+    logs: Logs
+    policy: Policy
+    discount: float
+    domain: Domain
+    starts: Inputs
+    start_groups: np.ndarray
+
+    def encode(self, batch: Any, rng: np.random.Generator) -> Rows:
+        """Gives the rows of an `acme.types.Transition` batch. A discount of 0 is a termination."""
+        return _rows(self.domain, self.policy, self.discount, self.level, self.spread, batch, rng)
+
+    def possible_returns(self) -> tuple[float, float]:
+        """The least and greatest returns that sequences of the logged rewards can give."""
+        rewards, ends = self.logs.rewards, self.logs.terminals
+
+        def greatest(sign: int) -> float:
+            last = np.max(sign * rewards[ends], initial=-np.inf)
+            step = np.max(sign * rewards[~ends], initial=-np.inf)
+            if self.discount < 1:
+                return max(last, step / (1 - self.discount))
+            return np.inf if step > 0 else last
+
+        return -float(greatest(-1)), float(greatest(1))
+
+    def plausible_returns(self) -> tuple[float, float]:
+        """`possible_returns`, cut to within the logged returns' own range of either end of it."""
+        logged = returns_to_go(self.logs, self.discount, self.level)
+        reach = max(float(np.ptp(logged)), self.spread)
+        low, high = self.possible_returns()
+        return max(low, logged.min() - reach), min(high, logged.max() + reach)
+
+
+@dataclass(frozen=True)
+class _Steps:
+    """Logs under the field names of `acme.types.Transition`."""
+
+    observation: Tree
+    action: np.ndarray
+    reward: np.ndarray
+    discount: np.ndarray
+    next_observation: Tree
+
+
+def check_discount(discount: float, logs: Logs) -> None:
+    """Refuses a discount under which the logs define no value."""
+    if not (isinstance(discount, int | float | np.number) and 0 <= discount <= 1):
+        raise InputError(f"The discount is {discount!r}. Give a number from 0 to 1, such as 0.99.")
+    if discount == 1 and not logs.terminals.any():
+        raise InputError(
+            "The discount is 1, but no logged episode terminates, so the sum of rewards has no "
+            "end. Give a discount below 1, or mark the true endings in `terminals`."
+        )
+
+
+def returns_to_go(logs: Logs, discount: float, tail: float) -> np.ndarray:
+    """Each row's discounted sum of logged rewards, with `tail` for what follows a time limit."""
+    rewards = logs.rewards + discount * tail * logs.timeouts
+    # One filter runs across all episodes. What leaks in from later episodes is then taken out.
+    running = signal.lfilter([1], [1, -discount], rewards[::-1])[::-1]
+    after = np.searchsorted(logs.episode, logs.episode, side="right")
+    return running - discount ** (after - np.arange(len(logs))) * np.append(running, 0)[after]
+
+
+def bellman(
+    logs: Logs, policy: Policy, discount: float, starts: Tree = None, seed: int = 0
+) -> Bellman:
+    """Sets up the evaluation of a policy, from the logs' start states or from `starts`."""
+    check_discount(discount, logs)
+    groups = logs.start_episode if starts is None else np.full(trees.num_rows(starts), -1)
+    starts = logs.start_observations if starts is None else starts
+    if len(groups) == 0:
+        raise InputError(
+            "The logs hold no start state: no episode is logged in order from its beginning. "
+            "Give start states with --starts (`starts=` in Python)."
+        )
+    finite = takes_few_values(logs.observations)
+    domain = Domain.of(Encoder.of(logs.observations, finite), logs.actions, policy.num_actions)
+    continues = 1.0 - logs.terminals
+    leak = float(np.mean(1 - discount * continues))
+    level = float(logs.rewards.mean() / leak)
+    spread = float(returns_to_go(logs, discount, level).std())
+    spread = spread if spread > 1e-6 * abs(level) else abs(level) or 1.0
+    rng = np.random.default_rng(seed)
+    steps = _Steps(logs.observations, logs.actions, logs.rewards, continues, logs.next_observations)
+    rows = _rows(domain, policy, discount, level, spread, steps, rng)
+    encoded = domain.states(starts)
+    draws = int(np.clip(200_000 // len(groups), NEXT_DRAWS, START_DRAWS))
+    return Bellman(
+        rows=rows,
+        x=domain.space,
+        z=domain.space,
+        groups=logs.episode,
+        target=domain.under(policy, starts, encoded, np.ones(count(encoded)), draws, rng),
+        level=level,
+        spread=spread,
+        randomness=Dynamics.of(domain, policy, discount, rows, finite),
+        # A good policy may well outlast the logged episodes.
+        horizon=1 / max(1 - discount, leak / 3),
+        finite=finite and policy.discrete,
+        logs=logs,
+        policy=policy,
+        discount=discount,
+        domain=domain,
+        starts=encoded,
+        start_groups=groups,
+    )
+
+
+def _rows(
+    domain: Domain,
+    policy: Policy,
+    discount: float,
+    level: float,
+    spread: float,
+    batch: Any,
+    rng: np.random.Generator,
+) -> Rows:
+    carried = discount * np.asarray(batch.discount, np.float64).reshape(-1)
+    known = domain.logged(batch.observation, batch.action)
+    following = domain.states(batch.next_observation)
+    noisy = domain.under(policy, batch.next_observation, following, -carried, NEXT_DRAWS, rng)
+    outcome = (np.reshape(batch.reward, -1) - level * (1 - carried)) / spread
+    return Rows(outcome, known, noisy, known)

@@ -1,0 +1,141 @@
+"""From values as logged to the unit-scale inputs that features and networks read, and back."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from ivope.core.rows import Inputs, Part, subsample
+from ivope.core.tabular import distinct_rows, find_rows
+from ivope.data import trees
+from ivope.data.trees import Tree
+
+_SMALLEST_IMAGE = 12
+_SCALING_NUMBERS = 20_000_000
+
+
+@dataclass(frozen=True, eq=False)
+class Scaler:
+    """Standardises the columns of a matrix."""
+
+    center: np.ndarray
+    scale: np.ndarray
+
+    @classmethod
+    def of(cls, matrix: np.ndarray) -> "Scaler":
+        """A column that is rarely off its usual value is scaled by its range, so it stays small."""
+        scale = np.maximum(matrix.std(0), np.ptp(matrix, axis=0) / 12)
+        return cls(matrix.mean(0), np.where(np.ptp(matrix, axis=0) > 0, scale, 1.0))
+
+    def __call__(self, matrix: np.ndarray) -> np.ndarray:
+        return ((matrix - self.center) / self.scale).astype(np.float32)
+
+    def undo(self, matrix: np.ndarray) -> np.ndarray:
+        return matrix * self.scale + self.center
+
+
+def _channels_first(shape: tuple[int, ...]) -> bool:
+    return len(shape) == 3 and shape[0] < min(shape[1:])
+
+
+def _image_shape(shape: tuple[int, ...]) -> tuple[int, ...] | None:
+    """The (height, width, channels) of rows of this shape, if they are large enough to convolve."""
+    if _channels_first(shape):
+        shape = (*shape[1:], shape[0])
+    shape = (*shape, 1) if len(shape) == 2 else shape
+    return shape if len(shape) == 3 and min(shape[:2]) >= _SMALLEST_IMAGE else None
+
+
+@dataclass(frozen=True, eq=False)
+class Encoder:
+    """Encodes observations of any structure as parts.
+
+    Images stay images, and all other numbers join one vector. A single number that takes few
+    values is taken for the name of a state, whose order means nothing, and becomes a category.
+
+    Attributes:
+        example: One observation, as a batch of one.
+        parts: The vector or category, if there is one, and then the images.
+        scaler: Standardises the vector.
+        categories: The values that have a code, if the first part is a category.
+    """
+
+    example: Tree
+    parts: tuple[Part, ...]
+    scaler: Scaler | None
+    categories: np.ndarray | None
+
+    @classmethod
+    def of(cls, observations: Tree, finite: bool) -> "Encoder":
+        """Derives the encoding from logged observations."""
+        example = trees.take(observations, [0])
+        width = sum(leaf.size for leaf in trees.leaves(example))
+        rows = np.arange(trees.num_rows(observations))
+        if finite and width == 1:
+            categories = distinct_rows(trees.as_matrix(observations))[0]
+            part = Part("observation", "category", (len(categories),))
+            return cls(example, (part,), None, categories)
+        rows = subsample(rows, max(256, _SCALING_NUMBERS // width), np.random.default_rng(0))
+        plain, images = _sort_leaves(trees.take(observations, rows))
+        parts = [
+            Part(f"image_{k}", "image", x.shape[1:], float(x.mean()), float(x.std()) or 1.0)
+            for k, x in enumerate(images)
+        ]
+        if not plain:
+            return cls(example, tuple(parts), None, None)
+        scaler = Scaler.of(trees.as_matrix(plain))
+        return cls(example, (Part("observation", "vector", scaler.center.shape), *parts), scaler, None)
+
+    def __call__(self, observations: Tree) -> Inputs:
+        if self.categories is not None:
+            return (find_rows(self.categories, trees.as_matrix(observations)).astype(np.int32),)
+        plain, images = _sort_leaves(observations)
+        images = tuple(x if x.itemsize <= 4 else x.astype(np.float32) for x in images)
+        return images if self.scaler is None else (self.scaler(trees.as_matrix(plain)), *images)
+
+    def decode(self, inputs: Inputs) -> Tree:
+        """Gives observations in their logged structure and types, rounding where those need it."""
+        if self.categories is not None:
+            numbers = self.categories[inputs[0].clip(max=len(self.categories) - 1)]
+        else:
+            numbers = inputs[0] if self.scaler is None else self.scaler.undo(inputs[0])
+        images = [x for x, part in zip(inputs, self.parts, strict=True) if part.kind == "image"]
+        found = {}
+        for leaf in trees.leaves(self.example):
+            shape = leaf.shape[1:]
+            if _image_shape(shape):
+                values = images.pop(0)
+                values = np.moveaxis(values, 3, 1) if _channels_first(shape) else values
+            else:
+                values, numbers = np.split(numbers, [math.prod(shape)], axis=1)
+            values = values if leaf.dtype.kind == "f" else values.round()
+            found[id(leaf)] = values.reshape(len(values), *shape).astype(leaf.dtype)
+        return trees.map_leaves(lambda leaf: found[id(leaf)], self.example)
+
+
+def _sort_leaves(observations: Tree) -> tuple[Inputs, Inputs]:
+    """Separates the plain leaves from the images, and puts the images' channels last."""
+    plain, images = [], []
+    for leaf in trees.leaves(observations):
+        shape = _image_shape(leaf.shape[1:])
+        if shape is None:
+            plain.append(leaf)
+        else:
+            leaf = np.moveaxis(leaf, 1, 3) if _channels_first(leaf.shape[1:]) else leaf
+            images.append(leaf.reshape(len(leaf), *shape))
+    return tuple(plain), tuple(images)
+
+
+def takes_few_values(observations: Tree) -> bool:
+    """Whether observations come from a finite set, small enough that the logs revisit it.
+
+    The share of rows that occur once estimates the chance that the next row is new (Good and
+    Turing). Whole numbers are given more room, since they are surely discrete.
+    """
+    width = sum(leaf[0].size for leaf in trees.leaves(observations))
+    rows = np.arange(trees.num_rows(observations))
+    rows = subsample(rows, min(200_000, _SCALING_NUMBERS // width), np.random.default_rng(0))
+    matrix = trees.as_matrix(trees.take(observations, rows))
+    once = int(np.sum(np.bincount(distinct_rows(matrix)[1]) == 1))
+    whole = bool(np.all(matrix % 1 == 0))
+    return once <= (max(20, 0.2 * len(rows)) if whole else 0.02 * len(rows))

@@ -1,0 +1,1 @@
+"""How far to trust an estimate: intervals, diagnostics, and choice among methods."""
