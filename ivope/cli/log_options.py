@@ -28,7 +28,9 @@ _COLUMN_HELP = {
     "terminal_column": "whether the task ended",
     "timeout_column": "whether the episode was cut",
     "episode_column": "the episode's id",
-    "step_column": "the step number or time",
+    "step_column": "the step's number in its episode",
+    "time_column": "a time or date that orders the rows",
+    "start_column": "whether the row is a true start",
 }
 
 _LOG_FLAGS: dict[str, dict[str, Any]] = {
@@ -40,9 +42,15 @@ _LOG_FLAGS: dict[str, dict[str, Any]] = {
         "is_flag": True,
         "help": "Treat the terminations of the longest episodes as time limits.",
     },
-    "rewards_on_arrival": {
-        "is_flag": True,
-        "help": "Each row's reward and ending belong to the action of the row before it.",
+    "time_limit": {
+        "type": click.IntRange(min=1),
+        "metavar": "N",
+        "help": "Episodes were cut after N steps, though the logs don't mark it.",
+    },
+    "layout": {
+        "type": click.Choice(["transition", "final-row", "late-reward", "late-action"]),
+        "help": "Whether each episode has a last row for its final observation, and whether the "
+        "reward, or the action too, stands one row late.",
     },
     "split": {"metavar": "NAME", "help": "RLDS: the split to read. [default: train]"},
     **{

@@ -8,6 +8,8 @@ from types import ModuleType
 
 from ivope.errors import InputError
 
+_EXTRAS = {"hdf5": "h5py pillow", "onnx": "onnxruntime", "rlds": "crc32c pillow protobuf"}
+
 
 @contextmanager
 def reading(path: Path, kind: str) -> Iterator[None]:
@@ -20,6 +22,8 @@ def reading(path: Path, kind: str) -> Iterator[None]:
         if str(error).startswith(str(path)):
             raise
         raise InputError(f"{path}: {error}") from error
+    except PermissionError as error:
+        raise InputError(f"{path} can't be read: {error.strerror}. Check its mode.") from error
     except Exception as error:  # Parsers raise almost anything on damaged bytes.
         raise InputError(
             f"{path} can't be read as {kind} ({type(error).__name__}: {str(error).strip()[:300]}). "
@@ -33,6 +37,6 @@ def require(module: str, extra: str) -> ModuleType:
         return importlib.import_module(module)
     except ImportError as error:
         raise InputError(
-            f"This needs {module.partition('.')[0]}, which is not installed. "
-            f"Install it with: pip install 'ivope[{extra}]'"
+            f"This needs the extra ivope[{extra}], as {module} can't be imported. Install it with: "
+            f"pip install {_EXTRAS[extra]}"
         ) from error

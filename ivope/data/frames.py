@@ -56,7 +56,7 @@ def read_frame(
         raise InputError("--decimal and --thousands must be different single characters.")
     if not isinstance(source, str | os.PathLike):
         frame = _checked([_from_memory(source)])
-    elif Path(source).suffix.lower() in (".parquet", ".pq"):
+    elif is_parquet(Path(source)):
         with reading(Path(source), "a Parquet file"):
             frame = _checked(_parquet_chunks(Path(source)))
     else:
@@ -69,8 +69,13 @@ def read_frame(
                     f"This is not text in the encoding {encoding} ({error}). Save it as CSV "
                     "UTF-8, or pass --encoding, such as cp1252 or utf-16."
                 ) from error
-    frame.attrs = {"decimal": decimal, "thousands": thousands} | frame.attrs
+    frame.attrs = {"decimal": decimal, "thousands": thousands}
     return frame
+
+
+def is_parquet(path: Path) -> bool:
+    """Whether a table is Parquet, going by its name. Any other is taken for CSV."""
+    return path.suffix.lower() in (".parquet", ".pq")
 
 
 def resolve_columns(frame: pd.DataFrame, spec: str | Iterable[str], role: str = "") -> list[str]:
@@ -191,10 +196,10 @@ def _parse_numbers(frame: pd.DataFrame, name: str) -> np.ndarray:
 
 
 def _checked(chunks: Iterable[pd.DataFrame]) -> pd.DataFrame:
-    kept, rows, nbytes = [], 0, 0
+    kept, budget = [], limits.Budget()
     for chunk in chunks:
-        rows, nbytes = rows + len(chunk), nbytes + int(chunk.memory_usage().sum())
-        limits.check_size(rows=rows, nbytes=nbytes, columns=chunk.shape[1])
+        limits.check_size(columns=chunk.shape[1])
+        budget.spend(rows=len(chunk), nbytes=int(chunk.memory_usage().sum()))
         kept += [chunk] if len(chunk) else []
     if not kept:
         raise InputError("The table is empty. Give a header and at least one row.")
@@ -246,7 +251,11 @@ def _parquet_chunks(path: Path) -> Iterator[pd.DataFrame]:
             width = file.metadata.num_columns
             limits.check_size(rows=file.metadata.num_rows, columns=width)
             for batch in file.iter_batches(min(65_536, _CHUNK_CELLS // max(width, 1))):
-                yield batch.to_pandas(ignore_metadata=True)
+                yield batch.to_pandas(types_mapper=_keep_nested, ignore_metadata=True)
+
+
+def _keep_nested(arrow_type: pa.DataType) -> pd.ArrowDtype | None:
+    return pd.ArrowDtype(arrow_type) if pa.types.is_nested(arrow_type) else None
 
 
 def _open_text(path: Path, encoding: str) -> IO[str]:

@@ -19,6 +19,7 @@ class Inspection:
 
     Attributes:
         data: The numbers of episodes and transitions, and how the episodes ended.
+        origin: The format, and the keys or columns that played each role.
         starts: How many episodes are logged from their start.
         lengths: The spread of the number of transitions in an episode.
         returns: The spread of the episodes' undiscounted sums of rewards.
@@ -30,6 +31,7 @@ class Inspection:
     """
 
     data: dict[str, int]
+    origin: dict[str, Any]
     starts: int
     lengths: dict[str, float]
     returns: dict[str, float]
@@ -61,6 +63,12 @@ class Inspection:
         rows.append(("Actions", self._describe_actions()))
         dropped = [f"{count:,}: {reason}" for reason, count in self.dropped.items()]
         rows += [("Rows dropped", line) for line in dropped or ["none"]]
+        for role, found in self.origin.items():
+            if isinstance(found, str):
+                rows.append((role.capitalize(), found))
+            elif found and found != [role]:
+                label = "Unused columns" if role == "unused" else f"Read as {role}"
+                rows.append((label, _listed(found)))
         width = max(len(label) for label, _ in rows)
         return "\n".join(f"{label:<{width}}  {found}" for label, found in rows)
 
@@ -70,8 +78,7 @@ class Inspection:
         else:
             ranges = zip(self.actions["min"], self.actions["max"], strict=True)
             items = [f"[{low:.4g}, {high:.4g}]" for low, high in ranges]
-        more = f", … ({len(items)} in all)" if len(items) > _LISTED else ""
-        return f"{self.actions['type']}: {', '.join(items[:_LISTED])}{more}"
+        return f"{self.actions['type']}: {_listed(items)}"
 
 
 def inspect_logs(source: Any, **options: Any) -> Inspection:
@@ -85,6 +92,7 @@ def inspect_logs(source: Any, **options: Any) -> Inspection:
         actions = {"type": "continuous", "min": low, "max": high}
     return Inspection(
         data=logs.counts(),
+        origin=dict(logs.origin),
         starts=len(logs.start_episode),
         lengths=_spread(np.bincount(logs.episode)),
         returns=_spread(logs.returns(1.0)),
@@ -103,6 +111,11 @@ def inspect_logs(source: Any, **options: Any) -> Inspection:
         dropped=dict(logs.dropped),
         warnings=logs.notices,
     )
+
+
+def _listed(items: list[str]) -> str:
+    more = f", … ({len(items)} in all)" if len(items) > _LISTED else ""
+    return ", ".join(items[:_LISTED]) + more
 
 
 def _spread(values: np.ndarray) -> dict[str, float]:

@@ -20,3 +20,16 @@ def check_size(*, rows: int = 0, nbytes: int = 0, columns: int = 0) -> None:
                 f"The data holds at least {found:,} {unit}, past the limit of {limit:,}. "
                 "Use a part of it."
             )
+
+
+class Budget:
+    """Refuses data that grows too large as it is read piece by piece."""
+
+    def __init__(self) -> None:
+        self._rows = self._nbytes = 0
+
+    def spend(self, *, rows: int = 0, nbytes: int = 0) -> None:
+        """Counts one more piece."""
+        self._rows += rows
+        self._nbytes += nbytes
+        check_size(rows=self._rows, nbytes=self._nbytes)

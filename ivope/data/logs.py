@@ -5,11 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from ivope.data import episodes, limits, trees
+from ivope.data.assembly import assemble
+from ivope.data.steps import make_steps
 from ivope.data.trees import Tree
-from ivope.errors import InputError, Notice
-
-ACTION_TYPES = ("discrete", "continuous")
+from ivope.errors import Notice
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -31,6 +30,7 @@ class Logs:
         start_episode: Each start's episode, or -1 if that episode has no usable row.
         notices: Whatever looked suspicious.
         dropped: How many rows were left out, by reason.
+        origin: The format that was read, and the keys or columns that played each role.
     """
 
     observations: Tree
@@ -44,6 +44,7 @@ class Logs:
     start_episode: np.ndarray
     notices: tuple[Notice, ...] = ()
     dropped: dict[str, int] = field(default_factory=dict)
+    origin: dict[str, Any] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.rewards)
@@ -90,11 +91,15 @@ class Logs:
         terminals: Any = None,
         timeouts: Any = None,
         episode: Any = None,
+        step: Any = None,
+        time: Any = None,
         is_first: Any = None,
         action_type: str | None = None,
         endings_are_time_limits: bool = False,
+        time_limit: int | None = None,
+        layout: str | None = None,
     ) -> "Logs":
-        """Checks arrays that have a row for each step, in time order, and finds their episodes.
+        """Checks arrays that have a row for each step, and finds their episodes.
 
         Args:
             observations: What was seen before acting. Without `next_observations`, each episode
@@ -105,171 +110,45 @@ class Logs:
                 observation, and the last row of a cut episode, which has none, is dropped.
             terminals: Flags the steps that ended the task. It overrides `timeouts`.
             timeouts: Flags the steps after which an episode was cut.
-            episode: Labels that change from one episode to the next.
+            episode: Each row's episode id, a number or text. Episodes may be interleaved.
+            step: Each row's number in its episode, from 0 or 1. It orders the rows, and shows
+                missing steps and episodes that are not logged from their start.
+            time: Numbers that only order the rows. Without either, they must be in time order.
             is_first: Flags the rows that are true starts. By default, each episode's first.
             action_type: "discrete" or "continuous". By default, actions are discrete if they are
                 one column of whole numbers from 0 up.
             endings_are_time_limits: Treat the terminations of the longest episodes as time limits.
+            time_limit: Cut episodes after this many steps, for logs that don't mark it.
+            layout: For episodes of T + 1 rows: "final-row" if the last row's action and reward
+                are padding, "late-reward" if rewards and flags stand one row after their action,
+                "late-action" if that action does too.
 
         Raises:
             InputError: If the arrays are empty, not finite, or don't fit together.
         """
-        rewards = _column(rewards, "rewards").astype(np.float64)
-        size = len(rewards)
-        if size == 0:
-            raise InputError("The logs are empty. Give at least one step.")
-        limits.check_size(rows=size)
-        observations = trees.as_numbers(observations, "observations")
-        actions = _actions(actions, action_type)
-        _check_length(len(actions), "actions", size)
-        terminals = _flags(terminals, "terminals", size)
-        ends = terminals | _flags(timeouts, "timeouts", size) | _label_changes(episode, size)
-        starts = np.ones(size, bool) if is_first is None else _flags(is_first, "is_first", size)
-        if is_first is not None:
-            ends[:-1] |= starts[1:]
-
-        if next_observations is None and trees.num_rows(observations) == size + ends.sum():
-            rows = np.arange(size) + episodes.numbering(ends)
-            next_observations = trees.take(observations, rows + 1)
-            observations = trees.take(observations, rows)
-        _check_length(trees.num_rows(observations), "observations", size)
-
-        notices = []
-        if next_observations is not None:
-            next_observations = _next_observations(next_observations, observations)
-            breaks = episodes.jumps(observations, next_observations) & ~ends
-            if breaks.any():
-                shuffled = episodes.looks_shuffled(ends, breaks)
-                notices.append(_break_notice(breaks, shuffled, labelled=episode is not None))
-                if shuffled and is_first is None:
-                    starts = np.zeros(size, bool)
-                if episode is None:
-                    ends |= breaks
-        if endings_are_time_limits:
-            terminals = terminals & ~episodes.longest_endings(ends)
-        else:
-            notices += episodes.hidden_time_limit(observations, terminals, ends)
-
-        start_rows = episodes.first_rows(ends)
-        start_rows = start_rows[starts[start_rows]]
-        if len(start_rows) == 0 and not notices:
-            message = "No episode is logged from its start. Give start states with --starts."
-            notices.append(Notice("no_start_states", message))
-
-        usable = np.ones(size, bool)
-        if next_observations is None:
-            usable = terminals | ~ends
-            next_observations = trees.take(observations, np.arange(size) + ~ends)
-        if not usable.any():
-            raise InputError(
-                "No row has a next observation: every episode is cut after one step. "
-                "Add `next_observations`."
-            )
-        rows = slice(None) if usable.all() else usable
-        ends = _label_changes(episodes.numbering(ends)[rows], int(usable.sum()))
-        episode_of_row = np.full(size, -1)
-        episode_of_row[rows] = episodes.numbering(ends)
-        lost = size - len(ends)
-        return cls(
-            observations=trees.take(observations, rows),
-            actions=actions[rows],
-            rewards=rewards[rows],
-            next_observations=trees.take(next_observations, rows),
-            terminals=terminals[rows],
-            timeouts=ends & ~terminals[rows],
-            episode=episode_of_row[rows],
-            start_observations=trees.take(observations, start_rows),
-            start_episode=episode_of_row[start_rows],
-            notices=tuple(notices),
-            dropped={"last row of a cut episode, with no next observation": lost} if lost else {},
+        steps = make_steps(
+            observations=observations,
+            actions=actions,
+            rewards=rewards,
+            next_observations=next_observations,
+            terminals=terminals,
+            timeouts=timeouts,
+            episode=episode,
+            step=step,
+            time=time,
+            is_first=is_first,
         )
-
-
-def _check_length(found: int, name: str, size: int) -> None:
-    if found != size:
-        raise InputError(
-            f"`{name}` has {found} rows but `rewards` has {size}. Give arrays of the same "
-            "length, with a row for each step."
+        fields = assemble(
+            steps,
+            action_type=action_type,
+            endings_are_time_limits=endings_are_time_limits,
+            time_limit=time_limit,
+            layout=layout,
         )
+        return cls(**fields)
 
-
-def _column(values: Any, name: str) -> np.ndarray:
-    array = trees.as_numbers(list(values) if isinstance(values, tuple) else values, name)
-    if not isinstance(array, np.ndarray) or array.size != len(array):
-        raise InputError(
-            f"A row of `{name}` has shape {trees.describe_shapes(array)}. Give one number a step."
-        )
-    return array.reshape(-1)
-
-
-def _flags(values: Any, name: str, size: int) -> np.ndarray:
-    if values is None:
-        return np.zeros(size, bool)
-    flags = _column(values, name)
-    _check_length(len(flags), name, size)
-    bad = np.flatnonzero((flags != 0) & (flags != 1))
-    if len(bad):
-        raise InputError(f"`{name}` is {flags[bad[0]]} in row {bad[0]}. Use only 0 and 1.")
-    return flags.astype(bool)
-
-
-def _label_changes(labels: Any, size: int) -> np.ndarray:
-    """Flags the last row of each run of equal labels."""
-    labels = np.zeros(size, bool) if labels is None else np.asarray(labels).reshape(-1)
-    _check_length(len(labels), "episode", size)
-    return np.r_[labels[1:] != labels[:-1], True]
-
-
-def _actions(values: Any, action_type: str | None) -> np.ndarray:
-    if action_type not in (None, *ACTION_TYPES):
-        raise InputError(f"Unknown action type {action_type!r}. Use 'discrete' or 'continuous'.")
-    actions = trees.as_numbers(values, "actions")
-    if not isinstance(actions, np.ndarray):
-        raise InputError(
-            f"The actions have several parts ({trees.describe_shapes(actions)}). Join them into "
-            "one array, laid out as the policy returns them."
-        )
-    actions = actions.reshape(len(actions), int(np.prod(actions.shape[1:])))
-    numbered = actions.shape[1] == 1 and bool(
-        np.all((actions >= 0) & (actions < limits.MAX_ACTIONS) & (actions % 1 == 0))
-    )
-    if numbered and action_type != "continuous":
-        return actions[:, 0].astype(np.int64)
-    if action_type == "discrete":
-        raise InputError(
-            f"Discrete actions must be one column of whole numbers from 0 to "
-            f"{limits.MAX_ACTIONS - 1}, but the logs have {actions.shape[1]} column(s) from "
-            f"{actions.min()} to {actions.max()}. Renumber them."
-        )
-    return actions if actions.dtype.kind == "f" else actions.astype(np.float64)
-
-
-def _next_observations(values: Tree, observations: Tree) -> Tree:
-    following = trees.as_numbers(values, "next_observations")
-    _check_length(trees.num_rows(following), "next_observations", trees.num_rows(observations))
-    if trees.row_shapes(following) != trees.row_shapes(observations):
-        raise InputError(
-            f"A row of `next_observations` has shape {trees.describe_shapes(following)}, but one "
-            f"of `observations` has {trees.describe_shapes(observations)}. Make them the same."
-        )
-    return following
-
-
-def _break_notice(breaks: np.ndarray, shuffled: bool, labelled: bool) -> Notice:
-    seen = (
-        f"In {breaks.sum()} row(s), first row {breaks.argmax()}, no ending is marked, yet the next "
-        "observation is not the following row's observation."
-    )
-    if shuffled:
-        return Notice(
-            "rows_out_of_order",
-            f"{seen} The rows seem shuffled, so their order says nothing of where episodes start. "
-            "Sort them, add episode and step columns, or give start states with --starts.",
-        )
-    if labelled:
-        return Notice("missing_steps", f"{seen} Steps seem missing, so logged returns may be off.")
-    return Notice(
-        "unmarked_endings",
-        f"{seen} Each was taken for a time limit, and the following row for a start. "
-        "Add `timeouts` to confirm it, or give start states with --starts.",
-    )
+    def to_arrays(self) -> dict[str, Any]:
+        """The columns, as `from_arrays` takes them."""
+        names = "observations actions rewards next_observations terminals timeouts episode"
+        is_first = (self.steps() == 0) & np.isin(self.episode, self.start_episode)
+        return {name: getattr(self, name) for name in names.split()} | {"is_first": is_first}

@@ -2,7 +2,7 @@
 
 import inspect
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import redirect_stdout
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -61,7 +61,10 @@ class PolicyFunction:
                 "such a batch, as policy(observations) or policy(observations, rng)."
             ) from error
         try:
-            output = np.array(result.detach().cpu() if hasattr(result, "detach") else result)
+            if isinstance(result, Mapping):  # The parts of an action, joined as in the logs.
+                output = trees.as_matrix(trees.map_leaves(_to_numpy, result))
+            else:
+                output = _to_numpy(result)
         except (ValueError, TypeError, RuntimeError):
             output = np.array(None)
         if output.dtype.kind not in "biuf":
@@ -145,8 +148,8 @@ def bind_policy(policy: Any, logs: Logs, name: str | None = None, starts: Tree =
     """Tries a policy on logged observations, and works out what it returns.
 
     Args:
-        policy: A batched function, an `acme.Actor`, "FILE.py:NAME", "module:NAME", "FILE.onnx"
-            or a `Policy`.
+        policy: A batched function, an `acme.Actor`, a pair of a transformed Haiku function and its
+            parameters, "FILE.py:NAME", "module:NAME", "FILE.onnx[:OUTPUT]" or a `Policy`.
         logs: The logs it will be evaluated on.
         name: What results call it. By default, the string given or the function's name.
         starts: Start states other than the logs' own, which it must also handle.
@@ -207,6 +210,10 @@ def continuous_policy(function: PolicyFunction, output: np.ndarray, width: int) 
             "one column of whole numbers from 0 up."
         )
     return Policy(function.name, function, False, 0, width, gives_probabilities=False)
+
+
+def _to_numpy(result: Any) -> np.ndarray:
+    return np.asarray(result.detach().cpu() if hasattr(result, "detach") else result).copy()
 
 
 def _with_rng(function: Callable[..., Any]) -> Callable[[Tree, np.random.Generator], Any]:

@@ -2,6 +2,7 @@
 
 import functools
 import importlib
+import re
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stdout
@@ -10,28 +11,36 @@ from types import ModuleType
 from typing import Any
 
 from ivope.data import trees
+from ivope.data.haiku import haiku_policy
+from ivope.data.onnx_policy import load_onnx
 from ivope.errors import InputError
 
 
 def load_function(policy: Any) -> Callable[..., Any]:
-    """Returns a batched function for a callable, an `acme.Actor`, or a string that names one."""
+    """Returns a batched function for any form of policy that `bind_policy` takes."""
     if isinstance(policy, str | Path):
         return _load_named(str(policy))
     if hasattr(policy, "select_action") and hasattr(policy, "observe_first"):
         return _batched(policy)
+    if isinstance(policy, tuple) and len(policy) in (2, 3) and hasattr(policy[0], "apply"):
+        return haiku_policy(*policy)
     if not callable(policy):
         raise InputError(
             f"The policy is of type {type(policy).__name__}, which can't be called. Give a "
-            "function of a batch of observations, an acme.Actor, FILE.py:NAME or FILE.onnx."
+            "function of a batch of observations, an acme.Actor, a pair of a transformed Haiku "
+            "function and its parameters, FILE.py:NAME or FILE.onnx."
         )
     return policy
 
 
 def _load_named(spec: str) -> Callable[..., Any]:
-    if spec.lower().endswith(".onnx"):
-        from ivope.data.onnx_policy import load_onnx
-
-        return load_onnx(Path(spec))
+    if model := re.fullmatch(r"(.+\.onnx)(?::(.+))?", spec, re.IGNORECASE):
+        return load_onnx(Path(model[1]), model[2])
+    if Path(spec).suffix.lower() in (".pkl", ".pickle", ".pt", ".pth", ".zip", ".d3"):
+        raise InputError(
+            f"{spec} may hold pickled objects, which are refused because loading them can run "
+            "code. Load the model in a Python file and give FILE.py:NAME, or export it to ONNX."
+        )
     source, _, name = spec.rpartition(":")
     if not source or not all(part.isidentifier() for part in name.split(".")):
         raise InputError(

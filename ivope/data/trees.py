@@ -83,7 +83,7 @@ def describe_shapes(tree: Tree) -> str:
     return ", ".join(f"{path} {shape}".strip() for path, shape in row_shapes(tree).items())
 
 
-def as_numbers(tree: Tree, name: str) -> Tree:
+def as_numbers(tree: Tree, name: str, *, allow_nan: bool = False) -> Tree:
     """Converts the leaves to arrays, and checks that they are finite and equally long."""
     try:
         arrays = map_leaves(np.asarray, tree)
@@ -93,7 +93,7 @@ def as_numbers(tree: Tree, name: str) -> Tree:
         ) from error
     lengths = {}
     for path, array in named_leaves(arrays, name):
-        _check_leaf(array, path)
+        _check_leaf(array, path, allow_nan)
         lengths[path] = len(array)
     if not lengths:
         raise InputError(f"`{name}` holds no arrays. Give an array with a row for each step.")
@@ -102,7 +102,7 @@ def as_numbers(tree: Tree, name: str) -> Tree:
     return arrays
 
 
-def _check_leaf(array: np.ndarray, name: str) -> None:
+def _check_leaf(array: np.ndarray, name: str, allow_nan: bool) -> None:
     if array.ndim == 0:
         raise InputError(f"`{name}` is a single value. Give an array with a row for each step.")
     if array.dtype.kind not in "biuf":
@@ -112,8 +112,11 @@ def _check_leaf(array: np.ndarray, name: str) -> None:
         )
     if len(array) and not array.size:
         raise InputError(f"`{name}` has shape {array.shape}. Give each row at least one number.")
-    if array.dtype.kind == "f" and not np.isfinite(array).all():
-        bad = np.flatnonzero(~np.isfinite(array).reshape(len(array), -1).all(axis=1))
+    if array.dtype.kind != "f":
+        return
+    unusable = np.isinf(array) if allow_nan else ~np.isfinite(array)
+    if unusable.any():
+        bad = np.flatnonzero(unusable.reshape(len(array), -1).any(axis=1))
         raise InputError(
             f"`{name}` has NaN or infinity in {len(bad)} row(s), first in row {bad[0]} (counting "
             "from 0). Correct those values or remove their episodes."

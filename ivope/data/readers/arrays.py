@@ -3,44 +3,89 @@
 import math
 import zipfile
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
 
-from ivope.data import limits, trees
+from ivope.data import limits, stamp, trees
+from ivope.data.steps import Steps, make_steps
 from ivope.errors import InputError
 
-# The argument of `Logs.from_arrays`, and the keys that stand for it.
+# Each role, and the names that stand for it in order of preference.
 KEYS = {
-    "observations": ("observations", "observation", "obs", "states"),
-    "actions": ("actions", "action", "acts"),
-    "rewards": ("rewards", "reward", "rews"),
-    "next_observations": ("next_observations", "next_observation", "next_obs", "next_states"),
-    "terminals": ("terminals", "terminal", "terminations", "terminated", "dones", "done"),
-    "timeouts": ("timeouts", "timeout", "truncations", "truncated"),
-    "episode": ("episode", "episode_id", "episode_ids"),
+    "observations": ("observations", "observation", "obs", "states", "state"),
+    "actions": ("actions", "action", "acts", "act"),
+    "rewards": ("rewards", "reward", "rews", "rew"),
+    "next_observations": (
+        *("next_observations", "next_observation", "next_obs", "obs_next", "new_obs"),
+        *("next_states", "next_state"),
+    ),
+    "terminals": (
+        *("terminals", "terminal", "terminations", "termination", "terminated", "terminateds"),
+        *("is_terminal", "dones", "done", "discounts", "discount"),
+    ),
+    "timeouts": (
+        *("timeouts", "timeout", "truncations", "truncation", "truncated", "truncateds"),
+        *("is_last", "episode_terminals"),
+    ),
+    "episode": (
+        *("episode", "episode_id", "episode_ids", "episode_index", "eps_id"),
+        *("trajectory", "trajectory_id"),
+    ),
+    "step": ("step", "step_id", "step_index", "timestep", "time_step", "t"),
+    "time": ("time", "timestamp"),
     "is_first": ("is_first", "episode_starts"),
 }
+REQUIRED = ("observations", "actions", "rewards", "terminals")
 
 
-def read_mapping(arrays: Mapping[str, Any]) -> dict[str, Any]:
-    """Picks the arguments of `Logs.from_arrays`. Keys such as `observations/cart` nest."""
-    found = {}
-    for role, keys in KEYS.items():
-        for key in keys:
-            parts = [name for name in arrays if str(name).partition("/")[0] == key]
-            if parts:
-                found[role] = trees.from_paths({p[len(key) + 1 :]: arrays[p] for p in parts})
+def read_mapping(arrays: Mapping[str, Any], layout: str | None = "transition") -> Steps:
+    """Reads the arrays that have a role. Keys such as `observations/cart` nest."""
+    columns, keys = pick(arrays)
+    found = arrays[stamp.KEY].item() if stamp.KEY in arrays else None
+    return with_roles(columns, keys, action_type=stamp.action_type(found), layout=layout)
+
+
+def pick(arrays: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, list[str]]]:
+    """The array or tree for each role, and the key that it came from."""
+    columns, keys = {}, {}
+    for role, names in KEYS.items():
+        for name in names:
+            parts = [key for key in arrays if str(key).partition("/")[0].lower() == name]
+            if parts := [key for key in parts if arrays[key] is not None]:
+                columns[role] = trees.from_paths({p.partition("/")[2]: arrays[p] for p in parts})
+                keys[role] = [parts[0].partition("/")[0]]
                 break
-    for role in ("observations", "actions", "rewards", "terminals"):
-        if role not in found:
+    for role in REQUIRED:
+        if role not in columns:
             raise InputError(
-                f"There is no `{role}` among the keys ({', '.join(map(str, arrays))}). Logs need "
-                "observations, actions, rewards and terminals, and may have next_observations "
-                "and timeouts."
+                f"There is no `{role}` among the keys ({', '.join(map(str, list(arrays)[:30]))}). "
+                "Logs need observations, actions, rewards and terminals, and may have "
+                "next_observations and timeouts."
             )
-    return found
+    return columns, keys
+
+
+def with_roles(columns: dict[str, Any], names: dict[str, list[str]], **known: Any) -> Steps:
+    """`make_steps`, with `terminals` read as its name says: a discount, a `done` or a flag."""
+    name = names["terminals"][0].lower()
+    if name.startswith("discount"):
+        discounts = trees.as_numbers(columns["terminals"], name, allow_nan=True)
+        if np.ndim(discounts) == 0 or len(np.unique(discounts[discounts > 0])) > 1:
+            raise InputError(f"`{name}` varies from step to step. Add `terminals`, of 0 and 1.")
+        columns = columns | {"terminals": np.where(np.isnan(discounts), np.nan, discounts == 0)}
+    steps = make_steps(**columns, origin=names, **known)
+    cut = steps.timeouts == 1
+    marks_cuts = names.get("timeouts", [""])[0].lower() not in ("is_last", "episode_terminals")
+    if name in ("done", "dones") and marks_cuts and cut.any() and steps.terminals[cut].all():
+        return replace(steps, terminals=np.where(cut, False, steps.terminals)).noting(
+            "done_includes_time_limits",
+            f"`{name}` is set at every time limit, so it was taken to mark any ending, and those "
+            f"{cut.sum()} not to be terminations. If they are, rename it `terminals`.",
+        )
+    return steps
 
 
 def read_npz(path: Path) -> dict[str, np.ndarray]:
