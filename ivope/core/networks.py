@@ -71,6 +71,8 @@ class Network:
         try:
             with hk.name_scope("trunk"):
                 x = self.trunk(*(part.numeric(values) for part, values in pairs))
+        except InputError:
+            raise
         except Exception as error:
             shapes = ", ".join(f"{part.name} (rows, *{part.shape})" for part, _ in pairs)
             raise InputError(

@@ -66,7 +66,10 @@ class TwoStage:
     def _whiten(self, values: np.ndarray, trans: str = "N") -> np.ndarray:
         blocks = zip(self._roots, np.split(values, len(self._roots)), strict=True)
         return np.concatenate(
-            [linalg.solve_triangular(r, b, trans, lower=True, check_finite=False) for r, b in blocks]
+            [
+                linalg.solve_triangular(r, b, trans, lower=True, check_finite=False)
+                for r, b in blocks
+            ]
         )
 
     def solve(self, stage2_ridge: float | np.ndarray, prior: np.ndarray | None = None) -> Solution:

@@ -44,7 +44,10 @@ class _Game:
     @property
     def _players(self) -> optax.GradientTransformation:
         rate = self.method.learning_rate
-        each = {"f": self._optimizer(rate), "g": self._optimizer(self.method.adversary_speed * rate)}
+        each = {
+            "f": self._optimizer(rate),
+            "g": self._optimizer(self.method.adversary_speed * rate),
+        }
         return optax.partition(each, {"f": "f", "g": "g"})
 
     def init(self, key: Array) -> State:
@@ -95,11 +98,14 @@ class Adversarial(NeuralMethod):
 
         def finalize(stages: tuple[Snapshots, ...]) -> Fit:
             fit = pick_snapshot(problem, split.held, [f.function(p["f"]) for p in stages[0]])
-            p = stages[0][-1]
-            z = Joined((Neural(g, p["g"]), Neural(f, p["f"])))
-            s = f.function(p["f"])
-            d = {"refit": problem.value(refit(problem, split, s, z).function), "lstd": problem.value(refit(problem, split, s, s.features).function)}
-            return replace(fit, diagnostics=fit.diagnostics | d)
+            if not self.refit:
+                return fit
+            last = stages[0][-1]
+            start = f.function(last["f"])
+            z: DenseFeatures = Neural(g, last["g"])
+            if problem.rows.known is not None:
+                z = Joined((z, Neural(f, last["f"])))
+            return replace(refit(problem, start, z), curve=fit.curve)
 
         return Plan((Stage("game", game, steps, self.batch_size),), finalize)
 

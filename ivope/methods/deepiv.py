@@ -16,8 +16,9 @@ from ivope.methods.criterion import pick_snapshot
 from ivope.methods.density import Model, raw_outcome
 from ivope.methods.descent import Descent
 from ivope.methods.rollouts import roll_out
-from ivope.methods.two_stage import refit
 from ivope.problems.problem import Problem, Split
+
+_PATHS = 4000
 
 
 @dataclass(frozen=True)
@@ -86,10 +87,11 @@ class DeepIV(NeuralMethod):
         def finalize(stages: tuple[Snapshots, ...]) -> Fit:
             fit = pick_snapshot(problem, split.held, [network.function(p) for p in stages[1]])
             params, loss = model.density.best(stages[0], held)
-            rolled = roll_out(model, params, fit.function, 4000, np.random.default_rng(seed))
-            s = network.function(stages[1][-1])
-            d = {"model_loss": loss, "roll": rolled.value, "lstd": problem.value(refit(problem, split, s, s.features).function)}
-            return replace(fit, diagnostics=fit.diagnostics | d)
+            fit = replace(fit, diagnostics=fit.diagnostics | {"model_loss": loss})
+            if not self.rollouts:
+                return fit
+            rolled = roll_out(model, params, fit.function, _PATHS, np.random.default_rng(seed))
+            return replace(fit, value=rolled.value)
 
         first = Descent(model.density, self.model_learning_rate, model_steps, 1e-2)
         loss = _ProductLoss(network, problem.level / problem.spread, self.draws)

@@ -65,7 +65,9 @@ class Density:
         first = 1 + self.classes
         gaussians = outputs[:, first + k :].reshape(len(outputs), 2, k, self.columns)
         logits = outputs[:, first : first + k]
-        return _Mixture(outputs[:, 0], outputs[:, 1:first], logits, gaussians[:, 0], gaussians[:, 1])
+        return _Mixture(
+            outputs[:, 0], outputs[:, 1:first], logits, gaussians[:, 0], gaussians[:, 1]
+        )
 
     def _terms(self, outputs: Array, batch: Examples) -> tuple[Array, Array]:
         """Each row's negative log-likelihood, and its squared error in the outcome."""

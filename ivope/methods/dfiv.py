@@ -10,7 +10,7 @@ import numpy as np
 
 from ivope.core.features import DenseFeatures, Joined
 from ivope.core.networks import Network, Neural, Params
-from ivope.core.rows import Array, Query, Rows, take
+from ivope.core.rows import Array, Query, Rows
 from ivope.methods.base import Fit, NeuralMethod, Plan, Snapshots, Stage, State
 from ivope.methods.criterion import learning_curve
 from ivope.methods.descent import Descent
@@ -18,6 +18,7 @@ from ivope.methods.two_stage import refit
 from ivope.problems.problem import Problem, Split
 
 stop = jax.lax.stop_gradient
+_CURVE_ROWS = 20_000
 
 
 def _features(network: Network, params: Params, query: Query) -> Array:
@@ -93,7 +94,9 @@ class DFIV(NeuralMethod):
         value = self.build(problem.x, self.features, head_scale=1.0)
         instrument = Network(problem.z, self.instrument_widths, self.features, head_scale=1.0)
         stage2_ridge = self.stage2_ridge / problem.horizon**2
-        loss = _TwoStageLoss(value, instrument, self.share_features, self.stage1_ridge, stage2_ridge)
+        loss = _TwoStageLoss(
+            value, instrument, self.share_features, self.stage1_ridge, stage2_ridge
+        )
         steps = self.budget(problem, 20_000)
         descent = Descent(loss, self.learning_rate, steps)
 
@@ -102,10 +105,14 @@ class DFIV(NeuralMethod):
             z: DenseFeatures = Neural(instrument, params["instrument"])
             if self.share_features and problem.rows.known is not None:
                 z = Joined((z, Neural(value, params["value"])))
-            return refit(problem, split, start, z)
+            return refit(problem, start, z)
 
         def finalize(stages: tuple[Snapshots, ...]) -> Fit:
+            # Each point of the curve takes a solve, so a sample of rows gives a few of them.
+            sample = problem.only(problem.whole_blocks(split.train, _CURVE_ROWS, seed))
+            functions = [solve(sample, params).function for params in stages[0][::-4][::-1]]
             fit = solve(problem, stages[0][-1])
-            return fit
+            curve = np.array(learning_curve(problem, functions))
+            return replace(fit, curve=tuple(curve - curve[-1] + problem.value(fit.function)))
 
         return Plan((Stage("features", descent, steps, max(2, self.batch_size)),), finalize)

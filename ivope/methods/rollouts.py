@@ -54,4 +54,6 @@ def _one_head(query: Query, rng: np.random.Generator) -> Query:
     """Draws a discrete action by its probability."""
     cumulative = query.weights[:, 0].cumsum(1)
     chosen = (cumulative[:, :-1] < rng.random((len(cumulative), 1)) * cumulative[:, -1:]).sum(1)
-    return query._replace(weights=(chosen[:, None] == np.arange(cumulative.shape[1]))[:, None] * 1.0)
+    return query._replace(
+        weights=(chosen[:, None] == np.arange(cumulative.shape[1]))[:, None] * 1.0
+    )

@@ -79,7 +79,9 @@ def settings_for(configs: Sequence[Any], given: Mapping[str, Any]) -> list[dict[
             if name in fields and method in ("", config.name)
         ]
         if not takers:
-            lists = (f"{c.name}: {', '.join(sorted(f))}" for c, f in zip(configs, owned, strict=True))
+            lists = (
+                f"{c.name}: {', '.join(sorted(f))}" for c, f in zip(configs, owned, strict=True)
+            )
             hint = nearest(name, set().union(*owned) - {name})
             raise InputError(
                 f"Unknown setting {key!r}.{hint} The methods asked for take these. "

@@ -15,7 +15,7 @@ from ivope.core.tabular import Tabular
 from ivope.errors import InputError
 from ivope.methods.base import Fit, Solved
 from ivope.methods.criterion import Criterion, Score
-from ivope.problems.problem import Problem, Split
+from ivope.problems.problem import Problem
 
 MAX_COEFFICIENTS = 12_000
 _FOLDS = 3
@@ -33,7 +33,9 @@ def cell_fit(problem: Problem) -> Fit:
     cells = Tabular.of(problem.rows.instrument)
     solution = solve_cells(sum_moments(problem.rows, np.arange(len(problem)), cells, cells))
     diagnostics = {"features": "tabular", "size": cells.size}
-    return Fit(Linear(cells, solution.theta), Solved(cells, cells, solution), diagnostics=diagnostics)
+    return Fit(
+        Linear(cells, solution.theta), Solved(cells, cells, solution), diagnostics=diagnostics
+    )
 
 
 def moments_of(problem: Problem, index: np.ndarray, x: DenseFeatures, z: DenseFeatures) -> Moments:
@@ -101,9 +103,7 @@ class CrossValidation:
         return [Ridge(float(ridge), self._criterion.of_residuals(r)) for ridge, r in pairs]
 
 
-def refit(
-    problem: Problem, split: Split, start: Linear, z: DenseFeatures, ridge: float | None = None
-) -> Fit:
+def refit(problem: Problem, start: Linear, z: DenseFeatures, ridge: float | None = None) -> Fit:
     """Solves a network's last layer on all rows in float64, shrunk towards its trained weights."""
     x = start.features
     assert isinstance(x, DenseFeatures)

@@ -84,7 +84,9 @@ class Encoder:
         if not plain:
             return cls(example, tuple(parts), None, None)
         scaler = Scaler.of(trees.as_matrix(plain))
-        return cls(example, (Part("observation", "vector", scaler.center.shape), *parts), scaler, None)
+        return cls(
+            example, (Part("observation", "vector", scaler.center.shape), *parts), scaler, None
+        )
 
     def __call__(self, observations: Tree) -> Inputs:
         if self.categories is not None:

@@ -1,13 +1,13 @@
 """What a method is given: rows, the spaces they live in, and how to split them honestly."""
 
 import functools
-from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Protocol, Self
 
 import numpy as np
 
 from ivope.core.features import Function
-from ivope.core.rows import Array, Query, Rows, Space
+from ivope.core.rows import Array, Query, Rows, Space, take
 
 _FEW_GROUPS = 10
 _TOO_FEW_TO_SPLIT = 100
@@ -89,6 +89,11 @@ class Problem:
     def value(self, function: Function) -> float:
         """The mean of a fitted f over the target, in the user's units."""
         return self.level + self.spread * float(function(self.target).mean())
+
+    def only(self, index: np.ndarray) -> Self:
+        """The same problem on some of its rows."""
+        groups = np.unique(self.groups[index], return_inverse=True)[1]
+        return replace(self, rows=take(self.rows, index), groups=groups)
 
     @functools.cached_property
     def blocks(self) -> np.ndarray:
