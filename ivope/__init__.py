@@ -1,0 +1,50 @@
+"""What a policy or treatment would earn, from logged data alone, and how far to trust it.
+
+The names in `__all__` are the public interface. Each is imported on first use, so that importing
+the package is quick.
+"""
+
+import importlib
+from typing import Any
+
+_PUBLIC = {
+    "ivope.errors": ("FitError", "InputError", "Notice"),
+    "ivope.data": (
+        "Inspection",
+        "Logs",
+        "haiku_policy",
+        "inspect_logs",
+        "load_logs",
+        "save_logs",
+        "transitions",
+    ),
+    "ivope.simulators": (
+        "Recorder",
+        "from_gymnasium",
+        "record",
+        "record_loop",
+        "true_value",
+        "with_action_noise",
+    ),
+    "ivope.api.evaluate": ("evaluate",),
+    "ivope.api.evaluation": ("Comparison", "Estimate", "Evaluation"),
+    "ivope.api.learning": ("make_learner",),
+    "ivope.api.q_function": ("QFunction",),
+    "ivope.api.storage": ("load_result",),
+    "ivope.report": ("write_report",),
+}
+_HOMES = {name: module for module, names in _PUBLIC.items() for name in names}
+
+__all__ = sorted(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name == "__version__":
+        return importlib.import_module("importlib.metadata").version("ivope")
+    if name not in _HOMES:
+        raise AttributeError(f"module 'ivope' has no attribute {name!r}")
+    return getattr(importlib.import_module(_HOMES[name]), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,1 +1,5 @@
-"""Self-contained HTML pages of results."""
+"""Self-contained HTML pages."""
+
+from ivope.report.page import write_report
+
+__all__ = ["write_report"]

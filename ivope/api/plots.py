@@ -1,0 +1,99 @@
+"""Figures of an evaluation. They are made without pyplot, so no global state changes."""
+
+import io
+import math
+from typing import Any, Protocol
+
+import numpy as np
+from matplotlib.figure import Figure
+
+BLUE, ORANGE, GREY = "#1f6fb2", "#d9730d", "#8a8f98"
+
+
+class _Evaluation(Protocol):
+    @property
+    def results(self) -> tuple[Any, ...]: ...
+    @property
+    def logged_return(self) -> float | None: ...
+    @property
+    def logging_value(self) -> float | None: ...
+    @property
+    def coverage(self) -> dict[str, dict[str, Any]]: ...
+
+
+class Picture(Figure):
+    """A figure that a notebook shows even if pyplot was never imported."""
+
+    def _repr_png_(self) -> bytes:
+        output = io.BytesIO()
+        self.savefig(output, format="png")
+        return output.getvalue()
+
+
+def label(text: str, longest: int = 44) -> str:
+    """A user's name as a label: its end if it is long, and never read as a formula."""
+    return (text if len(text) <= longest else "…" + text[1 - longest :]).replace("$", r"\$")
+
+
+def panels(count: int, height: float) -> tuple[Figure, list[Any]]:
+    """A figure with `count` axes, at most two abreast."""
+    rows = math.ceil(count / 2)
+    figure = Picture(figsize=(8, rows * height), layout="constrained")
+    axes = [figure.add_subplot(rows, min(count, 2), k + 1) for k in range(count)]
+    for each in axes:
+        each.spines[["top", "right"]].set_visible(False)
+    return figure, axes
+
+
+def estimates(evaluation: _Evaluation) -> Figure:
+    """Each estimate and its interval on a line of its own."""
+    shown = [e for e in evaluation.results if e.value is not None]
+    figure, (axes,) = panels(1, 1.3 + 0.32 * len(shown))
+    for warned, name, colour in ((False, "estimate", BLUE), (True, "with a warning", ORANGE)):
+        rows = [(row, e) for row, e in enumerate(shown) if bool(e.warnings) == warned]
+        for row, e in rows:
+            axes.plot(e.interval or [], [row] * len(e.interval or []), color=colour, linewidth=2)
+        if rows:
+            axes.plot([e.value for _, e in rows], [r for r, _ in rows], "o", c=colour, label=name)
+    logged, logging = evaluation.logged_return, evaluation.logging_value
+    if logged is not None:
+        axes.axvline(logged, color=GREY, linestyle=":", label="as logged")
+    if logging is not None and (logged is None or not np.isclose(logged, logging, rtol=1e-3)):
+        axes.axvline(logging, color=GREY, linestyle="--", label="logging policy, like for like")
+    axes.set_yticks(range(len(shown)), [f"{label(e.policy)} · {e.method}" for e in shown])
+    axes.set(xlabel="value, with its 95% interval", ylim=(max(len(shown), 1) - 0.4, -0.6))
+    if axes.get_legend_handles_labels()[0]:
+        figure.legend(loc="outside upper right", ncols=4, frameon=False, fontsize="small")
+    return figure
+
+
+def learning_curves(evaluation: _Evaluation) -> Figure | None:
+    """How each trained estimate moved, a panel for each policy."""
+    trained = [e for e in evaluation.results if len(e.curve) > 1]
+    policies = list(dict.fromkeys(e.policy for e in trained))
+    if not policies:
+        return None
+    figure, grid = panels(len(policies), 2.8)
+    for policy, axes in zip(policies, grid, strict=True):
+        for e in (e for e in trained if e.policy == policy):
+            axes.plot(np.arange(1, len(e.curve) + 1) / len(e.curve), e.curve, label=e.method)
+        axes.set(title=label(policy), xlabel="share of training", ylabel="estimate", xlim=(0, 1))
+        axes.legend(frameon=False, fontsize="small")
+    return figure
+
+
+def coverage(evaluation: _Evaluation) -> Figure | None:
+    """Where each policy goes, over where the logs are."""
+    if not evaluation.coverage:
+        return None
+    figure, grid = panels(len(evaluation.coverage), 3.6)
+    for (policy, points), axes in zip(evaluation.coverage.items(), grid, strict=True):
+        visited, thin = points["policy"], points["thin"]
+        axes.scatter(*points["logged"].T, s=14, c="#c9cdd3", linewidths=0, label="logs")
+        axes.scatter(*visited[~thin].T, s=5, c=BLUE, linewidths=0, label="policy")
+        axes.scatter(*visited[thin].T, s=8, c=ORANGE, linewidths=0, label="policy, barely covered")
+        names = [label(name) for name in points["axes"]]
+        axes.set(title=label(policy), xlabel=names[0], ylabel=names[1])
+    handles = grid[0].get_legend_handles_labels()
+    figure.legend(*handles, loc="outside upper right", ncols=3, frameon=False, markerscale=2)
+    return figure

@@ -1,0 +1,34 @@
+"""Numbers and tables as plain text."""
+
+import io
+import math
+from collections.abc import Iterable, Sequence
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+
+def number(value: float | None) -> str:
+    """Four significant digits, without an exponent at everyday sizes."""
+    if value is None:
+        return "-"
+    if not 1e-4 <= abs(value) < 1e9:
+        return f"{value:.4g}"
+    return f"{value:,.{max(0, 3 - math.floor(math.log10(abs(value))))}f}"
+
+
+def span(interval: Sequence[float] | None) -> str:
+    """An interval in brackets."""
+    return "-" if interval is None else f"[{number(interval[0])}, {number(interval[1])}]"
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    """Aligned columns. No cell is cut, wrapped or read as markup."""
+    grid = Table(*map(Text, header), box=box.MARKDOWN, show_edge=False, pad_edge=False)  # type: ignore[arg-type]
+    for row in rows:
+        grid.add_row(*map(Text, row))
+    output = io.StringIO()
+    Console(file=output, width=10_000, color_system=None, force_jupyter=False).print(grid)
+    return "\n".join(line.rstrip() for line in output.getvalue().splitlines())
