@@ -24,6 +24,8 @@ def reading(path: Path, kind: str) -> Iterator[None]:
         raise InputError(f"{path}: {error}") from error
     except PermissionError as error:
         raise InputError(f"{path} can't be read: {error.strerror}. Check its mode.") from error
+    except MemoryError as error:
+        raise InputError(f"{path} does not fit in memory. Use a part of it.") from error
     except Exception as error:  # Parsers raise almost anything on damaged bytes.
         raise InputError(
             f"{path} can't be read as {kind} ({type(error).__name__}: {str(error).strip()[:300]}). "

@@ -219,7 +219,9 @@ def _check_distinct(names: Iterable[str]) -> None:
 
 def _from_memory(source: Any) -> pd.DataFrame:
     if isinstance(source, pd.DataFrame):
-        return source
+        # A named index holds data, such as episode ids, unless `read_frame` made it.
+        levels = [name for name in source.index.names if name not in (None, "line", *source)]
+        return source.reset_index(levels) if levels else source
     if not isinstance(source, Mapping):
         raise InputError(
             f"A {type(source).__name__} is not a table. Give a DataFrame, a mapping of names to "
@@ -244,14 +246,22 @@ def _from_memory(source: Any) -> pd.DataFrame:
 
 
 def _parquet_chunks(path: Path) -> Iterator[pd.DataFrame]:
-    import pyarrow.parquet as pq
+    """Reads a file, or a folder of parts whose subfolders may be named like `episode=3`."""
+    import pyarrow.dataset as ds
 
-    for part in sorted(path.rglob("*.parquet")) if path.is_dir() else [path]:
-        with pq.ParquetFile(part, page_checksum_verification=True) as file:
-            width = file.metadata.num_columns
-            limits.check_size(rows=file.metadata.num_rows, columns=width)
-            for batch in file.iter_batches(min(65_536, _CHUNK_CELLS // max(width, 1))):
-                yield batch.to_pandas(types_mapper=_keep_nested, ignore_metadata=True)
+    checked = ds.ParquetFileFormat(page_checksum_verification=True, pre_buffer=False)
+    dataset = ds.dataset(path, format=checked, partitioning="hive" if path.is_dir() else None)
+    width = len(dataset.schema)
+    limits.check_size(rows=dataset.count_rows(), columns=width)
+    size = min(65_536, _CHUNK_CELLS // max(width, 1))
+    for part in sorted(dataset.get_fragments(), key=lambda part: _by_number(part.path)):
+        for batch in part.to_batches(dataset.schema, batch_size=size, batch_readahead=1):
+            yield batch.to_pandas(types_mapper=_keep_nested, ignore_metadata=True)
+
+
+def _by_number(name: str) -> str:
+    """A sort key that puts part-2 before part-10."""
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(20), name)
 
 
 def _keep_nested(arrow_type: pa.DataType) -> pd.ArrowDtype | None:
@@ -317,7 +327,9 @@ def _next_chunk(chunks: Iterator[pd.DataFrame], header_line: int) -> pd.DataFram
     try:
         with warnings.catch_warnings(action="error", category=pd.errors.ParserWarning):
             chunk = next(chunks, None)
-    except (pd.errors.ParserError, pd.errors.ParserWarning) as error:
+    except pd.errors.ParserWarning as error:  # Only the first row spills without an error.
+        raise _too_many_cells(f"Line {header_line + 1}") from error
+    except pd.errors.ParserError as error:
         if line := re.search(r"fields in line (\d+)", str(error)):
             raise _too_many_cells(f"Line {int(line[1]) + header_line}") from error
         raise

@@ -27,6 +27,12 @@ def as_transitions(steps: Steps, layout: str | None) -> Steps:
     first = np.r_[True, last[:-1]]
     assumed = layout is None
     layout = layout or steps.layout or _from_blanks(steps, first, last)
+    if assumed and layout not in (steps.layout, "transition") and last.sum() == 1:
+        steps = steps.noting(
+            "rewards_out_of_line",
+            f"A blank cell at one end of the only episode was taken for padding. Pass --layout "
+            f"{layout} to confirm it, or fill it in.",
+        )
     if layout == "transition":
         if assumed and steps.next_observations is None:
             return _noting_zero_padding(steps, first, last)

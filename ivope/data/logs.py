@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from ivope.data import trees
 from ivope.data.assembly import assemble
 from ivope.data.steps import make_steps
 from ivope.data.trees import Tree
@@ -150,5 +151,9 @@ class Logs:
     def to_arrays(self) -> dict[str, Any]:
         """The columns, as `from_arrays` takes them."""
         names = "observations actions rewards next_observations terminals timeouts episode"
-        is_first = (self.steps() == 0) & np.isin(self.episode, self.start_episode)
+        # A start whose own row was dropped must not pass to the row that now leads its episode.
+        rows = np.searchsorted(self.episode, self.start_episode)
+        leading = trees.as_matrix(trees.take(self.observations, rows))
+        kept = (leading == trees.as_matrix(self.start_observations)).all(axis=1)
+        is_first = np.isin(np.arange(len(self)), rows[kept & (self.start_episode >= 0)])
         return {name: getattr(self, name) for name in names.split()} | {"is_first": is_first}

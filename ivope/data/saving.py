@@ -41,9 +41,26 @@ def save_logs(logs: Any, path: str | os.PathLike[str]) -> None:
 
 
 def _write_npz(logs: Logs, path: Path) -> None:
+    restored = trees.from_paths(dict(trees.named_leaves(logs.observations)))
+    if _keys(restored) != _keys(logs.observations):
+        raise InputError(
+            "A part of the observations has `/` in its name, which an .npz file takes for "
+            "nesting. Rename it, or save the logs as Parquet or RLDS."
+        )
     named = dict(trees.named_leaves(logs.to_arrays())) | {stamp.KEY: stamp.make(logs.discrete)}
     with open(path, "wb") as file:
         np.savez_compressed(file, **named)
+
+
+def _keys(tree: trees.Tree) -> dict[str, Any]:
+    return {key: _keys(part) for key, part in _parts(tree).items()}
+
+
+def _parts(tree: trees.Tree) -> dict[str, trees.Tree]:
+    if isinstance(tree, np.ndarray):
+        return {}
+    items = tree.items() if isinstance(tree, dict) else enumerate(tree)
+    return {str(key): part for key, part in items}
 
 
 def _write_parquet(logs: Logs, path: Path) -> None:
@@ -51,9 +68,8 @@ def _write_parquet(logs: Logs, path: Path) -> None:
     import pyarrow.parquet as pq
 
     def column(tree: trees.Tree) -> Any:
-        if not isinstance(tree, np.ndarray):
-            parts = dict(tree.items() if isinstance(tree, dict) else enumerate(tree))
-            return pa.StructArray.from_arrays(map(column, parts.values()), list(map(str, parts)))
+        if parts := _parts(tree):
+            return pa.StructArray.from_arrays(map(column, parts.values()), list(parts))
         values = pa.array(tree.ravel())
         for size in reversed(tree.shape[1:]):
             values = pa.FixedSizeListArray.from_arrays(values, size)
@@ -139,8 +155,7 @@ def _feature(tree: trees.Tree) -> dict[str, Any]:
             "shape": {"dimensions": [str(size) for size in tree.shape[1:]]},
         }
         return {"pythonClassName": f"{_TFDS}.tensor_feature.Tensor", "tensor": tensor}
-    parts = tree.items() if isinstance(tree, dict) else enumerate(tree)
     return {
         "pythonClassName": f"{_TFDS}.features_dict.FeaturesDict",
-        "featuresDict": {"features": {str(key): _feature(part) for key, part in parts}},
+        "featuresDict": {"features": {key: _feature(part) for key, part in _parts(tree).items()}},
     }

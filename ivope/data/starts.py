@@ -1,6 +1,7 @@
 """Start states that the user gives."""
 
 import os
+import re
 from pathlib import Path
 from typing import Any
 
@@ -57,7 +58,10 @@ def _from_table(source: Any, logs: Logs, options: dict[str, Any]) -> trees.Tree:
         names = frames.resolve_columns(frame, logs.origin["observations"], "the start states")
     else:
         names = columns.usual_columns(list(frame.columns), "observations") or list(frame.columns)
-    if all(name.lstrip("-").replace(".", "", 1).isdecimal() for name in names):
+    is_text = frame.index.name == "line"
+    if is_text and all(
+        re.fullmatch(r"[-+]?[\d.,]+(e[-+]?\d+)?", name, re.IGNORECASE) for name in names
+    ):
         raise InputError("The first row holds numbers. Put a header of column names above it.")
     found = table.read_values(frame, names)
     logged = logs.observations

@@ -42,9 +42,13 @@ def from_paths(flat: Mapping[str, Any]) -> Tree:
     for path, leaf in flat.items():
         head, _, rest = path.partition("/")
         groups.setdefault(head, {})[rest] = leaf
-    if set(groups) == {str(index) for index in range(len(groups))}:
-        return tuple(from_paths(groups[str(index)]) for index in range(len(groups)))
-    return {head: from_paths(group) for head, group in groups.items()}
+    return from_parts({head: from_paths(group) for head, group in groups.items()})
+
+
+def from_parts(parts: dict[str, Tree]) -> Tree:
+    """A tuple if the parts are named 0, 1, 2…, as formats without tuples store one."""
+    positions = [str(index) for index in range(len(parts))]
+    return tuple(parts[key] for key in positions) if parts.keys() == set(positions) else parts
 
 
 def num_rows(tree: Tree) -> int:

@@ -61,8 +61,6 @@ def play(
         rng: The source of the policy's draws.
         is_over: Says, from a timestep and the number of steps taken, whether to stop an episode.
     """
-    if episodes < 1:
-        raise InputError(f"`episodes` is {episodes}. Ask for at least 1.")
     spec = envs[0].action_spec()
     running = [(env, episode, 0, env.reset()) for episode, env in enumerate(envs[:episodes])]
     started = len(running)

@@ -65,6 +65,8 @@ def record(
         time_limit: The most steps to log of an episode.
         seed: Seeds the policy's draws, a gymnasium environment, and what `make_env` is given.
     """
+    if episodes < 1:
+        raise InputError(f"`episodes` is {episodes}. Ask for at least 1.")
     if time_limit is not None and time_limit < 1:
         raise InputError(f"`time_limit` is {time_limit}. Give at least 1, or none.")
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from ivope.data import limits, stamp, trees
 from ivope.data.steps import Steps, make_steps
-from ivope.errors import InputError
+from ivope.errors import InputError, Notice
 
 # Each role, and the names that stand for it in order of preference.
 KEYS = {
@@ -72,10 +72,8 @@ def with_roles(columns: dict[str, Any], names: dict[str, list[str]], **known: An
     """`make_steps`, with `terminals` read as its name says: a discount, a `done` or a flag."""
     name = names["terminals"][0].lower()
     if name.startswith("discount"):
-        discounts = trees.as_numbers(columns["terminals"], name, allow_nan=True)
-        if np.ndim(discounts) == 0 or len(np.unique(discounts[discounts > 0])) > 1:
-            raise InputError(f"`{name}` varies from step to step. Add `terminals`, of 0 and 1.")
-        columns = columns | {"terminals": np.where(np.isnan(discounts), np.nan, discounts == 0)}
+        terminals, notices = _from_discounts(columns["terminals"], name)
+        columns, known = columns | {"terminals": terminals}, known | {"notices": notices}
     steps = make_steps(**columns, origin=names, **known)
     cut = steps.timeouts == 1
     marks_cuts = names.get("timeouts", [""])[0].lower() not in ("is_last", "episode_terminals")
@@ -86,6 +84,19 @@ def with_roles(columns: dict[str, Any], names: dict[str, list[str]], **known: An
             f"{cut.sum()} not to be terminations. If they are, rename it `terminals`.",
         )
     return steps
+
+
+def _from_discounts(values: Any, name: str) -> tuple[np.ndarray, tuple[Notice, ...]]:
+    discounts = trees.as_numbers(values, name, allow_nan=True)
+    others = np.unique(discounts[np.nan_to_num(discounts) != 0])
+    if len(others) > 1:
+        raise InputError(f"`{name}` varies from step to step. Add `terminals`, of 0 and 1.")
+    message = (
+        f"`{name}` was read only for its zeros, as terminations. Its other value is ignored: the "
+        "discount that you give applies, and each row must be a single step."
+    )
+    notices = (Notice("discounts_ignored", message),) if np.any(others != 1) else ()
+    return np.where(np.isnan(discounts), np.nan, discounts == 0), notices
 
 
 def read_npz(path: Path) -> dict[str, np.ndarray]:

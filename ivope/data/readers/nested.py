@@ -14,7 +14,7 @@ def from_arrow(column: pa.Array) -> trees.Tree:
     """Lists become further axes, structs become dicts or tuples, and nulls become NaN."""
     if pa.types.is_struct(column.type):
         fields = zip(column.type, column.flatten(), strict=True)
-        return trees.from_paths({field.name: from_arrow(part) for field, part in fields})
+        return trees.from_parts({field.name: from_arrow(part) for field, part in fields})
     if not pa.types.is_nested(column.type):
         return column.to_numpy(zero_copy_only=False)
     present = column.is_valid().to_numpy(zero_copy_only=False)

@@ -115,7 +115,9 @@ def _episodes(frame: pd.DataFrame, name: str) -> np.ndarray:
     codes = pd.factorize(frame[name])[0]
     if (codes < 0).any():
         row = frames.where(frame, int(codes.argmin()))
-        raise InputError(f"Column `{name}` is empty in {row}. Give every row its episode's id.")
+        raise InputError(
+            f"Column `{name}` is empty or NA in {row}. Give every row its episode's id."
+        )
     return codes
 
 

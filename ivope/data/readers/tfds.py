@@ -98,7 +98,7 @@ def _decode(record: Mapping[str, Any], path: str, spec: Spec, skipped: set[str])
             for key, child in _children(spec).items()
             if (part := _decode(record, f"{path}/{key}", child, skipped)) is not None
         }
-        return trees.from_paths(parts) if parts else None
+        return trees.from_parts(parts) if parts else None
     if "classLabel" in spec:
         spec = {"tensor": {"dtype": "int64"}}
     tensor = spec.get("tensor") or spec.get("image") or {}
