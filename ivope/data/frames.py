@@ -320,7 +320,7 @@ def _csv_chunks(
 
 
 def _label(cell: str) -> str | None:
-    return cell.strip() or None
+    return " ".join(cell.split()) or None
 
 
 def _next_chunk(chunks: Iterator[pd.DataFrame], header_line: int) -> pd.DataFrame | None:

@@ -1,6 +1,7 @@
 """From rows that each hold one observation, T + 1 to an episode, to transitions."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -59,7 +60,7 @@ def as_transitions(steps: Steps, layout: str | None) -> Steps:
     flags = {name: getattr(steps, name) for name in ("terminals", "timeouts")}
     if layout == "final-row":
         # An ending may be marked on the final row or on the action that led to it.
-        ended = {
+        ended: dict[str, Any] = {
             name: np.where(last[rows + 1] & (flag[rows + 1] == 1), True, flag[rows])
             for name, flag in flags.items()
         }

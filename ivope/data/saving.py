@@ -47,7 +47,7 @@ def _write_npz(logs: Logs, path: Path) -> None:
             "A part of the observations has `/` in its name, which an .npz file takes for "
             "nesting. Rename it, or save the logs as Parquet or RLDS."
         )
-    named = dict(trees.named_leaves(logs.to_arrays())) | {stamp.KEY: stamp.make(logs.discrete)}
+    named = dict(trees.named_leaves(logs.to_arrays() | {stamp.KEY: stamp.make(logs.discrete)}))
     with open(path, "wb") as file:
         np.savez_compressed(file, **named)
 

@@ -111,7 +111,8 @@ def make_steps(
         step=None if step is None else _column(step, "step").astype(np.float64),
         time=None if time is None else _column(time, "time"),
         is_first=None if is_first is None else _flags(is_first, "is_first", size),
-        **({"rows": np.arange(size)} | known),
+        rows=known.pop("rows", np.arange(size)),
+        **known,
     )
     for name in ("actions", "terminals", "timeouts", "episode", "step", "time", "is_first"):
         if (column := getattr(steps, name)) is not None:

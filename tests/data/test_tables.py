@@ -34,6 +34,9 @@ SAME = {
     "index column": FRAME.to_csv(),
     "yes and no": CLEAN.replace("True", "Yes").replace("False", "no"),
     "columns reversed": FRAME[FRAME.columns[::-1]].to_csv(index=False),
+    "a stray no-break space in an id": FRAME.assign(episode="run " + FRAME.episode.astype(str))
+    .to_csv(index=False)
+    .replace("run 0", "run\xa00", 1),
     "ids that look like numbers": FRAME.assign(
         episode=np.array(["1", "01", "1.0", "+1", "True", "1e0", "é"])[FRAME.episode]
     ).to_csv(index=False),

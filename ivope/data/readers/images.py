@@ -2,7 +2,7 @@
 
 import io
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ from ivope.data import limits
 from ivope.data.files import require
 
 
-def decode(frames: Sequence[Any], extra: str) -> np.ndarray:
+def decode(frames: Iterable[Any], extra: str) -> np.ndarray:
     """An array with a row for each encoded frame. `extra` is the one to suggest for Pillow."""
     open_image = require("PIL.Image", extra).open
     images = [open_image(io.BytesIO(bytes(frame)), formats=("PNG", "JPEG")) for frame in frames]
