@@ -82,7 +82,21 @@ def _complete(steps: Steps) -> Steps:
                     f"{steps.where(blank)}. Correct those values or remove their episodes. If "
                     "they pad each episode's first or last row, pass --layout."
                 )
+    _check_magnitudes(steps)
     return replace(steps, terminals=steps.terminals == 1, timeouts=steps.timeouts == 1)
+
+
+def _check_magnitudes(steps: Steps) -> None:
+    """In a format without checksums, absurd numbers are often the only sign of damage."""
+    for role in ("observations", "actions", "rewards", "next_observations"):
+        for name, leaf in trees.named_leaves(getattr(steps, role), role):
+            if leaf is not None and max(float(leaf.max()), -float(leaf.min())) > limits.MAX_NUMBER:
+                huge = np.abs(leaf).reshape(len(leaf), -1).max(axis=1) > limits.MAX_NUMBER
+                raise InputError(
+                    f"`{name}` is past ±{limits.MAX_NUMBER:g} in {huge.sum()} row(s), first in "
+                    f"{steps.where(huge)}. The data may be corrupt, or use such a number for a "
+                    "missing value. Correct those values or remove their episodes."
+                )
 
 
 def _starts(steps: Steps, ends: np.ndarray) -> tuple[Steps, np.ndarray]:

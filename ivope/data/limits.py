@@ -6,6 +6,7 @@ MAX_ROWS = 50_000_000
 MAX_BYTES = 8 * 2**30
 MAX_COLUMNS = 20_000
 MAX_ACTIONS = 4096
+MAX_NUMBER = 1e30
 
 
 def check_size(*, rows: int = 0, nbytes: int = 0, columns: int = 0) -> None:

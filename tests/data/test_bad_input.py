@@ -49,6 +49,12 @@ def test_nan_or_infinity_with_its_first_row(key, value):
         load_logs(spoiled(key, value))
 
 
+@pytest.mark.parametrize("key", ["observations", "actions", "rewards", "next_observations"])
+def test_absurd_numbers(key):
+    with pytest.raises(InputError, match=rf"`{key}` is past.*first in row 7"):
+        load_logs(spoiled(key, np.finfo(np.float32).min))
+
+
 @pytest.mark.parametrize(
     ("source", "message"),
     [
