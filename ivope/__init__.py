@@ -12,6 +12,7 @@ _PUBLIC = {
     "ivope.data": (
         "Inspection",
         "Logs",
+        "bind_policy",
         "haiku_policy",
         "inspect_logs",
         "load_logs",
