@@ -22,6 +22,7 @@ _PUBLIC = {
     "ivope.simulators": (
         "Recorder",
         "from_gymnasium",
+        "make_env",
         "record",
         "record_loop",
         "true_value",

@@ -141,11 +141,11 @@ class Nystrom(DenseFeatures):
 
     space: Space
     landmarks: np.ndarray
-    bandwidth: float
+    bandwidth: float | np.ndarray
     whitening: np.ndarray
 
     @classmethod
-    def of(cls, space: Space, landmarks: np.ndarray, bandwidth: float) -> "Nystrom":
+    def of(cls, space: Space, landmarks: np.ndarray, bandwidth: float | np.ndarray) -> "Nystrom":
         """Builds the features on some rows of `space.matrix`."""
         values, vectors = np.linalg.eigh(gaussian_kernel(landmarks, landmarks, bandwidth))
         kept = values > 1e-10 * values[-1]
@@ -188,12 +188,12 @@ class Average:
         return np.mean([member(query) for member in self.members], axis=0)
 
 
-def gaussian_kernel(x: np.ndarray, y: np.ndarray, bandwidth: float) -> np.ndarray:
-    """exp(−‖x − y‖² / bandwidth) for each pair of rows, in float64."""
-    x, y = x.astype(np.float64), y.astype(np.float64)
-    exponent = x @ (y.T * (2 / bandwidth))
-    exponent -= (x * x).sum(1)[:, None] / bandwidth
-    exponent -= (y * y).sum(1) / bandwidth
+def gaussian_kernel(x: np.ndarray, y: np.ndarray, bandwidth: float | np.ndarray) -> np.ndarray:
+    """exp(−‖x − y‖² / bandwidth) for each pair of rows, in float64. Columns may have their own."""
+    x, y = (points.astype(np.float64) / np.sqrt(bandwidth) for points in (x, y))
+    exponent = x @ (2 * y.T)
+    exponent -= (x * x).sum(1)[:, None]
+    exponent -= (y * y).sum(1)
     return np.exp(exponent, out=exponent)
 
 

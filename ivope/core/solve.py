@@ -42,10 +42,12 @@ class Solution:
         theta: The coefficients on the features of f.
         dual: Maps ν to Lᵀν. The estimate νᵀθ is then the mean of w·y, with the implied weights
             w = φᵀLᵀν. Standard errors and doubly robust corrections are built on them.
+        first_stage: The coefficients on φ that predict Tf, unless stage 1 is exact.
     """
 
     theta: np.ndarray
     dual: Callable[[np.ndarray], np.ndarray]
+    first_stage: np.ndarray | None = None
 
 
 class TwoStage:
@@ -79,7 +81,9 @@ class TwoStage:
         gap = self._outcome - self._design @ prior
         theta = prior + linalg.cho_solve(factor, self._design.T @ gap)
         return Solution(
-            theta, lambda nu: self._whiten(self._design @ linalg.cho_solve(factor, nu), "T")
+            theta,
+            lambda nu: self._whiten(self._design @ linalg.cho_solve(factor, nu), "T"),
+            self._whiten(self._design @ theta, "T"),
         )
 
 

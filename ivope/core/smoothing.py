@@ -1,0 +1,119 @@
+"""How smooth a regression should be: a bandwidth for each column, landmarks, and a ridge."""
+
+import math
+
+import numpy as np
+from scipy import linalg, optimize
+
+from ivope.core.features import Nystrom, gaussian_kernel, median_bandwidth
+from ivope.core.rows import Space
+
+RIDGES = np.geomspace(1e-10, 1e2, 25)
+_RELEVANCE_ROWS = 600
+_PRIOR_SPREAD = 2.0  # Of a log bandwidth, around the median heuristic's.
+_LANDMARK_POOL = 2000
+
+
+def _variables(space: Space) -> np.ndarray:
+    """Numbers each matrix column by its variable. A category or an image is one variable."""
+    sizes = [
+        size
+        for part in space.parts
+        for size in ([1] * part.shape[0] if part.kind == "vector" else [math.prod(part.shape)])
+    ]
+    return np.repeat(np.arange(len(sizes)), sizes)
+
+
+def even_bandwidths(space: Space, points: np.ndarray) -> np.ndarray:
+    """The median heuristic for each matrix column, with an image counting as one variable."""
+    sizes = [math.prod(part.shape) for part in space.parts]
+    counts = [size if p.kind == "image" else 1 for p, size in zip(space.parts, sizes, strict=True)]
+    spread = np.repeat(np.array(counts, float), sizes)
+    return spread * median_bandwidth(points[:500] / np.sqrt(spread))
+
+
+def relevant_bandwidths(space: Space, points: np.ndarray, targets: np.ndarray) -> np.ndarray:
+    """A bandwidth for each matrix column, by the marginal likelihood of a Gaussian process.
+
+    A column on which the targets bend sharply gets a narrow one, and an idle column a wide one.
+    The first rows are used, so the order should be random.
+    """
+    start = even_bandwidths(space, points)
+    x, y = points[:_RELEVANCE_ROWS].astype(np.float64), targets[:_RELEVANCE_ROWS]
+    y = y[:, y.std(0) > 1e-9]
+    if y.size == 0 or any(part.kind == "image" for part in space.parts):
+        return start
+    y, variable = (y - y.mean(0)) / y.std(0), _variables(space)
+
+    def loss(logs: np.ndarray) -> tuple[float, np.ndarray]:
+        bandwidth, noise = start * np.exp(logs[variable]), np.exp(logs[-1])
+        kernel = gaussian_kernel(x, x, bandwidth)
+        root = linalg.cholesky(kernel + noise * np.eye(len(x)), lower=True, check_finite=False)
+        inverse = linalg.lapack.dpotri(root, lower=True)[0]
+        inverse += np.tril(inverse, -1).T
+        weights = inverse @ y
+        amplitude = (y * weights).mean(0)
+        value = len(x) * np.log(amplitude).sum() / 2 + y.shape[1] * np.log(root.diagonal()).sum()
+        slope = y.shape[1] * inverse - (weights / amplitude) @ weights.T
+        by_noise = noise * np.trace(slope) / 2
+        slope *= kernel
+        by_column = (slope.sum(1) @ x**2 - (x * (slope @ x)).sum(0)) / bandwidth
+        prior = logs[:-1] / _PRIOR_SPREAD**2
+        gradient = np.append(np.bincount(variable, by_column) + prior, by_noise)
+        return (value + prior @ logs[:-1] / 2) / len(x), gradient / len(x)
+
+    count = variable.max() + 1
+    found = optimize.minimize(
+        loss,
+        np.append(np.zeros(count), -1.0),
+        jac=True,
+        method="L-BFGS-B",
+        bounds=[(-8, 6)] * count + [(-15, 6)],
+        options={"maxfun": 30, "ftol": 1e-4},
+    )
+    # Rounding keeps the last digits of the inputs, which their units alter, out of the answer.
+    return start * np.exp(found.x.round(1)[variable])
+
+
+def landmark_features(
+    space: Space, points: np.ndarray, bandwidth: np.ndarray, size: int, rng: np.random.Generator
+) -> Nystrom:
+    """Picks up to `size` landmarks, each likelier the less that earlier ones explain of it.
+
+    This is randomly pivoted Cholesky. It stops early once the kernel is reproduced on the points.
+    """
+    pool = points[: max(_LANDMARK_POOL, size)]
+    scaled = pool / np.sqrt(bandwidth)
+    norms = (scaled**2).sum(1)
+    # Wide inputs make each column of the kernel costly, unless all are computed at once.
+    products = scaled @ scaled.T if scaled.shape[1] > 100 else None
+    factor, left, picked = np.zeros((min(size, len(pool)), len(pool))), np.ones(len(pool)), []
+    for k in range(len(factor)):
+        if left.max() < 1e-9:
+            break
+        cumulative = np.where(left < 1e-9, 0, left).cumsum()
+        pick = int(np.searchsorted(cumulative, rng.random() * cumulative[-1], side="right"))
+        inner = scaled @ scaled[pick] if products is None else products[pick]
+        column = np.exp(2 * inner - norms - norms[pick]) - factor[:k, pick] @ factor[:k]
+        factor[k] = column / np.sqrt(left[pick])
+        left -= factor[k] ** 2
+        left[pick] = 0
+        picked.append(pick)
+    return Nystrom.of(space, pool[picked], bandwidth)
+
+
+def validation_errors(
+    gram: np.ndarray, cross: np.ndarray, squares: np.ndarray, rows: int
+) -> np.ndarray:
+    """Generalised cross-validation of a ridge regression, shape (len(RIDGES), targets).
+
+    The arguments are the means of φφᵀ, of φtᵀ and of t², over `rows` rows.
+    """
+    values, vectors = np.linalg.eigh(gram)
+    values = values.clip(min=0)
+    shrunk = values + RIDGES[:, None]
+    explained = ((shrunk + RIDGES[:, None]) / shrunk**2) @ (vectors.T @ cross) ** 2
+    # Counting each parameter 1.4 times guards against the criterion's habit of overfitting.
+    spare = 1 - 1.4 * (values / shrunk).sum(1, keepdims=True) / rows
+    errors = (squares - explained).clip(min=1e-12) / spare.clip(min=1e-3) ** 2
+    return np.where(spare > 0.2, errors, np.inf)

@@ -1,0 +1,147 @@
+"""Tables as conditional moment problems, which differ only in the roles on each side."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ivope.core.rows import Inputs, Query, Rows, Space, point_query, take
+from ivope.core.tabular import distinct_rows, find_rows
+from ivope.data.table import Table
+from ivope.problems.columns import Block, blocks_of, space_of
+from ivope.problems.problem import Draws, Problem
+
+_TARGET_ROWS = 128
+_FEW_VALUES = 12
+_MAX_CLASSES = 1024
+
+
+@dataclass(frozen=True, eq=False)
+class Confounded:
+    """The `Randomness` of a table: the parts of X that Z doesn't hold.
+
+    Columns that take few values make up the label, and the others are the continuous values.
+
+    Attributes:
+        space: Those parts.
+        shared: How many parts, which X and Z have in common, come before them.
+        discrete: Marks the columns of `space.matrix` in the label.
+        table: What each label stands for.
+        low: The least logged value of each other column. Draws are held above it.
+        high: The greatest.
+    """
+
+    space: Space
+    shared: int
+    discrete: np.ndarray
+    table: np.ndarray
+    low: np.ndarray
+    high: np.ndarray
+
+    @classmethod
+    def of(cls, space: Space, shared: int, inputs: Inputs) -> "Confounded":
+        """Derives the labels from logged values of the parts."""
+        matrix = space.matrix(take(inputs, slice(None, None, 1 + len(inputs[0]) // 50_000)))
+        discrete = np.concatenate(
+            [
+                [len(np.unique(column)) <= _FEW_VALUES for column in values.T]
+                if part.kind == "vector"
+                else np.full(Space((part,)).columns, part.kind == "category")
+                for part, values in zip(space.parts, inputs, strict=True)
+            ]
+        )
+        table = distinct_rows(matrix[:, discrete])[0] if discrete.any() else matrix[:1, :0]
+        if len(table) > _MAX_CLASSES:
+            discrete, table = np.zeros_like(discrete), matrix[:1, :0]
+        rest = matrix[:, ~discrete]
+        return cls(space, shared, discrete, table, rest.min(0), rest.max(0))
+
+    @property
+    def classes(self) -> int:
+        return len(self.table)
+
+    @property
+    def columns(self) -> int:
+        return len(self.low)
+
+    def observed(self, rows: Rows) -> Draws:
+        matrix = self.space.matrix(rows.noisy.points()[self.shared :])
+        label = np.zeros(len(matrix), np.int32)
+        if self.discrete.any():
+            label[:] = find_rows(self.table, matrix[:, self.discrete])
+        return Draws(label, matrix[:, ~self.discrete], np.ones(len(matrix), bool))
+
+    def noisy(self, instrument: Query, draws: Draws, rng: np.random.Generator) -> Query:
+        matrix = np.empty((len(draws.label), len(self.discrete)), np.float32)
+        matrix[:, self.discrete] = self.table[draws.label]
+        matrix[:, ~self.discrete] = draws.values.clip(self.low, self.high)
+        inputs = list(instrument.points()[: self.shared])
+        for part in self.space.parts:
+            values, matrix = np.split(matrix, [Space((part,)).columns], axis=1)
+            if part.kind == "category":
+                inputs.append(values.argmax(1).astype(np.int32))
+            else:
+                inputs.append(values.reshape(-1, *part.shape) * part.scale + part.center)
+        return point_query(*inputs)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class TableProblem(Problem):
+    """A problem whose rows are a table's.
+
+    Attributes:
+        regressors: The encoding of each part of X.
+        instruments: The encoding of each part of Z.
+    """
+
+    regressors: tuple[Block, ...]
+    instruments: tuple[Block, ...]
+
+
+def identified(table: Table) -> TableProblem:
+    """The problem whose f, averaged over logged rows, gives the effect of the treatment.
+
+    With instruments f is the structural function, and with proxies the bridge. Otherwise it is the
+    regression on all that was observed.
+    """
+    if table.design == "instruments":
+        return _problem(table, ["covariates"], ["treatment"], ["instruments"])
+    if table.design == "proxies":
+        shared = ["treatment", "covariates"]
+        return _problem(table, shared, ["outcome_proxies"], ["treatment_proxies"])
+    return regression(table, ["covariates", "mediators"])
+
+
+def regression(table: Table, roles: Sequence[str] = ()) -> TableProblem:
+    """The regression of the outcome on the treatment and some other roles: Z is X itself."""
+    if not any(table[role] for role in roles):
+        return _problem(table, [], ["treatment"], None)
+    return _problem(table, ["treatment"], roles, None)
+
+
+def _problem(
+    table: Table, shared: Sequence[str], own: Sequence[str], excluded: Sequence[str] | None
+) -> TableProblem:
+    def blocks(roles: Sequence[str]) -> tuple[Block, ...]:
+        return tuple(block for role in roles for block in blocks_of(table, role))
+
+    common, confounded = blocks(shared), blocks(own)
+    x = common + confounded
+    z = x if excluded is None else common + blocks(excluded)
+    outcome = table.outcome.values
+    level, spread = float(outcome.mean()), float(outcome.std()) or 1.0
+    noisy, instrument = (point_query(*(block.values for block in side)) for side in (x, z))
+    inputs = tuple(block.values for block in confounded)
+    return TableProblem(
+        rows=Rows((outcome - level) / spread, None, noisy, instrument),
+        x=space_of(x),
+        z=space_of(z),
+        groups=table.groups,
+        target=take(noisy, slice(_TARGET_ROWS)),
+        level=level,
+        spread=spread,
+        randomness=Confounded.of(space_of(confounded), len(common), inputs),
+        shared=len(common),
+        regressors=x,
+        instruments=z,
+    )
