@@ -28,6 +28,7 @@ _PUBLIC = {
         "true_value",
         "with_action_noise",
     ),
+    "ivope.simulators.tables": ("Generated", "generate_table"),
     "ivope.api.evaluate": ("evaluate",),
     "ivope.api.evaluation": ("Comparison", "Estimate", "Evaluation"),
     "ivope.api.learning": ("make_learner",),

@@ -86,6 +86,16 @@ class TwoStage:
             self._whiten(self._design @ theta, "T"),
         )
 
+    def evidence(self, stage2_ridge: np.ndarray) -> tuple[float, float]:
+        """How far stage 2 lowers the objective from θ = 0, and the complexity that this takes.
+
+        If the ridge stands for a Gaussian prior and residuals have variance σ², twice the log
+        marginal likelihood of the moments is n / σ² times the first, less the second.
+        """
+        root = _factor(self._gram, stage2_ridge)[0]
+        reached = linalg.solve_triangular(root, self._design.T @ self._outcome, lower=True)
+        return float(reached @ reached), float(np.log(root.diagonal() ** 2 / stage2_ridge).sum())
+
 
 def solve_cells(moments: Moments) -> Solution:
     """Solves Mθ = b exactly, for the same indicator features on both sides."""

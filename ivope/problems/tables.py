@@ -1,7 +1,8 @@
 """Tables as conditional moment problems, which differ only in the roles on each side."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 
@@ -90,12 +91,34 @@ class TableProblem(Problem):
     """A problem whose rows are a table's.
 
     Attributes:
+        shared: How many leading parts X and Z have in common. The other parts of X are confounded.
+        regression: Whether Z is X itself, so that nothing is confounded after all.
         regressors: The encoding of each part of X.
         instruments: The encoding of each part of Z.
     """
 
+    shared: int
+    regression: bool
     regressors: tuple[Block, ...]
     instruments: tuple[Block, ...]
+
+    @property
+    def has_images(self) -> bool:
+        return any(part.kind == "image" for part in self.x.parts + self.z.parts)
+
+    def only(self, index: np.ndarray) -> Self:
+        some = super().only(index)
+
+        def cut(blocks: tuple[Block, ...], query: Query) -> tuple[Block, ...]:
+            return tuple(replace(b, values=x) for b, x in zip(blocks, query.points(), strict=True))
+
+        regressors = cut(self.regressors, some.rows.noisy)
+        instruments = cut(self.instruments, some.rows.instrument)
+        return replace(some, regressors=regressors, instruments=instruments)
+
+    def sample(self, limit: int, seed: int = 0) -> Self:
+        """The problem on at most `limit` rows, in random order."""
+        return self.only(np.random.default_rng(seed).permutation(len(self))[:limit])
 
 
 def identified(table: Table) -> TableProblem:
@@ -109,29 +132,37 @@ def identified(table: Table) -> TableProblem:
     if table.design == "proxies":
         shared = ["treatment", "covariates"]
         return _problem(table, shared, ["outcome_proxies"], ["treatment_proxies"])
-    return regression(table, ["covariates", "mediators"])
+    if table.design == "mediators":
+        return _problem(table, ["treatment", "covariates"], ["mediators"], None)
+    return _regression(table, with_covariates=True)
 
 
-def regression(table: Table, roles: Sequence[str] = ()) -> TableProblem:
-    """The regression of the outcome on the treatment and some other roles: Z is X itself."""
-    if not any(table[role] for role in roles):
-        return _problem(table, [], ["treatment"], None)
-    return _problem(table, ["treatment"], roles, None)
+def confounded(table: Table) -> TableProblem:
+    """The regression that goes without whatever identifies the effect."""
+    return _regression(table, with_covariates=table.design != "covariates")
+
+
+def _regression(table: Table, with_covariates: bool) -> TableProblem:
+    if with_covariates and table["covariates"]:
+        return _problem(table, ["treatment"], ["covariates"], None)
+    return _problem(table, [], ["treatment"], None)
 
 
 def _problem(
     table: Table, shared: Sequence[str], own: Sequence[str], excluded: Sequence[str] | None
 ) -> TableProblem:
+    """X holds the roles `shared` and `own`. Z holds `shared` and `excluded`, or is X itself."""
+
     def blocks(roles: Sequence[str]) -> tuple[Block, ...]:
         return tuple(block for role in roles for block in blocks_of(table, role))
 
-    common, confounded = blocks(shared), blocks(own)
-    x = common + confounded
+    common, rest = blocks(shared), blocks(own)
+    x = common + rest
     z = x if excluded is None else common + blocks(excluded)
     outcome = table.outcome.values
     level, spread = float(outcome.mean()), float(outcome.std()) or 1.0
     noisy, instrument = (point_query(*(block.values for block in side)) for side in (x, z))
-    inputs = tuple(block.values for block in confounded)
+    inputs = tuple(block.values for block in rest)
     return TableProblem(
         rows=Rows((outcome - level) / spread, None, noisy, instrument),
         x=space_of(x),
@@ -140,8 +171,9 @@ def _problem(
         target=take(noisy, slice(_TARGET_ROWS)),
         level=level,
         spread=spread,
-        randomness=Confounded.of(space_of(confounded), len(common), inputs),
+        randomness=Confounded.of(space_of(rest), len(common), inputs),
         shared=len(common),
+        regression=excluded is None,
         regressors=x,
         instruments=z,
     )

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -139,7 +139,13 @@ def _proxy_demand(rows: int, rng: Rng) -> Generated:
         "treatment_proxies": ["cost1", "cost2"],
         "outcome_proxies": "views",
     }
-    # A million fixed draws put each truth within about 0.03.
+    grid, truth, policies = _market_truths()
+    return Generated(table, roles, pd.DataFrame({"price": grid}), truth.copy(), dict(policies))
+
+
+@cache
+def _market_truths() -> tuple[np.ndarray, np.ndarray, dict[str, KnownPolicy]]:
+    """A million fixed draws put each truth within about 0.03."""
     population, revenue = _market(1_000_000, np.random.default_rng(0))
 
     def known(policy: Callable[..., np.ndarray], *context: str) -> KnownPolicy:
@@ -149,7 +155,7 @@ def _proxy_demand(rows: int, rng: Rng) -> Generated:
     grid = np.linspace(10, 30, 10)
     truth = np.array([revenue(price).mean() for price in grid])
     policies = {"cost": known(cost_policy, "cost1", "cost2"), "price": known(price_policy, "price")}
-    return Generated(table, roles, pd.DataFrame({"price": grid}), truth, policies)
+    return grid, truth, policies
 
 
 def _sprites(rows: int, rng: Rng, proxies: bool = False) -> Generated:
