@@ -50,7 +50,9 @@ class Checkpoint(NamedTuple):
     counts: dict[str, float]
 
 
-@functools.partial(jax.jit, static_argnums=0)
+@functools.partial(
+    jax.jit, static_argnums=0, compiler_options={"xla_backend_optimization_level": 0}
+)
 def _init(algorithm: Algorithm, key: Array) -> State:
     return algorithm.init(key)
 
@@ -70,6 +72,12 @@ def _scan(
     with jax.default_matmul_precision("highest"):
         shapes = jax.eval_shape(algorithm.update, state, take(data, index[0]))[1]
         return jax.lax.fori_loop(0, steps, update, (state, jax.tree.map(jnp.zeros_like, shapes)))
+
+
+def _padded(values: np.ndarray) -> Array:
+    """Puts rows on the device, padded so that samples of similar size share a compilation."""
+    step = max(1 << 14, (1 << len(values).bit_length()) // 4) if values[0].size < 256 else 256
+    return jax.device_put(np.pad(values, [(0, -len(values) % step)] + [(0, 0)] * (values.ndim - 1)))
 
 
 class Learner(acme.Learner):
@@ -198,7 +206,7 @@ class Learner(acme.Learner):
             rows, pool = self._source
             if self._prepared is None:
                 fixed = np.random.default_rng([self._seed, self._stage])
-                self._prepared = jax.device_put(stage.prepare(rows, earlier, fixed))
+                self._prepared = jax.tree.map(_padded, stage.prepare(rows, earlier, fixed))
             index = pool[rng.integers(len(pool), size=(span, stage.batch_size))]
             return self._prepared, index.astype(np.int32), steps
         batches = list(itertools.islice(self._source.batches, steps))

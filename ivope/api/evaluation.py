@@ -52,6 +52,21 @@ class Estimate:
     curve: tuple[float, ...] = field(default=(), repr=False)
     function: Any = field(default=None, repr=False)
 
+    @classmethod
+    def failure(
+        cls, policy: str, method: str, error: Exception, settings: dict[str, Any], seconds: float
+    ) -> "Estimate":
+        """The estimate of a fit that failed."""
+        return cls(
+            policy=policy,
+            method=method,
+            value=None,
+            warnings=(Notice("fit_failed", str(error)),),
+            settings=settings,
+            seconds=seconds,
+            error=str(error),
+        )
+
     def to_dict(self) -> dict[str, Any]:
         """All but the function, as JSON can hold it."""
         names = (f.name for f in dataclasses.fields(self) if f.name != "function")

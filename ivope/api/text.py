@@ -26,7 +26,9 @@ def span(interval: Sequence[float] | None) -> str:
 
 def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     """Aligned columns. No cell is cut, wrapped or read as markup."""
-    grid = Table(*map(Text, header), box=box.MARKDOWN, show_edge=False, pad_edge=False)  # type: ignore[arg-type]
+    grid = Table(box=box.MARKDOWN, show_edge=False, pad_edge=False)
+    for name in header:
+        grid.add_column(Text(name))
     for row in rows:
         grid.add_row(*map(Text, row))
     output = io.StringIO()

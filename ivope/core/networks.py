@@ -49,6 +49,8 @@ class Network:
         trunk: A Haiku function to use instead. It gets an array for each part of the space, on a
             unit scale, and returns features of shape (rows, width).
         head_scale: The size of the last layer's first weights. At 0 the network starts as 0.
+        normalise: If false, layers aren't normalised and the inputs also feed the last layer.
+            Such a network extrapolates linearly, which suits a model of physical dynamics.
     """
 
     space: Space
@@ -56,11 +58,15 @@ class Network:
     outputs: int = 1
     trunk: Trunk | None = None
     head_scale: float = 0.0
+    normalise: bool = True
 
     def _hidden(self, inputs: Inputs) -> Array:
         pairs = list(zip(self.space.parts, inputs, strict=True))
         if self.trunk is None:
             x = jnp.concatenate([_encode(*pair, self.widths[0]) for pair in pairs], axis=1)
+            if not self.normalise:
+                hidden = hk.nets.MLP(self.widths, activation=jax.nn.silu, activate_final=True)(x)
+                return jnp.concatenate([hidden, x], axis=1)
             for width in self.widths:
                 linear = hk.Linear(width, b_init=hk.initializers.RandomNormal(0.5))
                 x = linear(x)

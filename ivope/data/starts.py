@@ -25,16 +25,17 @@ def load_starts(source: Any, logs: Logs, **options: Any) -> trees.Tree:
         **options: The options of `load_logs`, of which those about CSV apply.
     """
     if not isinstance(source, str | os.PathLike):
-        return _fitted(_from_table(source, logs, {}) if hasattr(source, "iloc") else source, logs)
+        source = _from_table(source, logs, {}) if hasattr(source, "iloc") else source
+        return as_observations(source, logs.observations)
     path = Path(source).expanduser()
     with reading(path, "start states"):
         if path.suffix.lower() == ".npy":
             with open(path, "rb") as file:
-                return _fitted(arrays.read_npy(file, "starts"), logs)
+                return as_observations(arrays.read_npy(file, "starts"), logs.observations)
         if path.suffix.lower() == ".npz":
-            return _fitted(_from_npz(path, logs), logs)
+            return as_observations(_from_npz(path, logs), logs.observations)
         csv_options = {key: options[key] for key in CSV_OPTIONS if key in options}
-        return _fitted(_from_table(path, logs, csv_options), logs)
+        return as_observations(_from_table(path, logs, csv_options), logs.observations)
 
 
 def _from_npz(path: Path, logs: Logs) -> trees.Tree:
@@ -70,8 +71,9 @@ def _from_table(source: Any, logs: Logs, options: dict[str, Any]) -> trees.Tree:
     return found
 
 
-def _fitted(source: Any, logs: Logs) -> trees.Tree:
-    wanted = trees.row_shapes(logs.observations)
+def as_observations(source: Any, logged: trees.Tree) -> trees.Tree:
+    """Checks states against logged observations, and gives them the same types."""
+    wanted = trees.row_shapes(logged)
     try:
         if {path: np.shape(leaf) for path, leaf in trees.named_leaves(source)} == wanted:
             source = trees.stack([source])
@@ -81,12 +83,12 @@ def _fitted(source: Any, logs: Logs) -> trees.Tree:
     if trees.row_shapes(starts) != wanted:
         raise InputError(
             f"A start state has shape {trees.describe_shapes(starts)}, but a logged observation "
-            f"has {trees.describe_shapes(logs.observations)}. Give a row for each start, shaped "
+            f"has {trees.describe_shapes(logged)}. Give a row for each start, shaped "
             "as in the logs."
         )
     if trees.num_rows(starts) == 0:
         raise InputError("There are no start states. Give at least one.")
-    return trees.map_leaves(_as_logged, logs.observations, starts)
+    return trees.map_leaves(_as_logged, logged, starts)
 
 
 def _as_logged(logged: np.ndarray, starts: np.ndarray) -> np.ndarray:

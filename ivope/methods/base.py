@@ -1,7 +1,6 @@
 """What a method is: a frozen config that plans stages for the learner and then closes the fit."""
 
 import abc
-import dataclasses
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -14,7 +13,7 @@ from ivope.core.networks import Network, Params, Trunk
 from ivope.core.rows import Array, Rows, Space
 from ivope.core.solve import Solution
 from ivope.errors import Notice
-from ivope.methods.settings import check_fields
+from ivope.methods.settings import check_fields, describe
 from ivope.problems.problem import Problem, Split
 
 Metrics = dict[str, Array]
@@ -89,6 +88,7 @@ class Fit:
         curve: The answer in the user's units at each snapshot of the last stage.
         diagnostics: Numbers and words that JSON can hold.
         notices: What the method itself saw amiss.
+        first_stage: Predicts Tf from the Z of some rows, if the method has a stage 1.
     """
 
     function: Function
@@ -97,6 +97,7 @@ class Fit:
     curve: tuple[float, ...] = ()
     diagnostics: dict[str, Any] = field(default_factory=dict)
     notices: tuple[Notice, ...] = ()
+    first_stage: Callable[[Rows], np.ndarray] | None = None
 
 
 class Plan(NamedTuple):
@@ -120,9 +121,8 @@ class Method(abc.ABC):
         """Plans a fit whose networks learn from `split.train` and are checked on `split.held`."""
 
     def settings(self) -> dict[str, Any]:
-        """The settings as JSON can hold them. A user's network is given by name."""
-        pairs = ((f.name, getattr(self, f.name)) for f in dataclasses.fields(self))
-        return {k: getattr(v, "__name__", "network") if callable(v) else v for k, v in pairs}
+        """The settings as JSON can hold them."""
+        return describe(self)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -158,4 +158,6 @@ def scaled_steps(problem: Problem, usual: int) -> int:
     reach = np.clip(math.sqrt(problem.horizon / 100), 0.4, 3)
     # A step on images costs many times more, and says more.
     images = 0.3 if any(part.kind == "image" for part in problem.x.parts) else 1
-    return 100 * math.ceil(usual * size * reach * images / 100)
+    # The schedule is compiled in, so a coarse ladder lets similar logs share their compilation.
+    share = 2 ** (round(2 * math.log2(size * reach * images)) / 2)
+    return 100 * math.ceil(usual * share / 100)

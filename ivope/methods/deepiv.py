@@ -5,7 +5,6 @@ from functools import partial
 from typing import ClassVar
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from ivope.core.networks import Network, Params
@@ -87,7 +86,9 @@ class DeepIV(NeuralMethod):
         def finalize(stages: tuple[Snapshots, ...]) -> Fit:
             fit = pick_snapshot(problem, split.held, [network.function(p) for p in stages[1]])
             params, loss = model.density.best(stages[0], held)
-            fit = replace(fit, diagnostics=fit.diagnostics | {"model_loss": loss})
+            diagnostics = fit.diagnostics | {"model_loss": loss}
+            predict = partial(model.expect, params, fit.function)
+            fit = replace(fit, diagnostics=diagnostics, first_stage=predict)
             if not self.rollouts:
                 return fit
             rolled = roll_out(model, params, fit.function, _PATHS, np.random.default_rng(seed))

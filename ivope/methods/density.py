@@ -1,13 +1,16 @@
 """A mixture density network for X given Z, which also predicts the mean outcome."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from scipy import special
 
-from ivope.core.networks import Network, Neural, Params
+from ivope.core.features import Function
+from ivope.core.networks import Network, Neural, Params, in_batches
 from ivope.core.rows import Array, Inputs, Part, Query, Rows, Space, take
 from ivope.errors import FitError
 from ivope.methods.base import Snapshots, State
@@ -26,7 +29,7 @@ class Examples(NamedTuple):
 
 
 class _Mixture(NamedTuple):
-    outcome: Array
+    outcome: Array  # Its mean given label 0, which on transitions is a termination, and otherwise.
     label_logits: Array
     logits: Array
     means: Array
@@ -43,13 +46,16 @@ class Density:
     components: int
 
     @classmethod
-    def of(cls, problem: Problem, widths: tuple[int, ...], components: int) -> "Density":
+    def of(
+        cls, problem: Problem, widths: tuple[int, ...], components: int, normalise: bool = True
+    ) -> "Density":
         """Sizes the model for a problem."""
         classes, columns = problem.randomness.classes, problem.randomness.columns
         # A head for each action would multiply the many outputs, so the action is an input.
         head = (Part("action", "category", (problem.z.heads,)),) * (problem.z.heads > 1)
-        outputs = 1 + classes + components * (1 + 2 * columns)
-        network = Network(Space(problem.z.parts + head), widths, outputs, head_scale=0.3)
+        outputs = 2 + classes + components * (1 + 2 * columns)
+        space = Space(problem.z.parts + head)
+        network = Network(space, widths, outputs, head_scale=0.3, normalise=normalise)
         return cls(network, classes, columns, components)
 
     def inputs(self, instrument: Query) -> Inputs:
@@ -62,11 +68,11 @@ class Density:
 
     def _split(self, outputs: Array) -> _Mixture:
         outputs, k = outputs[:, 0], self.components
-        first = 1 + self.classes
+        first = 2 + self.classes
         gaussians = outputs[:, first + k :].reshape(len(outputs), 2, k, self.columns)
         logits = outputs[:, first : first + k]
         return _Mixture(
-            outputs[:, 0], outputs[:, 1:first], logits, gaussians[:, 0], gaussians[:, 1]
+            outputs[:, :2], outputs[:, 2:first], logits, gaussians[:, 0], gaussians[:, 1]
         )
 
     def _terms(self, outputs: Array, batch: Examples) -> tuple[Array, Array]:
@@ -79,7 +85,7 @@ class Density:
             each = ((values[:, None] - mixture.means) / scales) ** 2 / 2 + jnp.log(scales)
             joint = jax.nn.log_softmax(mixture.logits) - each.sum(2)
             surprise -= present * jax.nn.logsumexp(joint, 1)
-        return surprise, (mixture.outcome - batch.outcome) ** 2
+        return surprise, (jnp.where(label == 0, *mixture.outcome.T) - batch.outcome) ** 2
 
     def loss(self, params: Params, state: State, batch: Examples) -> Array:
         surprise, squares = self._terms(self.network.apply(params, batch.inputs)[1], batch)
@@ -89,10 +95,9 @@ class Density:
     def best(self, snapshots: Snapshots, held: Examples) -> tuple[Params, float]:
         """Gives the snapshot with the least held-out loss, and that loss."""
         held = take(held, slice(_SCORED_ROWS))
-        terms = jax.jit(self._terms)
         losses = []
         for params in snapshots:
-            surprise, squares = terms(Neural(self.network, params).outputs(held.inputs), held)
+            surprise, squares = in_batches(partial(_held_terms, self, params), held)
             # One row that no component reaches would otherwise decide alone.
             capped = np.minimum(surprise, np.median(surprise) + 20 * (1 + self.columns))
             losses.append(capped.mean() + np.log(np.mean(squares) + _SCALE_FLOOR**2) / 2)
@@ -100,6 +105,12 @@ class Density:
             raise FitError("The density model collapsed. Lower `model_learning_rate`.")
         best = int(np.nanargmin(losses))
         return snapshots[best], float(losses[best])
+
+    def means(self, params: Params, batch: Examples) -> np.ndarray:
+        """Gives each row's mean values and then its mean outcome, given a label other than 0."""
+        mixture = self._split(Neural(self.network, params).outputs(batch.inputs))
+        values = np.einsum("nk,nkc->nc", special.softmax(mixture.logits, 1), mixture.means)
+        return np.column_stack([values, mixture.outcome[:, 1]])
 
     def sample(
         self, params: Params, instrument: Query, draws: int, rng: np.random.Generator
@@ -112,7 +123,13 @@ class Density:
             scales = _SCALE_FLOOR + np.exp(np.minimum(mixture.scales[rows, which], 3))
             noise = rng.standard_normal(scales.shape, np.float32)
             drawn.append(Draws(label, mixture.means[rows, which] + scales * noise, True))
-        return mixture.outcome, drawn
+        first = special.softmax(mixture.label_logits, 1)[:, 0]
+        return first * mixture.outcome[:, 0] + (1 - first) * mixture.outcome[:, 1], drawn
+
+
+@partial(jax.jit, static_argnums=0)
+def _held_terms(density: Density, params: Params, batch: Examples) -> tuple[Array, Array]:
+    return density._terms(density.network.apply(params, batch.inputs)[1], batch)
 
 
 def _choose(logits: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -132,9 +149,11 @@ def _total_weight(query: Query) -> np.ndarray:
 class Model:
     """A density model on one problem: its training examples, and the rows that it simulates."""
 
-    def __init__(self, problem: Problem, widths: tuple[int, ...], components: int) -> None:
+    def __init__(
+        self, problem: Problem, widths: tuple[int, ...], components: int, normalise: bool = True
+    ) -> None:
         self.problem = problem
-        self.density = Density.of(problem, widths, components)
+        self.density = Density.of(problem, widths, components, normalise)
         outcome = raw_outcome(problem, problem.rows)
         self._center, self._scale = outcome.mean(), outcome.std()
         self._scale = self._scale if self._scale > 1e-5 * abs(self._center) else 0.0
@@ -144,6 +163,11 @@ class Model:
         outcome = (raw_outcome(self.problem, rows) - self._center) / (self._scale or np.inf)
         draws = self.problem.randomness.observed(rows)
         return Examples(self.density.inputs(rows.instrument), draws, outcome.astype(np.float32))
+
+    def expect(self, params: Params, function: Function, rows: Rows) -> np.ndarray:
+        """Gives Tf for each row, with a few of the model's draws in place of what happened."""
+        noisy = self.step(params, rows.instrument, 4, np.random.default_rng(0))[1]
+        return rows._replace(noisy=noisy).transform(function)
 
     def step(
         self, params: Params, instrument: Query, draws: int, rng: np.random.Generator

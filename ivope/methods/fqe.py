@@ -4,37 +4,44 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 import jax.numpy as jnp
+import numpy as np
 
 from ivope.core.networks import Network, Params
-from ivope.core.rows import Array, Rows
+from ivope.core.rows import Array, Rows, count
 from ivope.methods.base import Fit, NeuralMethod, Plan, Snapshots, Stage, State
 from ivope.methods.criterion import pick_snapshot
 from ivope.methods.descent import Descent
+from ivope.problems.bellman import Bellman
 from ivope.problems.problem import Problem, Split
 
 
 @dataclass(frozen=True)
-class Backup:
-    """The squared error of the known term against a target built from frozen parameters."""
+class _Backup:
+    """The squared error of Q(s, a) against a target built from frozen parameters."""
 
     network: Network
 
     def init(self, key: Array) -> Params:
         return self.network.init(key)
 
-    def loss(self, params: Params, state: State, batch: Rows) -> Array:
-        target = batch.outcome - self.network.scalar(state.frozen, batch.noisy.draw(state.step))
-        return jnp.mean((self.network.scalar(params, batch.instrument) - target) ** 2) / 2
+    def loss(self, params: Params, state: State, batch: tuple[Rows, Array]) -> Array:
+        rows, (low, high) = batch[0], batch[1][0]
+        noisy = rows.noisy.draw(state.step)
+        following = self.network.apply(state.frozen, noisy.points())[1][..., 0].clip(low, high)
+        target = rows.outcome - noisy.total(following)
+        return jnp.mean((self.network.scalar(params, rows.instrument) - target) ** 2) / 2
 
 
 def refresh_period(problem: Problem, steps: int) -> int:
     """Each refresh carries rewards one step further, so there are many for each step of horizon."""
-    return int(min(max(steps / (40 * problem.horizon), 1), 100))
+    return int(2 ** np.floor(np.log2(np.clip(steps / (30 * problem.horizon), 1, 128))))
 
 
 @dataclass(frozen=True, kw_only=True)
 class FQE(NeuralMethod):
     """Regresses Q(s, a) on r + γ c Q⁻(s′, π), with Q⁻ a frozen copy (Le, Voloshin and Yue, 2019).
+
+    Q⁻ is held within the returns that the logged rewards allow.
 
     Attributes:
         refresh: The steps between updates of the frozen copy.
@@ -43,12 +50,26 @@ class FQE(NeuralMethod):
     name: ClassVar[str] = "fqe"
     refresh: int | None = None
 
-    def plan(self, problem: Problem, split: Split, seed: int) -> Plan:
-        network, steps = self.build(problem.x), self.budget(problem, 40_000)
+    def stage(self, problem: Problem) -> Stage:
+        """The training of the network that `build` gives."""
+        assert isinstance(problem, Bellman)
+        steps = self.budget(problem, 40_000)
         refresh = self.refresh or refresh_period(problem, steps)
-        descent = Descent(Backup(network), self.learning_rate, steps, refresh=refresh)
+        descent = Descent(
+            _Backup(self.build(problem.x)), self.learning_rate, steps, refresh=refresh
+        )
+        # The bounds travel with the data, so that other rewards need no new compilation.
+        bounds = (np.float32(problem.possible_returns()) - problem.level) / problem.spread
+
+        def prepare(rows: Rows, *_: object) -> tuple[Rows, Array]:
+            return rows._replace(known=None), np.broadcast_to(bounds, (count(rows), 2))
+
+        return Stage("q", descent, steps, self.batch_size, prepare)
+
+    def plan(self, problem: Problem, split: Split, seed: int) -> Plan:
+        network = self.build(problem.x)
 
         def finalize(stages: tuple[Snapshots, ...]) -> Fit:
             return pick_snapshot(problem, split.held, [network.function(p) for p in stages[0]])
 
-        return Plan((Stage("q", descent, steps, self.batch_size),), finalize)
+        return Plan((self.stage(problem),), finalize)

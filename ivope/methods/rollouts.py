@@ -1,7 +1,8 @@
-"""A policy's value from rollouts in a learned model of the transitions."""
+"""Rollouts of a policy in a learned model of the transitions."""
 
 from typing import NamedTuple
 
+import jax
 import numpy as np
 
 from ivope.core.features import Function
@@ -11,28 +12,43 @@ from ivope.methods.density import Model
 from ivope.problems.bellman import Bellman
 
 _HORIZONS = 3  # After this many, 5% of the discounted weight is left, and Q stands in for the rest.
+_VISITS = 2000
 
 
 class Rollouts(NamedTuple):
-    """The mean return in the user's units, and its Monte Carlo error."""
+    """What the rollouts earned and where they went.
+
+    Attributes:
+        value: The mean return, in the user's units.
+        errors: What each rollout adds to the Monte Carlo error of `value`.
+        visits: States and actions, drawn in proportion to their discounted weight.
+    """
 
     value: float
-    stderr: float
+    errors: np.ndarray
+    visits: Query
 
 
 def roll_out(
     model: Model, params: Params, tail: Function, paths: int, rng: np.random.Generator
 ) -> Rollouts:
-    """Runs about `paths` rollouts, equally many from each start, and ends each with `tail`."""
+    """Runs `paths` rollouts, spread evenly over the starts, and ends each with `tail`."""
     problem = model.problem
     assert isinstance(problem, Bellman)
     starts = count(problem.starts)
-    start = rng.permutation(starts)[:paths]
-    start = np.repeat(start, max(2, paths // len(start)))
-    query = problem.randomness.acting(take(problem.starts, start), np.ones(len(start)), rng)
-    returns, weight, live = np.zeros(len(start)), np.ones(len(start)), np.arange(len(start))
+    start = rng.permutation(starts)[np.arange(paths) % starts]
+    query = problem.randomness.acting(take(problem.starts, start), np.ones(paths), rng)
+    returns, weight, live = np.zeros(paths), np.ones(paths), np.arange(paths)
+    visits, mass = one_head(query, rng), np.zeros(paths)
+    visits = jax.tree.map(np.copy, visits)
     for _ in range(int(np.ceil(_HORIZONS * problem.horizon))):
-        reward, noisy = model.step(params, _one_head(query, rng), 1, rng)
+        acted = one_head(query, rng)
+        # Each path keeps one of its steps, by weighted reservoir sampling.
+        mass[live] += weight
+        kept = rng.random(len(live)) * mass[live] < weight
+        for old, new in zip(jax.tree.leaves(visits), jax.tree.leaves(acted), strict=True):
+            old[live[kept]] = new[kept]
+        reward, noisy = model.step(params, acted, 1, rng)
         returns[live] += weight * reward
         carried = -noisy.weights.sum((1, 2))
         going = carried > 0
@@ -43,17 +59,19 @@ def roll_out(
         query = query._replace(weights=-query.weights / carried[going, None, None])
     else:
         returns[live] += weight * (problem.level + problem.spread * tail(query))
-    # If only some starts were used, Q says how they differ from the rest.
-    by_start = tail(problem.target)
-    shift = problem.spread * (by_start.mean() - by_start[start].mean())
-    within = returns.reshape(len(np.unique(start)), -1).var(1, ddof=1).mean()
-    return Rollouts(float(returns.mean() + shift), float(np.sqrt(within / len(returns))))
-
-
-def _one_head(query: Query, rng: np.random.Generator) -> Query:
-    """Draws a discrete action by its probability."""
-    cumulative = query.weights[:, 0].cumsum(1)
-    chosen = (cumulative[:, :-1] < rng.random((len(cumulative), 1)) * cumulative[:, -1:]).sum(1)
-    return query._replace(
-        weights=(chosen[:, None] == np.arange(cumulative.shape[1]))[:, None] * 1.0
+    # Q says how the starts that were used differ from all of them.
+    by_start = problem.spread * tail(problem.target)
+    gaps = returns - by_start[start]
+    mass = mass.cumsum()
+    chosen = np.searchsorted(
+        mass, (np.arange(min(paths, _VISITS)) + 0.5) / min(paths, _VISITS) * mass[-1]
     )
+    return Rollouts(float(by_start.mean() + gaps.mean()), gaps / paths, take(visits, chosen))
+
+
+def one_head(query: Query, rng: np.random.Generator) -> Query:
+    """Draws each row's discrete action in proportion to its weight. The query has one draw."""
+    cumulative = np.abs(query.weights[:, 0]).cumsum(1)
+    chosen = (cumulative[:, :-1] < rng.random((len(cumulative), 1)) * cumulative[:, -1:]).sum(1)
+    weights = chosen[:, None] == np.arange(cumulative.shape[1])
+    return query._replace(weights=weights[:, None].astype(np.float32))

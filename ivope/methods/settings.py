@@ -63,6 +63,12 @@ def _check(name: str, value: Any, hint: Any) -> tuple[Any, str]:
     return (float(value), "") if number and value >= 0 else (value, "a number from 0 up")
 
 
+def describe(config: Any) -> dict[str, Any]:
+    """The settings as JSON can hold them. A user's network is given by name."""
+    pairs = ((field.name, getattr(config, field.name)) for field in dataclasses.fields(config))
+    return {k: getattr(v, "__name__", "network") if callable(v) else v for k, v in pairs}
+
+
 def settings_for(configs: Sequence[Any], given: Mapping[str, Any]) -> list[dict[str, Any]]:
     """Deals settings out to configs: `NAME` to each that has it, `METHOD.NAME` to that one.
 

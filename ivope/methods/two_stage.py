@@ -63,7 +63,13 @@ def solve(
 ) -> Fit:
     """The two-stage fit from summed moments."""
     solution = TwoStage(moments, stage1_ridge).solve(penalties(x, stage2_ridge), prior)
-    return Fit(Linear(x, solution.theta), Solved(x, z, solution))
+    assert solution.first_stage is not None
+    predicted = Linear(z, solution.first_stage)
+    return Fit(
+        Linear(x, solution.theta),
+        Solved(x, z, solution),
+        first_stage=lambda rows: predicted(rows.instrument),
+    )
 
 
 class CrossValidation:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy import signal
 
-from ivope.core.rows import Inputs, Query, Rows, count
+from ivope.core.rows import Inputs, Rows, count
 from ivope.data import trees
 from ivope.data.logs import Logs
 from ivope.data.policy import Policy

@@ -48,6 +48,10 @@ class Runner:
     progress: Progress = lambda label, share: None
     checkpoints: Path | None = None
 
+    def reseeded(self, number: int) -> "Runner":
+        """A runner with a seed of its own, derived from this one's."""
+        return replace(self, seed=int(np.random.default_rng([self.seed, number]).integers(2**31)))
+
     def fit(self, method: Method, problem: Problem, split: Split | None = None) -> Fit:
         """Fits a method, by default with a tenth of the groups held out from training."""
         split = split or problem.holdout(self.seed)
@@ -55,7 +59,8 @@ class Runner:
         fit = self.run(plan, Resident(problem.rows, split.train), method.name, method.settings())
         if not np.isfinite(problem.value(fit.function) if fit.value is None else fit.value):
             raise FitError("The fit diverged. Lower `learning_rate`, or raise the ridge.")
-        return fit
+        steps = {"steps": plan.stages[-1].steps} if plan.stages else {}
+        return replace(fit, diagnostics=steps | fit.diagnostics)
 
     def run(self, plan: Plan, source: Resident, label: str, settings: Any) -> Any:
         """Runs a plan to its end. `settings`, as JSON can hold them, tell it from other plans."""

@@ -1,0 +1,167 @@
+"""The main job: what policies would earn, from logs."""
+
+import os
+import time
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from ivope.api.choosing import Choice, check_seed, choose_methods
+from ivope.api.evaluation import Estimate, Evaluation, jsonable
+from ivope.api.q_function import QFunction
+from ivope.api.ranking import compare, unique_names
+from ivope.data import bind_policy, load_logs, load_starts
+from ivope.errors import FitError, InputError
+from ivope.methods.registry import BELLMAN_METHODS
+from ivope.problems.bellman import Bellman, bellman, check_discount
+from ivope.trust.assessment import Assessor
+from ivope.trust.auto import Auto, AutoRunner, Effort
+from ivope.trust.baseline import logging_value
+from ivope.trust.fitting import Grid, Progress, Runner
+from ivope.trust.intervals import Answer
+
+METHODS: dict[str, type] = {"auto": Auto, **BELLMAN_METHODS}
+MAX_POLICIES = 1000
+
+
+def evaluate(
+    logs: Any,
+    policy: Any,
+    *,
+    discount: float,
+    method: str | Sequence[str] = "auto",
+    starts: Any = None,
+    effort: Effort = "normal",
+    settings: Mapping[str, Any] | None = None,
+    grid: Grid | None = None,
+    checks: bool = True,
+    seed: int = 0,
+    checkpoints: str | os.PathLike[str] | None = None,
+    progress: Progress | None = None,
+    **log_options: Any,
+) -> Evaluation:
+    """Estimates the expected discounted return of one or more policies, from logs alone.
+
+    Args:
+        logs: A path, a mapping of arrays, `Logs`, or anything else that `load_logs` takes.
+        policy: A batched function or "FILE.py:NAME" (docs/policies.md has all forms), a list of
+            policies, or a mapping from names to policies.
+        discount: γ, from 0 to 1. It may be 1 only if episodes terminate.
+        method: A method's name, or several.
+        starts: Start states other than the logs' own: observations, or a file of them.
+        effort: How much work `auto` does: "quick", "normal" or "thorough".
+        settings: Settings of the methods, as {"steps": 5000} or {"dfiv.steps": 5000}.
+        grid: Lists of values for settings, to choose from on held-out episodes.
+        checks: Whether other methods are checked against `auto`, which then always runs. Without
+            it, only closed-form methods have an interval, and it covers sampling noise alone.
+        seed: Seeds every draw.
+        checkpoints: A folder in which training is saved as it goes, and resumed from.
+        progress: Is called with what is being done, and the share of it that is.
+        **log_options: How to read the logs, as in `load_logs`.
+
+    Raises:
+        InputError: If the logs, a policy or a setting can't be used.
+        FitError: If every fit fails. If only some do, their estimates have an `error`.
+    """
+    auto, choices = _choose(method, effort, settings or {}, grid or {})
+    folder = None if checkpoints is None else Path(checkpoints)
+    runner = Runner(check_seed(seed), progress or Runner().progress, folder)
+    logs = load_logs(logs, **log_options)
+    check_discount(discount, logs)
+    if starts is not None:
+        starts = load_starts(starts, logs, **log_options)
+    policies = [bind_policy(each, logs, name, starts) for name, each in _named(policy)]
+    names = unique_names(each.name for each in policies)
+    automatic = AutoRunner(auto, runner)
+    results, pictures, logging = [], {}, None
+    answers: list[dict[str, Answer]] = [{} for _ in choices]
+    for name, bound in zip(names, policies, strict=True):
+        problem = bellman(logs, bound, float(discount), starts, runner.seed)
+        assessor = Assessor(problem, runner, automatic, checks)
+        for choice, by_policy in zip(choices, answers, strict=True):
+            estimate, answer = _estimate(name, problem, assessor, choice)
+            results.append(estimate)
+            by_policy |= {name: answer} if answer else {}
+        pictures |= {name: assessor.picture} if assessor.picture else {}
+        logging = logging or _logging(problem)
+    if all(estimate.error for estimate in results):
+        raise FitError(" ".join(dict.fromkeys(f"{e.method}: {e.error}" for e in results)))
+    by_method = {choice.config.name: found for choice, found in zip(choices, answers, strict=True)}
+    started = logs.start_episode[logs.start_episode >= 0]
+    return Evaluation(
+        data=logs.counts(),
+        results=tuple(results),
+        comparisons=tuple(c for m, found in by_method.items() for c in compare(m, found, logging)),
+        logged_return=float(logs.returns(discount)[started].mean()) if len(started) else None,
+        logging_value=logging.value if logging else None,
+        logging_interval=logging.interval if logging else None,
+        discount=float(discount),
+        seed=runner.seed,
+        coverage=pictures,
+    )
+
+
+def _choose(
+    method: str | Sequence[str], effort: Effort, settings: Mapping[str, Any], grid: Grid
+) -> tuple[Auto, list[Choice]]:
+    """Gives the config of `auto`, which may only serve as the check, and those asked for."""
+    names = [method] if isinstance(method, str) else list(method)
+    if "auto" not in names:
+        own = {key: value for key, value in settings.items() if str(key).startswith("auto.")}
+        auto = choose_methods(METHODS, "auto", {"effort": effort} | own)[0].config
+        others = {key: value for key, value in settings.items() if key not in own}
+        return auto, choose_methods(METHODS, names, others, grid)
+    choices = choose_methods(METHODS, names, {"effort": effort, **settings}, grid)
+    auto, searched = choices[names.index("auto")]
+    if searched:
+        raise InputError(
+            "auto chooses for itself, so it takes no grid. Name the method whose settings to "
+            f"search, as in dfiv.{next(iter(searched))}."
+        )
+    return auto, choices
+
+
+def _named(policy: Any) -> list[tuple[str | None, Any]]:
+    haiku_pair = isinstance(policy, tuple) and len(policy) == 2 and hasattr(policy[0], "apply")
+    named: list[tuple[str | None, Any]] = [(None, policy)]
+    if isinstance(policy, Mapping):
+        named = [(str(name), each) for name, each in policy.items()]
+    elif isinstance(policy, list | tuple) and not haiku_pair:
+        named = [(None, each) for each in policy]
+    if not 1 <= len(named) <= MAX_POLICIES:
+        raise InputError(f"{len(named):,} policies were given. Give from 1 to {MAX_POLICIES:,}.")
+    return named
+
+
+def _logging(problem: Bellman) -> Answer | None:
+    try:
+        return logging_value(problem)
+    except FitError:
+        return None
+
+
+def _estimate(
+    name: str, problem: Bellman, assessor: Assessor, choice: Choice
+) -> tuple[Estimate, Answer | None]:
+    began, method = time.perf_counter(), choice.config.name
+    try:
+        found = assessor.assess(*choice)
+    except FitError as error:
+        seconds = time.perf_counter() - began
+        return Estimate.failure(name, method, error, choice.config.settings(), seconds), None
+    answer = found.answer
+    estimate = Estimate(
+        policy=name,
+        method=method,
+        value=answer.value,
+        interval=answer.interval if answer.samples else None,
+        stderr=answer.stderr if answer.samples else None,
+        covers=found.covers,
+        warnings=(*problem.logs.notices, *problem.policy.notices, *found.findings.notices),
+        diagnostics=jsonable(found.fit.diagnostics | found.findings.measured),
+        settings=found.settings,
+        seconds=found.seconds,
+        curve=tuple(map(float, found.fit.curve)),
+        function=QFunction.of(problem, found.fit.function, found.fit.value),
+    )
+    return estimate, answer

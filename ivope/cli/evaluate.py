@@ -1,0 +1,53 @@
+"""`ivope evaluate`."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from ivope.cli.fit_options import check_outputs, deliver, fit_options, progress_bar
+from ivope.cli.log_options import log_options
+
+
+@click.command("evaluate")
+@click.argument("logs")
+@click.option(
+    "--policy", "policies", multiple=True, required=True, metavar="FILE.py:NAME",
+    help="The policy; also module:NAME or FILE.onnx. Repeat it to rank several.",
+)  # fmt: skip
+@click.option("--discount", type=float, required=True, metavar="G", help="γ, from 0 to 1.")
+@click.option("--starts", metavar="FILE", help="Start states other than the logs' own.")
+@click.option(
+    "--effort", type=click.Choice(["quick", "normal", "thorough"]), default="normal",
+    show_default=True, help="Trades time for accuracy.",
+)  # fmt: skip
+@click.option(
+    "--checks/--no-checks", default=True, help="Whether to check other methods against auto."
+)
+@fit_options
+@log_options
+def command(
+    logs: str,
+    policies: tuple[str, ...],
+    methods: tuple[str, ...],
+    as_json: bool,
+    report: Path | None,
+    save: Path | None,
+    log_options: dict[str, Any],
+    **options: Any,
+) -> None:
+    """Estimate what policies would earn, from LOGS alone.
+
+    The methods are auto, lstd, kiv, dfiv, deepiv, deepgmm, agmm and asem, and the baselines fqe,
+    dfqe and dbrm.
+    """
+    from ivope.api.evaluate import evaluate
+
+    check_outputs(report, save)
+    # A report sets the estimates beside FQE's. The JSON holds only what was asked for.
+    beside = ["fqe"] if report and methods == ("auto",) and not as_json else []
+    with progress_bar() as progress:
+        result = evaluate(
+            logs, policies, method=[*methods, *beside], progress=progress, **options, **log_options
+        )
+    deliver(result, as_json, report, save)

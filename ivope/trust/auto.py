@@ -1,0 +1,213 @@
+"""The default method: it picks a recipe from the data, and measures its own approximation error."""
+
+import math
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Literal
+
+import numpy as np
+
+from ivope.core.networks import Params, Trunk
+from ivope.core.rows import Query, take
+from ivope.core.tabular import Tabular
+from ivope.errors import FitError
+from ivope.methods.base import Fit, scaled_steps
+from ivope.methods.density import Model
+from ivope.methods.fqe import FQE
+from ivope.methods.rollouts import one_head
+from ivope.methods.settings import check_fields, describe
+from ivope.methods.two_stage import MAX_COEFFICIENTS, cell_fit
+from ivope.problems.bellman import Bellman
+from ivope.trust import simulation
+from ivope.trust.crossfit import cross_fit
+from ivope.trust.fitting import Runner
+from ivope.trust.influence import sandwich
+from ivope.trust.intervals import Answer
+
+Effort = Literal["quick", "normal", "thorough"]
+
+_WORK = {"quick": 0.35, "normal": 1.0, "thorough": 3.0}
+_UNSEEN_TO_GENERALISE = 0.02
+_VISITS = 2000
+
+
+@dataclass(frozen=True, kw_only=True)
+class Auto:
+    """Counts exactly where states repeat. Otherwise it solves on learned features, and corrects
+    that answer by its bias in a learned model, as far as the logs bear the model out.
+
+    Attributes:
+        effort: Scales the training, the rollouts and the number of seeds.
+        widths: The hidden layers of the network for Q.
+        network: A Haiku function to use in place of those layers.
+        steps: The number of updates of each such network.
+        batch_size: The rows in each.
+        learning_rate: Its peak learning rate.
+        ridge: Shrinks the solve towards the network's own last layer.
+        model: Whether to use a model of the transitions.
+        model_widths: Its hidden layers.
+        model_steps: Its number of updates.
+    """
+
+    name: ClassVar[str] = "auto"
+    effort: Effort = "normal"
+    widths: tuple[int, ...] = (64, 64)
+    network: Trunk | None = None
+    steps: int | None = None
+    batch_size: int = 256
+    learning_rate: float = 3e-3
+    ridge: float = 10.0
+    model: bool = True
+    model_widths: tuple[int, ...] = (96, 96, 96)
+    model_steps: int | None = None
+
+    def __post_init__(self) -> None:
+        check_fields(self)
+
+    def settings(self) -> dict[str, Any]:
+        """The settings as JSON can hold them."""
+        return describe(self)
+
+
+@dataclass(frozen=True, eq=False)
+class Reference:
+    """What `auto` found, which is also what other methods are checked against.
+
+    Attributes:
+        fit: Q, and what was done to get it.
+        answer: The value and its errors.
+        weights: Each row's implied weight.
+        visits: A sample of the states and actions that the policy reaches.
+        unseen: For a table, the policy's expected number of steps in cells without data.
+        model: The model of the transitions and its parameters, if one was fitted.
+    """
+
+    fit: Fit
+    answer: Answer
+    weights: np.ndarray
+    visits: Query
+    unseen: float | None = None
+    model: tuple[Model, Params] | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class AutoRunner:
+    """Runs `auto` for policies on the same logs, which share one model of the transitions."""
+
+    config: Auto
+    runner: Runner
+    _models: dict[Any, Params] = field(default_factory=dict)
+
+    def __call__(self, problem: Bellman) -> Reference:
+        if problem.finite and self.config.network is None:
+            counted = _count(problem, self.runner.seed)
+            assert counted.unseen is not None
+            # States that are mere names give a network nothing to generalise from.
+            named = problem.domain.states.categories is not None
+            if named or counted.unseen <= _UNSEEN_TO_GENERALISE * np.abs(counted.weights).mean():
+                return counted
+        return self._learn(problem)
+
+    def _learn(self, problem: Bellman) -> Reference:
+        config, runner, work = self.config, self.runner, _WORK[self.config.effort]
+        last = min(config.widths[-1], max(1, MAX_COEFFICIENTS // 3 // problem.x.heads - 1))
+        td = FQE(
+            widths=(*config.widths[:-1], last),
+            network=config.network,
+            steps=config.steps or scaled_steps(problem, int(8000 * work)),
+            batch_size=config.batch_size,
+            learning_rate=config.learning_rate,
+        )
+        crossed = cross_fit(problem, td, config.ridge, 2 if work > 1 else 1, runner)
+        answer, weights = crossed.answer(), crossed.weights
+        recipe = (
+            f"an IV solve on learned features, cross-fitted over {len(crossed.folds)} network(s)"
+        )
+        diagnostics = {
+            "steps": td.steps,
+            "network_value": crossed.curve[-1],
+            "iv_value": answer.value,
+        }
+        model, visits = None, _visits(problem, weights, runner.seed)
+        if config.model and simulation.can_model(problem):
+            try:
+                model = self._model(problem)
+            except FitError as error:
+                recipe += f", and no model, which failed ({str(error).partition('.')[0].lower()})"
+        if model:
+            paths = 1024 * math.ceil(2 * work)
+            runner.progress("auto: rollouts", 0.0)
+            trial = simulation.try_in_model(crossed, *model, paths, runner.seed)
+            diagnostics |= {
+                "model_value": trial.rollouts,
+                "model_error": trial.estimate - answer.value,
+            }
+            answer, trust = _combine(answer, trial)
+            diagnostics["model_weight"] = trust
+            recipe += ", corrected by rollouts in a learned model as far as the logs bear it out"
+            visits = trial.visits if trust > 0.2 else visits
+        fit = Fit(
+            crossed.function,
+            value=answer.value,
+            curve=crossed.curve,
+            diagnostics={"recipe": recipe, **diagnostics},
+        )
+        return Reference(fit, answer, weights, visits, model=model)
+
+    def _model(self, problem: Bellman) -> tuple[Model, Params]:
+        model = simulation.model_of(problem, self.config.model_widths)
+        if model.density not in self._models:
+            usual = int(15_000 * _WORK[self.config.effort])
+            steps = self.config.model_steps or scaled_steps(problem, usual)
+            self._models[model.density] = simulation.fit_model(model, steps, self.runner)
+        return model, self._models[model.density]
+
+
+def _combine(answer: Answer, trial: simulation.Trial) -> tuple[Answer, float]:
+    """Weighs the IV answer against the same answer less its bias in the model.
+
+    The first is off by about that bias. The second is off by about as much as the logs show the
+    model to be. Each is weighted by the inverse square of its error.
+    """
+    bias = trial.estimate - trial.rollouts
+    misfit = float(np.linalg.norm([trial.estimate - answer.value, trial.noise, answer.stderr]))
+    seeds = answer.doubt
+    trust = (bias**2 + seeds**2) / (bias**2 + seeds**2 + misfit**2 or 1.0)
+    doubts = {name: doubt * np.sqrt(1 - trust) for name, doubt in answer.doubts.items()}
+    doubts["families"] = bias * np.sqrt(1 - trust)
+    return Answer(answer.value - trust * bias, answer.samples, doubts), trust
+
+
+def _count(problem: Bellman, seed: int) -> Reference:
+    """The exact solve on a table. Its only approximation is in the cells without data."""
+    fit = cell_fit(problem)
+    assert fit.solved is not None
+    cells = fit.solved.x
+    assert isinstance(cells, Tabular)
+    answer, weights = sandwich(problem, fit.solved)
+    unseen = (
+        np.mean(weights * cells.unseen(problem.rows.noisy)) + cells.unseen(problem.target).mean()
+    )
+    # An unseen cell stands for its state's average. The rarest cells show how wrong that can be.
+    values, counts = np.zeros(cells.counts.shape), cells.counts
+    values[counts > 0] = fit.solved.solution.theta
+    gaps = values - (values * counts).sum(1, keepdims=True) / counts.sum(1, keepdims=True)
+    comparable = (counts > 0) & (counts <= counts.sum(1, keepdims=True) / 2)
+    rare = (
+        comparable & (counts <= np.quantile(counts[comparable], 0.25)) if comparable.any() else None
+    )
+    typical = 1.0 if rare is None else np.sqrt(np.mean(gaps[rare] ** 2))
+    doubts = {"unseen": float(problem.spread * min(unseen * typical, 2 + typical))}
+    recipe = f"an exact solve on a table of {cells.size:,} states and actions"
+    fit = Fit(fit.function, fit.solved, diagnostics={"recipe": recipe, **fit.diagnostics})
+    answer = Answer(answer.value, answer.samples, doubts)
+    return Reference(fit, answer, weights, _visits(problem, weights, seed), float(unseen))
+
+
+def _visits(problem: Bellman, weights: np.ndarray, seed: int) -> Query:
+    """Where the policy goes next from the logged rows, drawn by their implied weights."""
+    rng, noisy = np.random.default_rng(seed), problem.rows.noisy
+    mass = np.maximum(weights, 0) * -noisy.weights.sum((1, 2), dtype=np.float64)
+    if not mass.any():
+        starts = np.arange(_VISITS) % len(problem.target.weights)
+        return one_head(take(problem.target, starts).draw(0), rng)
+    return one_head(take(noisy, rng.choice(len(mass), _VISITS, p=mass / mass.sum())).draw(0), rng)

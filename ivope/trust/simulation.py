@@ -1,0 +1,100 @@
+"""Measures an IV estimate's bias in a learned model of the transitions, where the truth is known.
+
+The IV solve errs where the policy goes beyond the logs and Q must extrapolate. The model's errors
+are of another kind, and the logs can check them.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ivope.core.networks import Params
+from ivope.core.rows import Query, chunks, take
+from ivope.learner import Resident
+from ivope.methods.base import Plan, Snapshots, Stage
+from ivope.methods.density import Model
+from ivope.methods.descent import Descent
+from ivope.methods.rollouts import roll_out
+from ivope.problems.bellman import Bellman
+from ivope.trust.crossfit import CrossFit, Fold
+from ivope.trust.fitting import Runner
+
+_WIDEST_STATE = 256
+_DRAWS_PER_PATH = 50
+
+
+class Trial(NamedTuple):
+    """How an IV estimate did in the model. All values are in the user's units.
+
+    Attributes:
+        rollouts: The policy's value in the model.
+        estimate: What the IV estimate would be if the model's transitions replaced the logged ones.
+        noise: The Monte Carlo error of their difference.
+        visits: Where the policy goes in the model.
+    """
+
+    rollouts: float
+    estimate: float
+    noise: float
+    visits: Query
+
+
+def can_model(problem: Bellman) -> bool:
+    """Whether a model of the next state is worth fitting."""
+    kinds = {part.kind for part in problem.domain.states.parts}
+    if "category" in kinds:
+        return problem.randomness.table is not None
+    return "image" not in kinds and problem.randomness.columns <= _WIDEST_STATE
+
+
+def model_of(problem: Bellman, widths: tuple[int, ...]) -> Model:
+    """A mixture where the state has few numbers, and a single Gaussian where it has many."""
+    components = int(np.clip(16 // max(problem.randomness.columns, 1), 1, 3))
+    return Model(problem, widths, components, normalise=False)
+
+
+def fit_model(model: Model, steps: int, runner: Runner) -> Params:
+    """Trains the model, which doesn't depend on the policy, and stops where held-out rows say."""
+    problem = model.problem
+    split = problem.holdout(runner.seed)
+    held = model.examples(take(problem.rows, problem.whole_blocks(split.held, 4096, runner.seed)))
+    descent = Descent(model.density, 6e-3, steps, 1e-2)
+    stage = Stage("model", descent, steps, 128, lambda rows, *_: model.examples(rows))
+
+    def finalize(stages: tuple[Snapshots, ...]) -> Params:
+        return model.density.best(stages[0][1::2] or stages[0], held)[0]
+
+    return runner.run(
+        Plan((stage,), finalize), Resident(problem.rows, split.train), "auto: model", {}
+    )
+
+
+def try_in_model(fit: CrossFit, model: Model, params: Params, paths: int, seed: int) -> Trial:
+    """Rolls the policy out in the model, and repeats the IV estimate on the model's transitions."""
+    rng = np.random.default_rng(seed)
+    rolled = roll_out(model, params, fit.function, paths, rng)
+    draws = _DRAWS_PER_PATH * paths // len(fit.folds)
+    terms = np.concatenate(
+        [_residuals(fit.problem, f, model, params, draws, rng) for f in fit.folds]
+    )
+    variance = rolled.errors.var() * paths + terms.var() / len(terms)
+    estimate = fit.problem.value(fit.function) + terms.mean()
+    return Trial(rolled.value, float(estimate), float(np.sqrt(variance)), rolled.visits)
+
+
+def _residuals(
+    problem: Bellman, fold: Fold, model: Model, params: Params, draws: int, rng: np.random.Generator
+) -> np.ndarray:
+    """Draws terms whose mean is that of w · residual under the model, in the user's units."""
+    sizes = np.abs(fold.weights).cumsum()
+    chosen = np.searchsorted(sizes, (np.arange(draws) + rng.random()) / draws * sizes[-1])
+    terms = []
+    for part in chunks(chosen, 1 << 14):
+        instrument = take(problem.rows.instrument, fold.held[part])
+        reward, noisy = model.step(params, instrument, 1, rng)
+        leak = 1 + noisy.weights.sum((1, 2), dtype=np.float64)
+        gap = fold.function(instrument) + fold.function(noisy)
+        terms.append(
+            np.sign(fold.weights[part]) * (reward - problem.level * leak - problem.spread * gap)
+        )
+    return np.concatenate(terms) * sizes[-1] / len(sizes)
