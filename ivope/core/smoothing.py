@@ -5,13 +5,15 @@ import math
 import numpy as np
 from scipy import linalg, optimize
 
-from ivope.core.features import Nystrom, gaussian_kernel, median_bandwidth
-from ivope.core.rows import Space
+from ivope.core.features import DenseFeatures, Nystrom, gaussian_kernel, median_bandwidth
+from ivope.core.products import Projected
+from ivope.core.rows import Inputs, Space
+from ivope.core.solve import ridge
 
 RIDGES = np.geomspace(1e-10, 1e2, 25)
 _RELEVANCE_ROWS = 600
 _PRIOR_SPREAD = 2.0  # Of a log bandwidth, around the median heuristic's.
-_LANDMARK_POOL = 2000
+LANDMARK_POOL = 2000
 
 
 def _variables(space: Space) -> np.ndarray:
@@ -82,7 +84,7 @@ def landmark_features(
 
     This is randomly pivoted Cholesky. It stops early once the kernel is reproduced on the points.
     """
-    pool = points[: max(_LANDMARK_POOL, size)]
+    pool = points[: max(LANDMARK_POOL, size)]
     scaled = pool / np.sqrt(bandwidth)
     norms = (scaled**2).sum(1)
     # Wide inputs make each column of the kernel costly, unless all are computed at once.
@@ -102,18 +104,30 @@ def landmark_features(
     return Nystrom.of(space, pool[picked], bandwidth)
 
 
-def validation_errors(
-    gram: np.ndarray, cross: np.ndarray, squares: np.ndarray, rows: int
-) -> np.ndarray:
-    """Generalised cross-validation of a ridge regression, shape (len(RIDGES), targets).
-
-    The arguments are the means of φφᵀ, of φtᵀ and of t², over `rows` rows.
-    """
-    values, vectors = np.linalg.eigh(gram)
+def validation_errors(design: np.ndarray, targets: np.ndarray) -> np.ndarray:
+    """Generalised cross-validation of a ridge regression, shape (len(RIDGES), targets)."""
+    rows = len(design)
+    values, vectors = np.linalg.eigh(design.T @ design / rows)
     values = values.clip(min=0)
     shrunk = values + RIDGES[:, None]
-    explained = ((shrunk + RIDGES[:, None]) / shrunk**2) @ (vectors.T @ cross) ** 2
+    cross = vectors.T @ (design.T @ (targets - targets.mean(0))) / rows
+    explained = ((shrunk + RIDGES[:, None]) / shrunk**2) @ cross**2
     # Counting each parameter 1.4 times guards against the criterion's habit of overfitting.
     spare = 1 - 1.4 * (values / shrunk).sum(1, keepdims=True) / rows
-    errors = (squares - explained).clip(min=1e-12) / spare.clip(min=1e-3) ** 2
+    errors = (targets.var(0) - explained).clip(min=1e-12) / spare.clip(min=1e-3) ** 2
     return np.where(spare > 0.2, errors, np.inf)
+
+
+def smoother(design: np.ndarray, targets: np.ndarray) -> np.ndarray:
+    """The matrix (features, rows) that turns a column of values into its ridge regression.
+
+    The ridge is the one that best predicts `targets`. It spares the constant, which comes first.
+    """
+    penalty = RIDGES[validation_errors(design, targets).sum(1).argmin()]
+    penalties = np.where(np.arange(design.shape[1]) == 0, 0, penalty)
+    return ridge(design.T @ design / len(design), design.T / len(design), penalties)
+
+
+def conditional_mean(features: DenseFeatures, inputs: Inputs, targets: np.ndarray) -> Projected:
+    """The ridge regression of each target on some features, as features in their turn."""
+    return Projected(features, smoother(features.basis(inputs), targets) @ targets)

@@ -10,6 +10,7 @@ import numpy as np
 
 from ivope.core.features import DenseFeatures, Joined
 from ivope.core.networks import Network, Neural, Params
+from ivope.core.products import outer
 from ivope.core.rows import Array, Query, Rows
 from ivope.methods.base import Fit, NeuralMethod, Plan, Snapshots, Stage, State
 from ivope.methods.criterion import learning_curve
@@ -36,10 +37,14 @@ def _ridge(features: Array, targets: Array, penalty: float) -> Array:
 
 
 @dataclass(frozen=True)
-class _TwoStageLoss:
+class TwoStageLoss:
     """L1 + L2, with gradients stopped so that each trains its own network.
 
     Stage 1 is solved on one half of a batch and stage 2 on the other.
+
+    Attributes:
+        context: A network on the leading parts of X, if Z holds them too. Its features need no
+            stage 1, and multiply those that `value` gives of the other parts.
     """
 
     value: Network
@@ -47,15 +52,22 @@ class _TwoStageLoss:
     share: bool
     stage1_ridge: float
     stage2_ridge: float
+    context: Network | None = None
 
     def init(self, key: Array) -> Params:
         first, second = jax.random.split(key)
-        return {"value": self.value.init(first), "instrument": self.instrument.init(second)}
+        params = {"value": self.value.init(first), "instrument": self.instrument.init(second)}
+        return params | ({"context": self.context.init(key)} if self.context else {})
 
     def loss(self, params: Params, state: State, batch: Rows) -> Array:
         psi = partial(_features, self.value, params["value"])
         phi = _features(self.instrument, params["instrument"], batch.instrument)
-        regressors = psi(batch.noisy.draw(state.step))
+        noisy, context = batch.noisy.draw(state.step), jnp.ones((len(phi), 1))
+        if self.context:
+            cut = len(self.context.space.parts)
+            leading, noisy = (Query(x, noisy.weights) for x in (noisy[0][:cut], noisy[0][cut:]))
+            context = _features(self.context, params["context"], leading)
+        regressors = psi(noisy)
         if batch.known is not None:
             known = psi(batch.known)
             regressors += known
@@ -63,11 +75,12 @@ class _TwoStageLoss:
                 phi = jnp.concatenate([phi, stop(known[:, 1:])], axis=1)
         half = len(phi) // 2
         first = _ridge(stop(phi[:half]), regressors[:half], self.stage1_ridge)
-        predicted = stop(phi[half:]) @ first
+        predicted = outer(context[half:], stop(phi[half:]) @ first)
         second = stop(_ridge(predicted, batch.outcome[half:], self.stage2_ridge))
         stage2 = jnp.mean((batch.outcome[half:] - predicted @ second) ** 2)
         misfit = stop(regressors[:half]) - phi[:half] @ stop(first)
-        stage1 = jnp.mean(misfit**2) + jnp.mean((misfit @ second) ** 2)
+        felt = outer(stop(context[:half]), misfit) @ second
+        stage1 = jnp.mean(misfit**2) + jnp.mean(felt**2)
         return stage2 + stage1 - stop(stage1)
 
 
@@ -94,9 +107,7 @@ class DFIV(NeuralMethod):
         value = self.build(problem.x, self.features, head_scale=1.0)
         instrument = Network(problem.z, self.instrument_widths, self.features, head_scale=1.0)
         stage2_ridge = self.stage2_ridge / problem.horizon**2
-        loss = _TwoStageLoss(
-            value, instrument, self.share_features, self.stage1_ridge, stage2_ridge
-        )
+        loss = TwoStageLoss(value, instrument, self.share_features, self.stage1_ridge, stage2_ridge)
         steps = self.budget(problem, 20_000)
         descent = Descent(loss, self.learning_rate, steps)
 

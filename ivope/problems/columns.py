@@ -42,6 +42,11 @@ class Block:
     values: np.ndarray
     scaler: Scaler | None = None
 
+    @property
+    def terms(self) -> list[str]:
+        """The names of its coefficients in a linear model."""
+        return [term for column in self.columns for term in column.terms]
+
     def encode(self, points: Mapping[str, Column], size: int) -> tuple[np.ndarray, np.ndarray]:
         """Encodes the columns that `points` has, and marks which those are. Others are 0."""
         given = np.array([column.name in points for column in self.columns])
@@ -51,8 +56,8 @@ class Block:
                 raw = points[self.columns[k].name].values
                 values[:, k] = (raw - self.scaler.center[k]) / self.scaler.scale[k]
             return values, given
-        if not given[0]:
-            return np.zeros((size, *self.values.shape[1:]), self.values.dtype), given[0]
+        if not given.any():
+            return np.zeros((size, *self.values.shape[1:]), self.values.dtype), np.array(False)
         raw = points[self.columns[0].name].values
         return (_pooled(raw) if self.part.kind == "image" else raw), given[0]
 

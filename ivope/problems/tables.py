@@ -106,6 +106,15 @@ class TableProblem(Problem):
     def has_images(self) -> bool:
         return any(part.kind == "image" for part in self.x.parts + self.z.parts)
 
+    @property
+    def mediated(self) -> bool:
+        return self.regressors[-1].role == "mediators"
+
+    def own_columns(self) -> np.ndarray:
+        """The parts of X that Z doesn't share, as one matrix."""
+        own = self.regressors[self.shared :]
+        return space_of(own).matrix(tuple(block.values for block in own))
+
     def only(self, index: np.ndarray) -> Self:
         some = super().only(index)
 

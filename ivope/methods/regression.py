@@ -1,0 +1,158 @@
+"""Plain regressions: the first step of back-door and front-door adjustment, and the baseline."""
+
+from dataclasses import dataclass, fields
+from typing import ClassVar, Literal
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from ivope.core.features import DenseFeatures
+from ivope.core.networks import Network, Neural, Params
+from ivope.core.products import Product
+from ivope.core.rows import Array, Rows, take
+from ivope.methods.base import Fit, NeuralMethod, Plan, Snapshots, Stage, State
+from ivope.methods.dbrm import ResidualProduct
+from ivope.methods.descent import Descent, Objective
+from ivope.methods.evidence import settle, with_linear
+from ivope.methods.table_kernels import TableKernel, kernel_features
+from ivope.methods.table_networks import factor_spaces, outputs_of, table_steps
+from ivope.problems.problem import Problem, Split
+from ivope.problems.tables import TableProblem
+
+_SAMPLE_ROWS = 10_000
+_FACTOR_SIZES = (60, 20)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Mediated(Fit):
+    """A regression on a product of features, the last of which are the mediators'.
+
+    Attributes:
+        given: Features of the treatment and covariates, from which to predict the mediators'.
+    """
+
+    given: DenseFeatures
+
+
+def _mediated(problem: TableProblem, product: Product, given: DenseFeatures, **ridge: float) -> Fit:
+    fit = settle(problem, [product], None, **ridge).fit
+    given = with_linear(problem.regressors[: problem.shared], given)
+    return Mediated(**{f.name: getattr(fit, f.name) for f in fields(fit)}, given=given)
+
+
+@dataclass(frozen=True, kw_only=True)
+class KernelRegression(TableKernel):
+    """Kernel mean embeddings (Singh, Xu and Gretton, 2024)."""
+
+    name: ClassVar[str] = "kernel"
+
+    def solve(self, problem: TableProblem, seed: int) -> Fit:
+        if not problem.mediated:
+            return super().solve(problem, seed)
+        sample, rng = problem.sample(_SAMPLE_ROWS, seed), np.random.default_rng(seed)
+        points, outcome = sample.rows.noisy.points(), sample.rows.outcome[:, None]
+        sides = (slice(problem.shared), slice(problem.shared, None))
+        multiple, factors = (self.bandwidth or 1.0,), []
+        for space, side, size in zip(factor_spaces(problem), sides, _FACTOR_SIZES, strict=True):
+            size = min(size, self.size)
+            factors += kernel_features(space, points[side], outcome, multiple, size, rng)
+        (given,) = kernel_features(
+            factors[0].space, points[sides[0]], sample.own_columns(), (0.5,), self.size, rng
+        )
+        ridge = {} if self.stage2_ridge is None else {"stage2_ridge": self.stage2_ridge}
+        return _mediated(problem, Product(problem.x, *factors), given, **ridge)
+
+
+@dataclass(frozen=True)
+class _Bilinear:
+    """The squared error of a sum of products of two networks' outputs.
+
+    A third network, if there is one, learns to predict the second's outputs from the first's
+    inputs.
+    """
+
+    first: Network
+    last: Network
+    given: Network | None
+
+    def init(self, key: Array) -> Params:
+        networks = {"first": self.first, "last": self.last, "given": self.given}
+        pairs = zip(networks.items(), jax.random.split(key, 3), strict=True)
+        return {name: network.init(key) for (name, network), key in pairs if network}
+
+    def outputs(self, params: Params, batch: Rows) -> tuple[Array, Array]:
+        points, cut = batch.noisy.points(), len(self.first.space.parts)
+        first = self.first.apply(params["first"], points[:cut])[1][:, 0]
+        return first, self.last.apply(params["last"], points[cut:])[1][:, 0]
+
+    def loss(self, params: Params, state: State, batch: Rows) -> Array:
+        first, last = self.outputs(params, batch)
+        # Each side also has a term of its own, so that an additive outcome needs no product.
+        fitted = first[:, 0] + last[:, 0] + (first * last)[:, 1:].mean(1)
+        loss = jnp.mean((batch.outcome - fitted) ** 2)
+        if self.given is None:
+            return loss
+        points = batch.noisy.points()[: len(self.given.space.parts)]
+        predicted = self.given.apply(params["given"], points)[1][:, 0]
+        return loss + jnp.mean((predicted - jax.lax.stop_gradient(last)) ** 2)
+
+
+@dataclass(frozen=True, kw_only=True)
+class NeuralRegression(NeuralMethod):
+    """Neural mean embeddings (Xu and Gretton, 2023), stopped early on held-out rows.
+
+    Attributes:
+        features: How many features each network gives.
+        weight_decay: AdamW's.
+    """
+
+    name: ClassVar[str] = "neural"
+    features: int = 8
+    weight_decay: float = 0.1
+
+    def plan(self, problem: Problem, split: Split, seed: int) -> Plan:
+        assert isinstance(problem, TableProblem)
+        shared, own = factor_spaces(problem)
+        objective: Objective
+        if problem.shared:
+            first = self.build(shared, self.features, head_scale=0.5)
+            last = Network(own, self.widths, self.features, head_scale=0.5)
+            objective = _Bilinear(first, last, first if problem.mediated else None)
+        else:
+            objective = ResidualProduct(first := self.build(own))
+        held = take(problem.rows, split.held[:4096])
+
+        def finalize(stages: tuple[Snapshots, ...]) -> Fit:
+            error = jax.jit(objective.loss)
+            state = State((), (), (), None, 0)
+            params = min(stages[0], key=lambda p: float(error(p, state, held)))
+            if not problem.shared:
+                return settle(problem, [outputs_of(first, params)], None).fit
+            factors = outputs_of(first, params["first"]), outputs_of(last, params["last"])
+            product = Product(problem.x, *factors)
+            if problem.mediated:
+                return _mediated(problem, product, Neural(first, params["given"]))
+            return settle(problem, [with_linear(problem.regressors, product)], None).fit
+
+        steps = self.steps or table_steps(problem, 2000)
+        descent = Descent(objective, self.learning_rate, steps, self.weight_decay)
+        return Plan((Stage("regression", descent, steps, self.batch_size),), finalize)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Naive(NeuralRegression):
+    """The regression of the outcome on the treatment, which takes association for effect.
+
+    Attributes:
+        model: By default a kernel, or a network where there are images.
+    """
+
+    name: ClassVar[str] = "naive"
+    model: Literal["auto", "kernel", "neural"] = "auto"
+
+    def plan(self, problem: Problem, split: Split, seed: int) -> Plan:
+        assert isinstance(problem, TableProblem)
+        if self.model == "neural" or (self.model == "auto" and problem.has_images):
+            return super().plan(problem, split, seed)
+        return KernelRegression().plan(problem, split, seed)
