@@ -8,7 +8,13 @@ from types import ModuleType
 
 from ivope.errors import InputError
 
-_EXTRAS = {"hdf5": "h5py pillow", "onnx": "onnxruntime", "rlds": "crc32c pillow protobuf"}
+_EXTRAS = {
+    "dask": "distributed dask-jobqueue",
+    "dm-control": "dm-control (on Python 3.12 or earlier)",
+    "hdf5": "h5py pillow",
+    "onnx": "onnxruntime",
+    "rlds": "crc32c pillow protobuf",
+}
 
 
 @contextmanager

@@ -1,6 +1,6 @@
 """Simulators behind the dm_env interface."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -8,6 +8,7 @@ import dm_env
 import numpy as np
 from dm_env import specs
 
+from ivope.data import trees
 from ivope.errors import InputError
 
 
@@ -48,6 +49,21 @@ def with_action_noise(env: Any, noise: float, seed: int = 0) -> dm_env.Environme
 def is_discrete(spec: specs.Array) -> bool:
     """Whether an action spec is for one whole number."""
     return np.issubdtype(spec.dtype, np.integer) and np.prod(spec.shape) == 1
+
+
+def uniform_policy(spec: specs.Array) -> Callable[[Any, np.random.Generator], np.ndarray]:
+    """The policy that draws uniformly from an action spec."""
+    low, high = getattr(spec, "minimum", -np.inf), getattr(spec, "maximum", np.inf)
+    if not (np.isfinite(low).all() and np.isfinite(high).all()):
+        raise InputError("The actions have no bounds to draw between. Give a policy.")
+
+    def random(observations: Any, rng: np.random.Generator) -> np.ndarray:
+        shape = (trees.num_rows(observations), *spec.shape)
+        if np.issubdtype(spec.dtype, np.integer):
+            return rng.integers(low, high, shape, endpoint=True)
+        return rng.uniform(low, high, shape)
+
+    return random
 
 
 @contextmanager
