@@ -3,25 +3,23 @@
 import os
 import time
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
-from ivope.api.choosing import Choice, check_seed, choose_methods
+from ivope.api.choosing import Choice, choose_methods, make_runner, named_policies
 from ivope.api.evaluation import Estimate, Evaluation, jsonable
 from ivope.api.q_function import QFunction
 from ivope.api.ranking import compare, unique_names
 from ivope.data import bind_policy, load_logs, load_starts
-from ivope.errors import FitError, InputError
+from ivope.errors import FitError
 from ivope.methods.registry import BELLMAN_METHODS
 from ivope.problems.bellman import Bellman, bellman, check_discount
 from ivope.trust.assessment import Assessor
 from ivope.trust.auto import Auto, AutoRunner, Effort
 from ivope.trust.baseline import logging_value
-from ivope.trust.fitting import Grid, Progress, Runner
+from ivope.trust.fitting import Grid, Progress
 from ivope.trust.intervals import Answer
 
 METHODS: dict[str, type] = {"auto": Auto, **BELLMAN_METHODS}
-MAX_POLICIES = 1000
 
 
 def evaluate(
@@ -64,13 +62,12 @@ def evaluate(
         FitError: If every fit fails. If only some do, their estimates have an `error`.
     """
     auto, choices = _choose(method, effort, settings or {}, grid or {})
-    folder = None if checkpoints is None else Path(checkpoints)
-    runner = Runner(check_seed(seed), progress or Runner().progress, folder)
+    runner = make_runner(seed, progress, checkpoints)
     logs = load_logs(logs, **log_options)
     check_discount(discount, logs)
     if starts is not None:
         starts = load_starts(starts, logs, **log_options)
-    policies = [bind_policy(each, logs, name, starts) for name, each in _named(policy)]
+    policies = [bind_policy(each, logs, name, starts) for name, each in named_policies(policy)]
     names = unique_names(each.name for each in policies)
     automatic = AutoRunner(auto, runner)
     results, pictures, logging = [], {}, None
@@ -112,25 +109,7 @@ def _choose(
         others = {key: value for key, value in settings.items() if key not in own}
         return auto, choose_methods(METHODS, names, others, grid)
     choices = choose_methods(METHODS, names, {"effort": effort, **settings}, grid)
-    auto, searched = choices[names.index("auto")]
-    if searched:
-        raise InputError(
-            "auto chooses for itself, so it takes no grid. Name the method whose settings to "
-            f"search, as in dfiv.{next(iter(searched))}."
-        )
-    return auto, choices
-
-
-def _named(policy: Any) -> list[tuple[str | None, Any]]:
-    haiku_pair = isinstance(policy, tuple) and len(policy) == 2 and hasattr(policy[0], "apply")
-    named: list[tuple[str | None, Any]] = [(None, policy)]
-    if isinstance(policy, Mapping):
-        named = [(str(name), each) for name, each in policy.items()]
-    elif isinstance(policy, list | tuple) and not haiku_pair:
-        named = [(None, each) for each in policy]
-    if not 1 <= len(named) <= MAX_POLICIES:
-        raise InputError(f"{len(named):,} policies were given. Give from 1 to {MAX_POLICIES:,}.")
-    return named
+    return choices[names.index("auto")].config, choices
 
 
 def _logging(problem: Bellman) -> Answer | None:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ivope.api import storage
+from ivope.api import storage, text
 from ivope.api.text import number, span, table
 from ivope.errors import Notice
 
@@ -69,8 +69,7 @@ class Estimate:
 
     def to_dict(self) -> dict[str, Any]:
         """All but the function, as JSON can hold it."""
-        names = (f.name for f in dataclasses.fields(self) if f.name != "function")
-        return {name: jsonable(getattr(self, name)) for name in names}
+        return fields_as_json(self)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -157,7 +156,8 @@ class Evaluation:
 
     def headline(self) -> str:
         """What was read, in one line."""
-        counts = ", ".join(f"{n:,} {name}" for name, n in self.data.items() if isinstance(n, int))
+        numbers = {k.replace("_", " "): n for k, n in self.data.items() if isinstance(n, int)}
+        counts = ", ".join(f"{n:,} {name}" for name, n in numbers.items())
         return counts + ("" if self.discount is None else f"; discount {self.discount:g}")
 
     def estimate_rows(self) -> list[list[str]]:
@@ -194,22 +194,11 @@ class Evaluation:
 
     def notes(self) -> list[str]:
         """What each method did, where it says so, and what the intervals cover."""
-        notes = [
-            f"{e.method} used {e.diagnostics['recipe']}." for e in self if "recipe" in e.diagnostics
-        ]
-        for covers in dict.fromkeys(e.covers for e in self if e.covers):
-            methods = dict.fromkeys(e.method for e in self if e.covers == covers)
-            notes.append(f"The interval of {', '.join(methods)} covers {covers}.")
-        return list(dict.fromkeys(notes))
+        return text.method_notes(self.results)
 
     def warning_lines(self) -> list[str]:
         """Each distinct warning once, with the estimates that it concerns unless that is all."""
-        lines = []
-        for notice in dict.fromkeys(notice for e in self for notice in e.warnings):
-            whose = [f"{e.method} on {e.policy}" for e in self if notice in e.warnings]
-            where = "" if len(whose) == len(self) else f" for {', '.join(whose)}"
-            lines.append(f"Warning ({notice.code}){where}: {notice.message}")
-        return lines
+        return text.warning_lines([(f"{e.method} on {e.policy}", e.warnings) for e in self])
 
     def summary(self, warnings: bool = True) -> str:
         """The estimates beside the logged return, the ranking, and the warnings in full."""
@@ -253,6 +242,11 @@ class Evaluation:
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes a folder that `ivope.load_result` reads."""
         storage.save(self, path)
+
+
+def fields_as_json(result: Any) -> dict[str, Any]:
+    """All of a result's fields but its function."""
+    return {name: jsonable(value) for name, value in vars(result).items() if name != "function"}
 
 
 def jsonable(value: Any) -> Any:

@@ -29,6 +29,14 @@ STORED_TYPES = {
     "estimate": "ivope.api.evaluation.Estimate",
     "comparison": "ivope.api.evaluation.Comparison",
     "evaluation": "ivope.api.evaluation.Evaluation",
+    "affine": "ivope.core.products.Affine",
+    "projected": "ivope.core.products.Projected",
+    "product": "ivope.core.products.Product",
+    "column": "ivope.data.table_columns.Column",
+    "block": "ivope.problems.columns.Block",
+    "fitted_function": "ivope.api.fitted_function.FittedFunction",
+    "curve": "ivope.api.effect_result.Curve",
+    "effect": "ivope.api.effect_result.Effect",
 }
 
 

@@ -1,13 +1,16 @@
-"""Numbers and tables as plain text."""
+"""Numbers, tables and notes as plain text."""
 
 import io
 import math
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 from rich import box
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
+
+from ivope.errors import Notice
 
 
 def number(value: float | None) -> str:
@@ -34,3 +37,24 @@ def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     output = io.StringIO()
     Console(file=output, width=10_000, color_system=None, force_jupyter=False).print(grid)
     return "\n".join(line.rstrip() for line in output.getvalue().splitlines())
+
+
+def method_notes(results: Sequence[Any]) -> list[str]:
+    """What each method did, where it says so, and what the intervals cover."""
+    notes = [
+        f"{r.method} used {r.diagnostics['recipe']}." for r in results if "recipe" in r.diagnostics
+    ]
+    for covers in dict.fromkeys(r.covers for r in results if r.covers):
+        methods = dict.fromkeys(r.method for r in results if r.covers == covers)
+        notes.append(f"The interval of {', '.join(methods)} covers {covers}.")
+    return list(dict.fromkeys(notes))
+
+
+def warning_lines(warned: Sequence[tuple[str, Sequence[Notice]]]) -> list[str]:
+    """Each distinct warning once, with the names of those that have it unless all do."""
+    lines = []
+    for notice in dict.fromkeys(notice for _, notices in warned for notice in notices):
+        whose = [name for name, notices in warned if notice in notices]
+        where = "" if len(whose) == len(warned) else f" for {', '.join(whose)}"
+        lines.append(f"Warning ({notice.code}){where}: {notice.message}")
+    return lines

@@ -12,6 +12,8 @@ COMMANDS = {
     "demo": "Evaluate a policy on noisy mountain car, beside the truth.",
     "evaluate": "Estimate what policies would earn, from logs.",
     "inspect": "Show what was understood of some logs.",
+    "effect": "Estimate what a treatment would do, from a table.",
+    "bandit": "Estimate what policies would earn, from a confounded table.",
 }
 
 

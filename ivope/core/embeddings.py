@@ -1,13 +1,12 @@
 """Mean embeddings: the average of features over logged rows, with some columns set by hand."""
 
-import math
 from typing import NamedTuple
 
 import numpy as np
 
 from ivope.core.features import DenseFeatures, Joined, Nystrom, gaussian_kernel
 from ivope.core.products import Affine, Product, outer
-from ivope.core.rows import Inputs, Space, chunks, count, take
+from ivope.core.rows import Inputs, chunks, count, take
 
 _CHUNK_NUMBERS = 1 << 22
 
@@ -36,11 +35,6 @@ class Mixture(NamedTuple):
     def some_rows(self, index: np.ndarray) -> "Mixture":
         """The share of the average that some rows contribute."""
         return self._replace(rows=take(self.rows, index), right=self.right[:, index])
-
-    def columns(self, space: Space) -> np.ndarray:
-        """Marks the columns of `space.matrix` that the points set."""
-        pairs = zip(space.parts, self.fixed, strict=True)
-        return np.concatenate([np.broadcast_to(x, math.prod(part.shape)) for part, x in pairs])
 
     def average(self, values: np.ndarray) -> np.ndarray:
         """Each point's weighted sum of a matrix with a row for each logged row."""
@@ -76,7 +70,7 @@ def embed(features: DenseFeatures, mixture: Mixture) -> np.ndarray:
         blocks = [embed(member, mixture)[:, 1:] for member in features.members]
         return np.hstack([mixture.totals, *blocks])
     if isinstance(features, Affine):
-        set_here = np.append(True, features.select(mixture.columns(features.space)))
+        set_here = np.append(True, features.select(features.space.marked(fixed)))
         own = mixture.totals * features.basis(points)
         return np.where(set_here, own, mixture.average(features.basis(rows)))
     if isinstance(features, Nystrom):
@@ -92,7 +86,7 @@ def embed(features: DenseFeatures, mixture: Mixture) -> np.ndarray:
 
 def _kernel_means(features: Nystrom, mixture: Mixture) -> np.ndarray:
     """A Gaussian kernel is the product of one on the set columns and one on the others."""
-    fixed = mixture.columns(features.space)
+    fixed = features.space.marked(mixture.fixed)
     bandwidth = np.broadcast_to(features.bandwidth, fixed.shape)
 
     def kernel(inputs: Inputs, kept: np.ndarray) -> np.ndarray:

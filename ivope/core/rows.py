@@ -6,7 +6,7 @@ holds the points and weights of such a sum, so a method never needs to know whic
 """
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, TypeVar
 
@@ -60,6 +60,11 @@ class Space:
     def columns(self) -> int:
         """The number of columns of `matrix`."""
         return sum(math.prod(part.shape) for part in self.parts)
+
+    def marked(self, marks: Sequence[np.ndarray]) -> np.ndarray:
+        """Marks columns of `matrix`, given a mark for each part or for each column of a vector."""
+        pairs = zip(self.parts, marks, strict=True)
+        return np.concatenate([np.broadcast_to(x, math.prod(part.shape)) for part, x in pairs])
 
     def matrix(self, inputs: Inputs) -> np.ndarray:
         """Joins the parts into one float32 matrix, a row for each point."""

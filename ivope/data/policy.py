@@ -82,7 +82,7 @@ class PolicyFunction:
         output = output.reshape(size, -1)
         if not np.isfinite(output).all():
             row = np.isfinite(output).all(axis=1).argmin()
-            seen = trees.as_matrix(trees.take(observations, [row]))[0]
+            seen = np.concatenate(trees.leaves(trees.take(observations, [row])), axis=None)
             raise self.error(
                 f"returned NaN or infinity for the observation {_brief(seen)}. Make it return "
                 "finite probabilities or actions everywhere."
@@ -295,5 +295,5 @@ def _range_notices(name: str, chosen: np.ndarray, logged: np.ndarray) -> tuple[N
 
 
 def _brief(values: np.ndarray) -> str:
-    shown = ", ".join(f"{value:.4g}" for value in values[:8])
+    shown = ", ".join(x if isinstance(x, str) else f"{x:.4g}" for x in values[:8])
     return f"[{shown}{', …' if len(values) > 8 else ''}]"

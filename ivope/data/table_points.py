@@ -76,6 +76,13 @@ def read_points(
     return points, _check_unused(unused, points, table, role)
 
 
+def read_like(source: Any, columns: Sequence[Column]) -> Points:
+    """Reads some of a table's columns from other rows."""
+    data = Source(_spread(source) if isinstance(source, Mapping) else source, {}, {})
+    role = "the points"
+    return {c.name: _like(c, data, data.resolve(c.pixels or [c.name], role), role) for c in columns}
+
+
 def _spread(at: Mapping[str, Any]) -> dict[str, Any]:
     """Repeats each lone value for every point."""
     size = max((len(v) for v in at.values() if not np.isscalar(v) and v is not None), default=1)

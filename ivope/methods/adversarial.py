@@ -112,7 +112,7 @@ class Adversarial(NeuralMethod):
 
 @dataclass(frozen=True, kw_only=True)
 class DeepGMM(Adversarial):
-    """Weights each Z by the inverse variance of its residual (Bennett, Kallus and Schnabel, 2019)."""
+    """Weights each Z by the inverse variance of its residual (Bennett and others, 2019)."""
 
     name: ClassVar[str] = "deepgmm"
 

@@ -57,16 +57,24 @@ class Criterion:
     def __call__(self, function: Function) -> Score:
         return self.of_residuals(self.rows.residual(function))
 
-    def of_residuals(self, residuals: np.ndarray) -> Score:
-        """Scores the residuals of `rows`. The error is a jackknife's, over blocks."""
+    def _products(self, residuals: np.ndarray) -> np.ndarray:
         n, buckets = len(residuals), len(self._sizes)
-        if buckets < 3:
-            return Score(float(np.mean(residuals**2)), 0.0)
         by_bucket = sparse.csr_array((residuals, (self._bucket, np.arange(n))), (buckets, n))
         products = np.zeros((buckets, buckets))
         for rows, tests in self._tests:
             sums = by_bucket[:, rows] @ tests
             products += sums @ sums.T
+        return products
+
+    def of_residuals(self, residuals: np.ndarray, less: np.ndarray | None = None) -> Score:
+        """Scores the residuals of `rows`, or how much worse they are than those in `less`.
+
+        The error is a jackknife's, over blocks.
+        """
+        buckets = len(self._sizes)
+        if buckets < 3:
+            return Score(float(np.mean(residuals**2 - (0 if less is None else less**2))), 0.0)
+        products = self._products(residuals) - (0 if less is None else self._products(less))
         pairs = np.outer(self._sizes, self._sizes).astype(float)
         np.fill_diagonal(products, 0)
         np.fill_diagonal(pairs, 0)

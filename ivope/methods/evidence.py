@@ -39,9 +39,8 @@ class Shrunk(Solved):
     prior: np.ndarray
 
     def bias(self, nu: np.ndarray) -> np.ndarray:
-        """The typical error that shrinkage leaves in νᵀθ, for each column of ν."""
-        unseen = nu - self.cross.T @ self.solution.dual(nu)
-        return np.sqrt(self.prior @ unseen**2)
+        """The independent parts of the error that shrinkage leaves in νᵀθ, by column of ν."""
+        return np.sqrt(self.prior)[:, None] * (nu - self.cross.T @ self.solution.dual(nu))
 
 
 class Settled(NamedTuple):

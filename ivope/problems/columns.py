@@ -95,9 +95,8 @@ def affine_of(blocks: Sequence[Block]) -> Affine:
 
 
 def encode(
-    blocks: Sequence[Block], points: Mapping[str, Column]
+    blocks: Sequence[Block], points: Mapping[str, Column], size: int
 ) -> tuple[Inputs, tuple[np.ndarray, ...]]:
     """Gives points as inputs, and for each part which of its columns they set."""
-    size = len(next(iter(points.values())).values)
     inputs, fixed = zip(*(block.encode(points, size) for block in blocks), strict=True)
     return inputs, fixed

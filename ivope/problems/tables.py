@@ -125,6 +125,10 @@ class TableProblem(Problem):
         instruments = cut(self.instruments, some.rows.instrument)
         return replace(some, regressors=regressors, instruments=instruments)
 
+    def unclustered(self) -> Self:
+        """The problem with each row as its own group."""
+        return replace(self, groups=np.arange(len(self)))
+
     def sample(self, limit: int, seed: int = 0) -> Self:
         """The problem on at most `limit` rows, in random order."""
         return self.only(np.random.default_rng(seed).permutation(len(self))[:limit])

@@ -14,7 +14,7 @@ from ivope.data.atomic import atomic_path
 from ivope.errors import InputError
 
 # The template for each class of result.
-_TEMPLATES = {"Evaluation": "evaluation.html"}
+_TEMPLATES = {"Evaluation": "evaluation.html", "Effect": "effect.html"}
 
 
 def _data_url(figure: Figure) -> str:

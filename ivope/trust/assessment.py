@@ -10,8 +10,8 @@ from ivope.methods.base import Fit, Method, NeuralMethod
 from ivope.problems.bellman import Bellman
 from ivope.trust import checks
 from ivope.trust.auto import Auto, AutoRunner, Reference
-from ivope.trust.checks import Findings
 from ivope.trust.coverage import coverage
+from ivope.trust.findings import Findings
 from ivope.trust.fitting import Grid, Runner
 from ivope.trust.influence import sandwich
 from ivope.trust.intervals import Answer

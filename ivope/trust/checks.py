@@ -1,17 +1,15 @@
 """The reasons to doubt a policy's estimated value. docs/warnings.md lists their codes."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 
 from ivope.core.rows import take
 from ivope.errors import Notice
 from ivope.methods.base import Fit
-from ivope.methods.criterion import Criterion
 from ivope.problems.bellman import Bellman
 from ivope.trust.auto import Reference
+from ivope.trust.findings import Findings, check_first_stage
 from ivope.trust.history import explained_by_history
 from ivope.trust.intervals import Answer
 
@@ -21,20 +19,6 @@ _HISTORY = 0.05
 _FEW_EPISODES = 10
 _STEPS_PER_HORIZON = 10
 _MOMENT_ROWS = 200_000
-
-
-@dataclass
-class Findings:
-    """Warnings, and the measurements behind them."""
-
-    notices: list[Notice] = field(default_factory=list)
-    measured: dict[str, Any] = field(default_factory=dict)
-
-    def __add__(self, other: "Findings") -> "Findings":
-        return Findings(self.notices + other.notices, self.measured | other.measured)
-
-    def warn(self, code: str, message: str) -> None:
-        self.notices.append(Notice(code, message))
 
 
 def _tolerance(problem: Bellman, value: float) -> float:
@@ -126,8 +110,7 @@ def check_fit(problem: Bellman, fit: Fit, value: float, reference: Reference | N
                 "interval was widened to hold auto's. Prefer auto, or compare more methods.",
             )
             correction = correction or -gap
-    if fit.first_stage:
-        _check_first_stage(problem, fit, bool(correction), found)
+    found += check_first_stage(problem, fit, 0.0 if correction else 3 / problem.horizon)
     if len(fit.curve) >= 4:
         late = np.array(fit.curve[len(fit.curve) // 2 - 1 :])
         moving = abs(late[-1] - late[len(late) // 2]) > tolerance
@@ -165,21 +148,3 @@ def _check_moment(
         "which the estimate is missing. Use more features or steps, or another method.",
     )
     return moment.value
-
-
-def _check_first_stage(problem: Bellman, fit: Fit, off: bool, found: Findings) -> None:
-    """Measures how much of what Z says about Tf stage 1 has missed."""
-    assert fit.first_stage is not None
-    criterion = Criterion(problem, np.arange(len(problem)))
-    transformed = criterion.rows.transform(fit.function)
-    missed = criterion.of_residuals(transformed - fit.first_stage(criterion.rows))
-    sure = max(missed.violation - 3 * missed.stderr, 0.0)
-    share = min(1.0, sure / max(criterion.of_residuals(transformed).cautious, 1e-300))
-    found.measured["stage1_missed"] = share
-    if share > 0.25 and (off or np.sqrt(sure) * problem.horizon > 3):
-        found.warn(
-            "stage1_underfit",
-            f"Stage 1 misses at least {share:.0%} of what the state and action say about the "
-            "change in Q, so stage 2 fits the wrong equation. Give stage 1 more features or "
-            "steps, or a smaller ridge.",
-        )

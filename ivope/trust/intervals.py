@@ -1,6 +1,7 @@
 """An estimate with the sources of its error, kept apart so that two estimates can be paired."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 from scipy import special
@@ -16,13 +17,14 @@ class Answer:
         value: The estimate.
         samples: For each independent sample that it rests on, such as the episodes, what each
             unit of that sample adds to the error, to first order.
-        doubts: Signed sizes of errors that more of the same data wouldn't show, by source.
+        doubts: Signed sizes of errors that more of the same data wouldn't show, by source. A
+            source may have an array of independent parts.
         check: Another method's answer to the same question, whose interval this one's must hold.
     """
 
     value: float
     samples: dict[str, np.ndarray]
-    doubts: dict[str, float] = field(default_factory=dict)
+    doubts: dict[str, Any] = field(default_factory=dict)
     check: "Answer | None" = None
 
     def __sub__(self, other: "Answer") -> "Answer":
@@ -61,7 +63,7 @@ class Answer:
     @property
     def doubt(self) -> float:
         """The size of the other errors."""
-        return float(np.linalg.norm(list(self.doubts.values())))
+        return float(np.sqrt(sum(np.sum(np.square(parts)) for parts in self.doubts.values())))
 
     @property
     def half_width(self) -> float:

@@ -1,0 +1,37 @@
+"""The flags that name a table's columns by role."""
+
+import click
+
+from ivope.cli.fit_options import Command
+
+_HELP = {
+    "outcome": "What the treatment may change.",
+    "treatment": "What would be set.",
+    "covariates": "Observed causes that the treatment doesn't change.",
+    "instruments": "What moves the treatment, and reaches the outcome in no other way.",
+    "treatment-proxies": "Signs of the hidden cause that don't affect the outcome.",
+    "outcome-proxies": "Signs of the hidden cause that are unrelated to the treatment otherwise.",
+    "mediators": "What carries all of the treatment's effect.",
+    "context": "What the policies read: treatment proxies, covariates or the logged treatment.",
+    "cluster": "Marks rows that aren't independent of each other.",
+    "categorical": "Columns that hold categories, though they look like numbers.",
+}
+
+
+def role_options(required: str, optional: str) -> Command:
+    """Adds a flag for each of the roles, which are separated by spaces."""
+
+    def decorate(command: Command) -> Command:
+        for role in reversed(f"{required} {optional}".split()):
+            command = click.option(
+                f"--{role}",
+                required=role in required.split(),
+                multiple=True,
+                # A flag given twice adds to its columns, where it would otherwise lose some.
+                callback=lambda _context, _parameter, given: ",".join(given) or None,
+                metavar="COL" if role in ("outcome", "cluster") else "COLS",
+                help=_HELP[role],
+            )(command)
+        return command
+
+    return decorate

@@ -1,0 +1,1 @@
+"""Bands, checks and the choice of method, for effects and bandit values from tables."""
