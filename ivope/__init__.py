@@ -37,6 +37,9 @@ _PUBLIC = {
     "ivope.api.learning": ("make_learner",),
     "ivope.api.q_function": ("QFunction",),
     "ivope.api.storage": ("load_result",),
+    "ivope.experiments.launching": ("launch", "list_runs"),
+    "ivope.experiments.recipes": ("collect",),
+    "ivope.experiments.study": ("Study", "load_study"),
     "ivope.report": ("write_report",),
 }
 _HOMES = {name: module for module, names in _PUBLIC.items() for name in names}

@@ -14,6 +14,8 @@ COMMANDS = {
     "inspect": "Show what was understood of some logs.",
     "effect": "Estimate what a treatment would do, from a table.",
     "bandit": "Estimate what policies would earn, from a confounded table.",
+    "collect": "Make logs from a recipe.",
+    "launch": "Run an experiment on Dask, and report on it.",
 }
 
 

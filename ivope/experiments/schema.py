@@ -1,6 +1,6 @@
 """The keys of tasks, recipes and experiments. docs/experiments.md describes each."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
@@ -84,7 +84,7 @@ class SharedByEvaluations(Shared):
     episodes: Count | None = None
     truth_episodes: Annotated[Count, Field(ge=2)] = 1000
     checks: bool | list[str] = True
-    effort: str = "normal"
+    effort: Literal["quick", "normal", "thorough"] = "normal"
 
 
 class Evaluate(SharedByEvaluations):

@@ -15,7 +15,7 @@ from ivope.experiments.jobs import Job, Outcome
 VERSION = 1
 _PLAN = "experiment.json"
 _FOLDERS = {"logs": "logs", "truth": "truths", "run": "runs"}
-_OUTPUTS = ("results.csv", "report.html", "report.md")
+_OUTPUTS = ("results.csv", "report.html")
 
 
 @dataclass(frozen=True)

@@ -94,3 +94,26 @@ def evaluate(logs: Logs | bytes, policy: Bundle, **call: Any) -> dict[str, Any]:
     with policy.opened() as act:
         named = ivope.bind_policy(act, logs, policy.name, call.get("starts"))
         return _fit(functools.partial(ivope.evaluate, logs, named), **call)
+
+
+def effect(table: Any = None, rows: int = 0, truth: Any = None, **call: Any) -> dict[str, Any]:
+    """One method's curve, on a user's table or on the generated one that `table` names."""
+    if isinstance(table, str):
+        drawn = ivope.generate_table(table, rows, call["seed"])
+        table, truth, call = drawn.table, drawn.truth, call | {"at": drawn.at, **drawn.roles}
+    result = _fit(functools.partial(ivope.estimate_effect, table), **call)
+    kept = {name: value for name, value in result.items() if not name.startswith("difference")}
+    return kept | {"truth": None if truth is None else list(map(float, truth))}
+
+
+def bandit(table: Any, policy: Bundle | str, rows: int = 0, **call: Any) -> dict[str, Any]:
+    """One method's estimate of a bandit policy: a user's, or one that comes with a generator."""
+    truth = {}
+    if isinstance(table, str):
+        drawn = ivope.generate_table(table, rows, call["seed"])
+        table, call = drawn.table, call | dict(drawn.roles)
+    if isinstance(policy, str):
+        known = drawn.policies[policy]
+        truth, call = {"truth": known.value}, call | {"context": known.context}
+    with nullcontext(known.function) if isinstance(policy, str) else policy.opened() as act:
+        return _fit(functools.partial(ivope.evaluate_bandit, table, act), **call) | truth

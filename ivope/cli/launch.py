@@ -1,0 +1,57 @@
+"""`ivope launch`."""
+
+import json
+import sys
+from pathlib import Path
+from typing import Any
+
+import click
+
+from ivope.cli.fit_options import progress_bar
+
+_LISTED = ("kind", "task", "noise", "rows", "policy", "method", "settings", "seed", "done")
+
+
+@click.command("launch")
+@click.argument("experiment")
+@click.option(
+    "--out", type=click.Path(file_okay=False, path_type=Path), metavar="DIR",
+    help="Where runs are kept. Those that it holds are not done again.",
+)  # fmt: skip
+@click.option("--workers", type=int, metavar="N", help="Processes to start. [default: one a core]")
+@click.option("--scheduler", metavar="ADDRESS", help="A running Dask scheduler to join.")
+@click.option("--slurm", metavar="FILE.toml", help="Start the workers in Slurm jobs.")
+@click.option("--retry-failed", is_flag=True, help="Do failed runs again.")
+@click.option("--dry-run", is_flag=True, help="Check the file and list the runs.")
+@click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+def command(
+    experiment: str, out: Path | None, dry_run: bool, as_json: bool, **options: Any
+) -> None:
+    """Run an EXPERIMENT, a TOML file, on Dask. Writes DIR/results.csv and DIR/report.html."""
+    from ivope.experiments.launching import launch, list_runs
+
+    if dry_run:
+        runs = list_runs(experiment, out)
+        click.echo(json.dumps({"runs": runs}) if as_json else _listing(runs))
+        return
+    if out is None:
+        raise click.UsageError("Missing option '--out'.")
+    with progress_bar() as bar:
+        study = launch(experiment, out, progress=bar if sys.stderr.isatty() else _log, **options)
+    click.echo(json.dumps(study.to_dict()) if as_json else study.summary())
+    click.echo(f"Did {study.ran:,} run(s). See {out / 'results.csv'} and report.html.", err=True)
+    if not study.counts()["ok"]:
+        raise click.exceptions.Exit(1)
+
+
+def _log(label: str, share: float) -> None:
+    click.echo(f"Finished {label}.", err=True)
+
+
+def _listing(runs: list[dict[str, Any]]) -> str:
+    from ivope.api.text import table
+
+    shown = [name for name in _LISTED if any(run.get(name) not in (None, "") for run in runs)]
+    rows = (["" if run.get(name) is None else str(run[name]) for name in shown] for run in runs)
+    left = sum(not run["done"] for run in runs)
+    return f"{table(shown, rows)}\n\n{len(runs):,} runs, of which {left:,} are to do."

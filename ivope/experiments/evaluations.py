@@ -1,0 +1,104 @@
+"""The runs of an [[evaluate]] block."""
+
+import itertools
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from ivope.api.evaluate import METHODS
+from ivope.api.ranking import unique_names
+from ivope.data import bind_policy, load_logs, load_starts
+from ivope.errors import InputError
+from ivope.experiments import schema, work
+from ivope.experiments.bundles import pack
+from ivope.experiments.jobs import Given, Job, digest_arrays
+from ivope.experiments.recipes import Simulation, read_recipe
+from ivope.experiments.toml import beside, refuse_keys, under
+from ivope.experiments.variants import Run, variants
+from ivope.methods.settings import nearest
+from ivope.problems.bellman import check_discount
+
+_ARRAYS = "observations actions rewards next_observations terminals timeouts start_episode"
+
+
+class _Source(NamedTuple):
+    """Logs for each seed, and the simulator that gives their truths, if there is one."""
+
+    name: str
+    discount: float
+    inputs: dict[int, dict[str, Job | Given]]
+    simulation: Simulation | None
+
+
+def pack_policies(block: schema.Evaluate | schema.Bandit, file: Path) -> dict[str, Given]:
+    """A block's policies, under short names, with one of `truths` each if any are given."""
+    listed = block.policies or []
+    if block.truths is not None and len(block.truths) != len(listed):
+        raise InputError(f"`truths` has {len(block.truths)} values. Give one for each policy.")
+    with under("`policies`"):
+        packed = [pack(policy, file, block.files) for policy in listed]
+    return dict(zip(unique_names(each.value.name for each in packed), packed, strict=True))
+
+
+def evaluation_runs(block: schema.Evaluate, file: Path) -> Iterator[Run]:
+    """Every combination of the block's logs, policies, methods, settings and seeds."""
+    if (block.dataset is None) == (block.logs is None):
+        raise InputError("Give either `dataset`, a recipe, or `logs`, a file of your own.")
+    checked = block.checks if isinstance(block.checks, list) else block.methods * block.checks
+    for name in set(checked) - set(METHODS):
+        raise InputError(f"`checks` has the unknown method {name!r}.{nearest(name, METHODS)}")
+    methods, policies = list(variants(block, METHODS, file)), pack_policies(block, file)
+    sources = _simulated(block, file, policies) if block.dataset else _own(block, file, policies)
+    for source, seed in itertools.product(list(sources), block.seeds):
+        task = source.simulation.task if source.simulation else None
+        for k, (name, policy) in enumerate(policies.items()):
+            labels: dict[str, Any] = {"task": block.name or source.name, "policy": name}
+            labels |= {"noise": task.noise, "value_range": task.value_range} if task else {}
+            labels |= {"truth": block.truths[k]} if block.truths else {}
+            truth = None
+            if source.simulation and not block.truths:
+                truth = source.simulation.truth(policy, source.discount, block.truth_episodes)
+            for variant in methods:
+                checks = variant.method == "auto" or variant.method in checked
+                config = {"discount": source.discount, "checks": checks}
+                config |= {"effort": block.effort} if checks else {}
+                inputs = source.inputs[seed] | {"policy": policy}
+                yield variant.run(work.evaluate, seed, config, inputs, labels)._replace(truth=truth)
+
+
+def _simulated(block: schema.Evaluate, file: Path, policies: dict[str, Given]) -> Iterator[_Source]:
+    refuse_keys(block, "read starts task", "`dataset`")
+    with under("`dataset`"):
+        path = beside(file, block.dataset or "")
+        recipe, simulation, logging = read_recipe(path)
+    with under("`policies`"):
+        for policy in policies.values():
+            simulation.tried(policy)
+    discount = simulation.task.discount if block.discount is None else block.discount
+    for noisy in [simulation.with_noise(noise) for noise in block.noise or []] or [simulation]:
+        episodes = block.episodes or recipe.episodes
+        logs = {seed: noisy.logs(logging, episodes, recipe.seed + seed) for seed in block.seeds}
+        yield _Source(path.stem, discount, {s: {"logs": job} for s, job in logs.items()}, noisy)
+
+
+def _own(block: schema.Evaluate, file: Path, policies: dict[str, Given]) -> Iterator[_Source]:
+    refuse_keys(block, "noise episodes", "`logs`")
+    with under("`task`"):
+        simulation = Simulation.read(beside(file, block.task)) if block.task else None
+    discount = simulation.task.discount if simulation and block.discount is None else block.discount
+    if discount is None:
+        raise InputError("`logs` needs a `discount`. Add it.")
+    with under("`logs`"):
+        logs = load_logs(path := beside(file, block.logs or ""), **block.read)
+        check_discount(discount, logs)
+    arrays = {name: getattr(logs, name) for name in _ARRAYS.split()}
+    inputs: dict[str, Job | Given] = {"logs": Given(logs, digest_arrays(arrays))}
+    if block.starts:
+        refuse_keys(block, "task", "`starts`, since its rollouts begin elsewhere")
+        with under("`starts`"):
+            starts = load_starts(beside(file, block.starts), logs, **block.read)
+        inputs["starts"] = Given(starts, digest_arrays(starts))
+    for policy in policies.values():
+        with under("`policies`"), policy.value.opened() as act:
+            bind_policy(act, logs, policy.value.name)
+    yield _Source(path.stem, discount, dict.fromkeys(block.seeds, inputs), simulation)

@@ -1,0 +1,76 @@
+"""Runs what an experiment still lacks, and writes its table and report."""
+
+import os
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from ivope.experiments.clusters import Cluster
+from ivope.experiments.jobs import Job, Outcome
+from ivope.experiments.planning import Plan, read_plan
+from ivope.experiments.store import Store
+from ivope.experiments.study import Study, load_study
+
+
+def _missing(plan: Plan, store: Store, retry_failed: bool) -> list[Job]:
+    jobs = {job.key: job for run in plan.runs for job in (run.truth, run.job) if job}
+    records = ((job, store.record(key)) for key, job in jobs.items())
+    return [job for job, record in records if not record or (retry_failed and record["error"])]
+
+
+def list_runs(
+    experiment: str | os.PathLike[str], out: str | os.PathLike[str] | None = None
+) -> list[dict[str, Any]]:
+    """Checks an experiment, and lists its runs with whether `out` already has each."""
+    rows = read_plan(Path(experiment).expanduser()).to_dict()["runs"]
+    store = None if out is None else Store(Path(out).expanduser())
+    return [row | {"done": bool(store and store.record(row["key"]))} for row in rows]
+
+
+def launch(
+    experiment: str | os.PathLike[str],
+    out: str | os.PathLike[str],
+    *,
+    workers: int | None = None,
+    scheduler: Any = None,
+    slurm: str | os.PathLike[str] | None = None,
+    retry_failed: bool = False,
+    progress: Callable[[str, float], None] | None = None,
+) -> Study:
+    """Does the runs of an experiment that a folder doesn't hold yet.
+
+    Args:
+        experiment: A TOML file. docs/experiments.md lists its keys.
+        out: The folder for the runs, `results.csv` and the report.
+        workers: How many processes to start. By default, one for each core.
+        scheduler: The address of a running Dask scheduler, or a `distributed.Client`.
+        slurm: A TOML file that describes Slurm jobs to start the workers in.
+        retry_failed: Whether to do failed runs again.
+        progress: Is called with what was done, and the share of the work that is.
+
+    Raises:
+        InputError: If the experiment has a mistake, or the cluster can't be reached.
+    """
+    cluster, store = Cluster.checked(workers, scheduler, slurm), Store(Path(out).expanduser())
+    store.check()
+    plan = read_plan(Path(experiment).expanduser())
+    jobs, done = _missing(plan, store, retry_failed), set[str]()
+    store.save_plan(plan.to_dict())
+
+    def finished(job: Job, outcome: Outcome) -> None:
+        done.update([job.key] * (job.kind != "logs"))
+        if progress:
+            progress(f"{len(done):,} of {len(jobs):,} runs and truths", len(done) / len(jobs))
+
+    try:
+        if jobs:
+            with cluster.connect(len(jobs)) as client:
+                from ivope.experiments.runner import Runner  # Needs Dask, which is optional.
+
+                Runner(client, store, finished).run(jobs)
+    finally:
+        study = replace(load_study(out), ran=sum(key.startswith("run") for key in done))
+        study.write_table()
+    study.write_report()
+    return study
