@@ -1,0 +1,106 @@
+"""Estimates against values that are known exactly."""
+
+import numpy as np
+import pytest
+
+import ivope
+from tests.worlds import Cart, Finite, chain, first_action, steps
+
+MAIN = ["auto", "lstd", "dfiv", "fqe"]
+
+
+def values(logs, policy, discount, method, **options):
+    result = ivope.evaluate(logs, policy, discount=discount, method=method, checks=False, **options)
+    return {estimate.method: estimate.value for estimate in result}
+
+
+@pytest.mark.parametrize(
+    ("rewards", "terminates", "discount", "truth"),
+    [
+        ([1] * 5, False, 0.9, 10),
+        ([1, 2, 3], True, 0.5, 2.75),
+        ([1e6, 2e6, 3e6], True, 0.5, 2.75e6),
+        ([1, 2, 3], True, 1, 6),
+        ([1, 2, 3], True, 0, 1),
+    ],
+)
+def test_chains(rewards, terminates, discount, truth):
+    found = values(chain(rewards, terminates), first_action, discount, MAIN)
+    assert found == pytest.approx(dict.fromkeys(MAIN, truth), rel=0.03)
+
+
+@pytest.mark.parametrize("method", [*MAIN, "kiv", "deepiv", "deepgmm", "agmm", "asem", "dfqe"])
+def test_a_finite_mdp_gives_what_dynamic_programming_gives(method):
+    world = Finite()
+    assert world.value(greed=0) < 0.9 * world.value()
+    found = values(world.logs(), world.policy(), world.discount, method)
+    assert found[method] == pytest.approx(world.value(), rel=0.03)
+
+
+def test_continuous_states_and_actions():
+    world, methods = Cart(), ["auto", "lstd", "kiv", "fqe"]
+    assert world.value(0.4) < 1.15 * world.value()
+    logs = world.logs(episodes=600)
+    # The starts are a sample, so their own spread is taken out by giving many more.
+    starts = np.random.default_rng(0).standard_normal((20_000, 2))
+    found = values(logs, world.policy(), world.discount, methods, starts=starts)
+    assert found == pytest.approx(dict.fromkeys(methods, world.value()), rel=0.05)
+
+
+def test_quadratic_features_are_exact_where_q_is_quadratic():
+    world, settings = Cart(), {"features": "polynomial", "degree": 2}
+    starts = np.random.default_rng(0).standard_normal((50_000, 2))
+    found = values(world.logs(3000), world.policy(), 0.9, "lstd", starts=starts, settings=settings)
+    assert found["lstd"] == pytest.approx(world.value(), rel=0.02)
+
+
+def test_the_bellman_residual_is_confounded_and_instruments_undo_it():
+    """A coin keeps or flips the state, and state 1 pays 1. Episodes start there."""
+    keep, discount, rng = 0.8, 0.8, np.random.default_rng(0)
+    flips = np.column_stack([np.zeros(300, int), rng.random((300, 60)) > keep])
+    states, cut = (1 + flips.cumsum(1)) % 2, np.tile(np.arange(60) == 59, (300, 1))
+    now = states[:, :-1]
+    logs = steps(now, 0 * now, 1.0 * now, states[:, 1:], cut & False, cut)
+    # V = m ± d. The Bellman equation sets d = (1 / 2) / (1 − γρ), where ρ = 2 · keep − 1.
+    # The squared residual E(±1/2 − d(±1 − γx′))² is least at (1 − γρ) / 2 / (1 − 2γρ + γ²).
+    mean, carried = 0.5 / (1 - discount), discount * (2 * keep - 1)
+    truth = mean + 0.5 / (1 - carried)
+    confounded = mean + 0.5 * (1 - carried) / (1 - 2 * carried + discount**2)
+    assert confounded < 0.85 * truth
+    found = values(logs, first_action, discount, ["dbrm", "lstd", "dfiv", "agmm", "deepiv"])
+    assert found.pop("dbrm") == pytest.approx(confounded, rel=0.03)
+    assert found == pytest.approx(dict.fromkeys(found, truth), rel=0.03)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_units_of_reward_only_rescale_the_value(seed):
+    world = Finite(seed)
+    logs, scale = world.logs(100, seed=seed), 10.0 ** (4 * seed - 5)
+    plain = values(logs, world.policy(), 0.9, "auto")["auto"]
+    scaled = values(logs | {"rewards": scale * logs["rewards"]}, world.policy(), 0.9, "auto")
+    assert scaled["auto"] == pytest.approx(scale * plain, rel=1e-5)
+
+
+def test_a_policy_that_draws_matches_one_that_gives_probabilities():
+    world = Finite()
+
+    def drawing(observations, rng):
+        cumulative = world.policy()(observations).cumsum(1)
+        return (cumulative[:, :-1] < rng.random((len(cumulative), 1))).sum(1)
+
+    found = values(world.logs(), drawing, 0.9, "auto")["auto"]
+    assert found == pytest.approx(values(world.logs(), world.policy(), 0.9, "auto")["auto"], 0.005)
+
+
+def test_images_are_read_by_a_convolution():
+    world, rng = Finite(states=4), np.random.default_rng(0)
+    corners = np.kron(np.eye(4).reshape(4, 2, 2), np.ones((6, 6)))
+    logs = world.logs(200)
+    for key in ("observations", "next_observations"):
+        logs[key] = corners[logs[key]] + 0.1 * rng.standard_normal((len(logs[key]), 12, 12))
+
+    def policy(images):
+        return world.policy()(np.einsum("nij,sij->ns", images, corners).argmax(1))
+
+    found = values(logs, policy, world.discount, "fqe", settings={"steps": 600, "batch_size": 64})
+    assert found["fqe"] == pytest.approx(world.value(), rel=0.05)

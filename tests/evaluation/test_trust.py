@@ -1,0 +1,107 @@
+"""Intervals, warnings and rankings."""
+
+import numpy as np
+import pytest
+
+import ivope
+from tests.worlds import Cart, Finite
+
+WORLD, CART = Finite(), Cart()
+
+
+def codes(logs, policy, **options):
+    return {w.code for w in ivope.evaluate(logs, policy, discount=0.9, **options).warnings}
+
+
+@pytest.mark.parametrize(("episodes", "length"), [(100, 25), (4, 400)])
+def test_intervals_cover_the_truth_without_being_wide(episodes, length):
+    world = Finite()
+    world.ends *= episodes > 10
+    results = [
+        ivope.evaluate(world.logs(episodes, length, seed), world.policy(), discount=0.9)
+        for seed in range(60)
+    ]
+    low, high = np.array([result.interval for result in results]).T
+    assert np.sum((low <= world.value()) & (world.value() <= high)) >= 53
+    spread = np.std([result.value for result in results])
+    assert np.median(high - low) / 2 < 3.3 * spread
+    wanted = {"few_episodes"} if episodes < 10 else set()
+    assert sum({w.code for w in result.warnings} == wanted for result in results) >= 54
+
+
+def test_a_good_fit_on_continuous_states_is_quiet_and_covers():
+    result = ivope.evaluate(CART.logs(), CART.policy(), discount=0.9, method=["auto", "lstd"])
+    for estimate in result:
+        assert estimate.interval[0] < CART.value() < estimate.interval[1]
+        assert estimate.warnings == ()
+    assert "approximation" in result[0].covers
+
+
+def test_an_action_that_was_never_logged():
+    logs = WORLD.logs(table=np.tile([0.5, 0.5, 0], (8, 1)))
+    assert {"unlogged_action", "low_coverage"} <= codes(logs, WORLD.policy())
+
+
+def test_a_region_that_was_never_visited():
+    starts = np.random.default_rng(0).normal([9, 0], 0.5, (200, 2))
+    assert "low_coverage" in codes(CART.logs(), CART.policy(), starts=starts)
+
+
+def test_a_starved_first_stage():
+    settings = {"share_features": False, "instrument_widths": (1,), "steps": 500}
+    assert "stage1_underfit" in codes(
+        WORLD.logs(), WORLD.policy(), method="dfiv", settings=settings
+    )
+
+
+def test_too_few_steps():
+    assert "not_converged" in codes(
+        WORLD.logs(), WORLD.policy(), method="fqe", settings={"steps": 20}
+    )
+
+
+def test_a_hidden_velocity():
+    logs = CART.logs()
+    logs |= {key: logs[key][:, :1] for key in ("observations", "next_observations")}
+    assert "hidden_state" in codes(logs, lambda position: -0.6 * position)
+
+
+def test_states_that_look_alike():
+    logs = WORLD.logs(1000)
+    logs |= {key: logs[key] % 2 for key in ("observations", "next_observations")}
+    assert "hidden_state" in codes(logs, WORLD.policy())
+
+
+def test_features_that_cannot_hold_q():
+    settings = {"features": "polynomial", "degree": 1}
+    result = ivope.evaluate(
+        CART.logs(), CART.policy(), discount=0.9, method="lstd", settings=settings
+    )
+    assert {"moment_violation", "methods_disagree"} <= {w.code for w in result.warnings}
+    assert result.interval[0] < CART.value() < result.interval[1]
+
+
+def test_a_value_that_the_rewards_do_not_allow():
+    """A line through the logged states runs off to any value far from them."""
+    logs = CART.logs()
+    logs["rewards"] = np.tanh(logs["observations"][:, 0])
+    options = {"method": "lstd", "settings": {"features": "polynomial", "degree": 1}}
+    assert "out_of_range" in codes(logs, CART.policy(), starts=[[50.0, 0]], checks=False, **options)
+
+
+def test_five_policies_are_ranked_with_paired_intervals():
+    greeds = {"c": 0.5, "a": 1.0, "e": -0.3, "b": 0.75, "d": 0.25}
+    policies = {name: WORLD.policy(greed) for name, greed in greeds.items()}
+    result = ivope.evaluate(WORLD.logs(), policies, discount=0.9)
+    assert result.ranking() == list("abcde")
+    pairs = {(c.policy, c.other): c for c in result.comparisons}
+    low, high = pairs["a", "b"].interval
+    assert low < WORLD.value(1.0) - WORLD.value(0.75) < high
+    assert high - low < np.ptp(result[1].interval) / 2
+    assert [pairs[name, None].verdict for name in "ade"] == ["better", "better", "worse"]
+
+
+def test_the_logging_policy_is_valued_past_its_time_limits():
+    result = ivope.evaluate(WORLD.logs(2000, length=4), WORLD.policy(), discount=0.9)
+    assert result.logged_return < 0.6 * WORLD.value(greed=0)
+    assert result.logging_interval[0] < WORLD.value(greed=0) < result.logging_interval[1]

@@ -1,0 +1,122 @@
+"""Small decision processes whose values are worked out here, without ivope."""
+
+import numpy as np
+
+
+def steps(observations, actions, rewards, next_observations, terminals, timeouts):
+    """Flattens arrays of shape (episodes, time, ...), up to each episode's termination."""
+    alive = np.cumsum(terminals, axis=1) - terminals == 0
+    arrays = {
+        "observations": observations,
+        "actions": actions,
+        "rewards": rewards,
+        "next_observations": next_observations,
+        "terminals": terminals,
+        "timeouts": timeouts & ~terminals,
+    }
+    return {key: values[alive] for key, values in arrays.items()}
+
+
+def _last(episodes, length):
+    return np.tile(np.arange(length) == length - 1, (episodes, 1))
+
+
+def _draw(probabilities, rng):
+    return (probabilities.cumsum(-1)[:, :-1] < rng.random((len(probabilities), 1))).sum(1)
+
+
+def chain(rewards, terminates, episodes=40):
+    """Every episode earns the same rewards. If it is cut short, the state never changes."""
+    length = len(rewards)
+    states = np.arange(length + 1.0) if terminates else np.zeros(length + 1)
+    states = np.tile(states[:, None], (episodes, 1, 1))
+    actions, ends = np.zeros((episodes, length), int), _last(episodes, length)
+    earned = np.tile(np.asarray(rewards, float), (episodes, 1))
+    return steps(states[:, :-1], actions, earned, states[:, 1:], ends & terminates, ends)
+
+
+def first_action(observations):
+    return np.zeros(len(observations), int)
+
+
+class Finite:
+    """A random MDP with integer states, in which any step may terminate."""
+
+    discount = 0.9
+
+    def __init__(self, seed=0, states=8, actions=3):
+        rng = np.random.default_rng(seed)
+        self.moves = rng.dirichlet(np.full(states, 0.3), (states, actions))
+        self.rewards = rng.uniform(0, 1, (states, actions)) + rng.uniform(0, 2, (states, 1))
+        self.ends = rng.uniform(0, 0.05, (states, actions))
+        self.starts = rng.dirichlet(np.ones(states))
+        self.uniform = np.full((states, actions), 1 / actions)
+        self.best = np.eye(actions)[self.q(self.uniform).argmax(1)]
+
+    def table(self, greed=0.8):
+        return greed * self.best + (1 - greed) * self.uniform
+
+    def policy(self, greed=0.8):
+        table = self.table(greed)
+        return lambda observations: table[np.ravel(observations).astype(int)]
+
+    def operator(self, table):
+        """The matrix that takes Q to γ E[Q(s′, π) | s, a]."""
+        going = self.discount * (1 - self.ends)
+        return np.einsum("sa,sat,tb->satb", going, self.moves, table).reshape(table.size, -1)
+
+    def q(self, table):
+        system = np.eye(table.size) - self.operator(table)
+        return np.linalg.solve(system, self.rewards.ravel()).reshape(table.shape)
+
+    def value(self, greed=0.8):
+        table = self.table(greed)
+        return float(self.starts @ (self.q(table) * table).sum(1))
+
+    def logs(self, episodes=400, length=25, seed=0, table=None):
+        rng, table = np.random.default_rng(seed), self.uniform if table is None else table
+        states, actions = [_draw(np.tile(self.starts, (episodes, 1)), rng)], []
+        for _ in range(length):
+            actions.append(_draw(table[states[-1]], rng))
+            states.append(_draw(self.moves[states[-1], actions[-1]], rng))
+        s, a = np.stack(states, 1), np.stack(actions, 1)
+        rewards = self.rewards[s[:, :-1], a] + 0.3 * rng.standard_normal(a.shape)
+        ends = rng.random(a.shape) < self.ends[s[:, :-1], a]
+        return steps(s[:, :-1], a, rewards, s[:, 1:], ends, _last(episodes, length))
+
+
+class Cart:
+    """A position and a velocity under a noisy push, with quadratic costs and linear policies."""
+
+    discount = 0.9
+    drift = np.array([[0.95, 0.3], [0.0, 0.8]])
+    push = np.array([0.0, 0.5])
+    gains = np.array([-0.6, -0.9])
+    noise = 0.2
+
+    def policy(self, strength=1.0):
+        return lambda observations: strength * observations @ self.gains[:, None]
+
+    def value(self, strength=1.0):
+        """Sums the expected costs, from the state's covariance at each step."""
+        gains = strength * self.gains
+        closed, costs = (
+            self.drift + np.outer(self.push, gains),
+            np.eye(2) + np.outer(gains, gains) / 10,
+        )
+        covariance, total = np.eye(2), 0.0
+        for step in range(400):
+            total -= self.discount**step * np.trace(costs @ covariance)
+            covariance = closed @ covariance @ closed.T + self.noise**2 * np.eye(2)
+        return total
+
+    def logs(self, episodes=400, length=25, seed=0, centre=0.0):
+        rng = np.random.default_rng(seed)
+        states, actions = [centre + rng.standard_normal((episodes, 2))], []
+        for _ in range(length):
+            actions.append(self.policy(0.4)(states[-1]) + 0.8 * rng.standard_normal((episodes, 1)))
+            moved = states[-1] @ self.drift.T + actions[-1] * self.push
+            states.append(moved + self.noise * rng.standard_normal((episodes, 2)))
+        s, a, cut = np.stack(states, 1), np.stack(actions, 1), _last(episodes, length)
+        rewards = -(s[:, :-1] ** 2).sum(2) - a[..., 0] ** 2 / 10
+        return steps(s[:, :-1], a, rewards, s[:, 1:], np.zeros_like(cut), cut)
