@@ -3,13 +3,15 @@
 import os
 import time
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from ivope.api.choosing import Choice, choose_methods, make_runner, named_policies
 from ivope.api.evaluation import Estimate, Evaluation, jsonable
 from ivope.api.q_function import QFunction
 from ivope.api.ranking import compare, unique_names
-from ivope.data import bind_policy, load_logs, load_starts
+from ivope.data import bind_policy, load_starts
+from ivope.data.archive import open_archive
 from ivope.errors import FitError
 from ivope.methods.registry import BELLMAN_METHODS
 from ivope.problems.bellman import Bellman, bellman, check_discount
@@ -18,6 +20,7 @@ from ivope.trust.auto import Auto, AutoRunner, Effort
 from ivope.trust.baseline import logging_value
 from ivope.trust.fitting import Grid, Progress
 from ivope.trust.intervals import Answer
+from ivope.trust.sweep import Sweep
 
 METHODS: dict[str, type] = {"auto": Auto, **BELLMAN_METHODS}
 
@@ -36,12 +39,14 @@ def evaluate(
     seed: int = 0,
     checkpoints: str | os.PathLike[str] | None = None,
     progress: Progress | None = None,
+    client: Any = None,
     **log_options: Any,
 ) -> Evaluation:
     """Estimates the expected discounted return of one or more policies, from logs alone.
 
     Args:
-        logs: A path, a mapping of arrays, `Logs`, or anything else that `load_logs` takes.
+        logs: A path, a mapping of arrays, `Logs`, or anything else that `load_logs` takes; or a
+            list or glob of files, each of whole episodes.
         policy: A batched function or "FILE.py:NAME" (docs/policies.md has all forms), a list of
             policies, or a mapping from names to policies.
         discount: γ, from 0 to 1. It may be 1 only if episodes terminate.
@@ -55,6 +60,7 @@ def evaluate(
         seed: Seeds every draw.
         checkpoints: A folder in which training is saved as it goes, and resumed from.
         progress: Is called with what is being done, and the share of it that is.
+        client: A Dask client, whose workers sum over the files. They must see those and the policy.
         **log_options: How to read the logs, as in `load_logs`.
 
     Raises:
@@ -63,13 +69,17 @@ def evaluate(
     """
     auto, choices = _choose(method, effort, settings or {}, grid or {})
     runner = make_runner(seed, progress, checkpoints)
-    logs = load_logs(logs, **log_options)
+    check_discount(discount)
+    archive = open_archive(logs, log_options, discount, runner.seed)
+    logs, own_starts = archive.sample, starts is None
     check_discount(discount, logs)
-    if starts is not None:
+    if not own_starts:
         starts = load_starts(starts, logs, **log_options)
+    elif not archive.complete and len(logs.start_episode):
+        starts = archive.starts
     policies = [bind_policy(each, logs, name, starts) for name, each in named_policies(policy)]
     names = unique_names(each.name for each in policies)
-    automatic = AutoRunner(auto, runner)
+    automatic = AutoRunner(auto, runner, Sweep(archive, runner.seed, runner.progress, client))
     results, pictures, logging = [], {}, None
     answers: list[dict[str, Answer]] = [{} for _ in choices]
     for name, bound in zip(names, policies, strict=True):
@@ -80,16 +90,15 @@ def evaluate(
             results.append(estimate)
             by_policy |= {name: answer} if answer else {}
         pictures |= {name: assessor.picture} if assessor.picture else {}
-        logging = logging or _logging(problem)
+        logging = logging or _logging(problem, own_starts)
     if all(estimate.error for estimate in results):
         raise FitError(" ".join(dict.fromkeys(f"{e.method}: {e.error}" for e in results)))
     by_method = {choice.config.name: found for choice, found in zip(choices, answers, strict=True)}
-    started = logs.start_episode[logs.start_episode >= 0]
     return Evaluation(
-        data=logs.counts(),
+        data=archive.counts | ({} if archive.complete else {"sampled": len(logs)}),
         results=tuple(results),
         comparisons=tuple(c for m, found in by_method.items() for c in compare(m, found, logging)),
-        logged_return=float(logs.returns(discount)[started].mean()) if len(started) else None,
+        logged_return=archive.logged_return,
         logging_value=logging.value if logging else None,
         logging_interval=logging.interval if logging else None,
         discount=float(discount),
@@ -112,7 +121,10 @@ def _choose(
     return choices[names.index("auto")].config, choices
 
 
-def _logging(problem: Bellman) -> Answer | None:
+def _logging(problem: Bellman, own_starts: bool) -> Answer | None:
+    if own_starts:  # In a sample too, the logged returns of those are known.
+        starts = problem.domain.states(problem.logs.start_observations)
+        problem = replace(problem, starts=starts, start_groups=problem.logs.start_episode)
     try:
         return logging_value(problem)
     except FitError:

@@ -5,6 +5,7 @@ from typing import Any
 
 import click
 
+from ivope.cli.compilation import cache_compilations
 from ivope.errors import FitError, InputError
 
 # The help is listed here so that `ivope --help` imports no numerical library.
@@ -49,3 +50,4 @@ class _Commands(click.Group):
 @click.version_option(package_name="ivope")
 def main() -> None:
     """What a policy or treatment would earn, from logged data alone, and how far to trust it."""
+    cache_compilations()

@@ -1,5 +1,6 @@
 """`ivope evaluate`."""
 
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,7 @@ from ivope.cli.log_options import log_options
 
 
 @click.command("evaluate")
-@click.argument("logs")
+@click.argument("logs", nargs=-1, required=True)
 @click.option(
     "--policy", "policies", multiple=True, required=True, metavar="FILE.py:NAME",
     help="The policy; also module:NAME or FILE.onnx. Repeat it to rank several.",
@@ -24,10 +25,14 @@ from ivope.cli.log_options import log_options
 @click.option(
     "--checks/--no-checks", default=True, help="Whether to check other methods against auto."
 )
+@click.option("--workers", type=int, metavar="N", help="Local Dask workers, to sum over files.")
+@click.option("--scheduler", metavar="ADDRESS", help="A running Dask cluster for that.")
 @fit_options
 @log_options
 def command(
-    logs: str,
+    logs: tuple[str, ...],
+    workers: int | None,
+    scheduler: str | None,
     policies: tuple[str, ...],
     methods: tuple[str, ...],
     as_json: bool,
@@ -36,7 +41,7 @@ def command(
     log_options: dict[str, Any],
     **options: Any,
 ) -> None:
-    """Estimate what policies would earn, from LOGS alone.
+    """Estimate what policies would earn, from LOGS alone: one file or folder, or several.
 
     The methods are auto, lstd, kiv, dfiv, deepiv, deepgmm, agmm and asem, and the baselines fqe,
     dfqe and dbrm.
@@ -46,7 +51,13 @@ def command(
     check_outputs(report, save)
     # A report sets the estimates beside FQE's. The JSON holds only what was asked for.
     beside = ["fqe"] if report and methods == ("auto",) and not as_json else []
-    with progress_bar() as progress:
+    with ExitStack() as stack:
+        if workers is not None or scheduler is not None:
+            from ivope.experiments.clusters import Cluster
+
+            cluster = Cluster.checked(workers, scheduler, None)
+            options["client"] = stack.enter_context(cluster.connect(workers or 1))
+        progress = stack.enter_context(progress_bar())
         result = evaluate(
             logs, policies, method=[*methods, *beside], progress=progress, **options, **log_options
         )

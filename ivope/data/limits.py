@@ -3,16 +3,17 @@
 from ivope.errors import InputError
 
 MAX_ROWS = 50_000_000
+MAX_STREAMED_ROWS = 2_000_000_000
 MAX_BYTES = 8 * 2**30
 MAX_COLUMNS = 20_000
 MAX_ACTIONS = 4096
 MAX_NUMBER = 1e30
 
 
-def check_size(*, rows: int = 0, nbytes: int = 0, columns: int = 0) -> None:
+def check_size(*, rows: int = 0, nbytes: int = 0, columns: int = 0, most_rows: int = 0) -> None:
     """Refuses data that is too large. Readers call it on declared sizes, before they allocate."""
     for found, limit, unit in (
-        (rows, MAX_ROWS, "rows"),
+        (rows, most_rows or MAX_ROWS, "rows"),
         (nbytes, MAX_BYTES, "bytes"),
         (columns, MAX_COLUMNS, "columns"),
     ):

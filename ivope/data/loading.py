@@ -14,7 +14,7 @@ from ivope.data.steps import Steps, make_steps
 from ivope.errors import InputError
 
 CSV_OPTIONS = ("delimiter", "decimal", "thousands", "encoding", "skip_rows")
-_COMMON_OPTIONS = ("action_type", "endings_are_time_limits", "time_limit", "layout")
+COMMON_OPTIONS = ("action_type", "endings_are_time_limits", "time_limit", "layout")
 _SUFFIXES = {
     ".npz": "NPZ",
     **dict.fromkeys((".h5", ".hdf5", ".hdf"), "HDF5"),
@@ -41,20 +41,20 @@ def load_logs(source: Any, **options: Any) -> Logs:
         InputError: If the logs can't be read or used. The message names the file.
     """
     options = {key: value for key, value in options.items() if value is not None}
-    common = {key: options.pop(key) for key in _COMMON_OPTIONS if key in options}
+    common = {key: options.pop(key) for key in COMMON_OPTIONS if key in options}
     if isinstance(source, Logs) and not options and not any(common.values()):
         return source
     if not isinstance(source, str | os.PathLike):
         return Logs(**assemble(_from_memory(source, options), **common))
     path = Path(source).expanduser()
     with reading(path, "logs"):
-        kind, location = _identify(path)
+        kind, location = identify(path)
     with reading(path, kind):
         steps = _from_file(kind, location, options)
         return Logs(**assemble(replace(steps, origin={"format": kind} | steps.origin), **common))
 
 
-def _identify(path: Path) -> tuple[str, Path]:
+def identify(path: Path) -> tuple[str, Path]:
     """The format, and the file or folder that its reader takes."""
     if path.is_dir():
         return _identify_folder(path)
@@ -144,5 +144,5 @@ def _check_options(options: dict[str, Any], kind: str, own: list[str]) -> None:
     for key in options.keys() - own:
         raise InputError(
             f"The option `{key}` (--{key.replace('_', '-')}) does not apply to {kind}. "
-            f"These do: {', '.join([*_COMMON_OPTIONS, *own])}."
+            f"These do: {', '.join([*COMMON_OPTIONS, *own])}."
         )

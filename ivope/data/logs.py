@@ -1,6 +1,8 @@
 """Logged transitions in one checked form, whatever they were read from."""
 
-from dataclasses import dataclass, field
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -10,6 +12,11 @@ from ivope.data.assembly import assemble
 from ivope.data.steps import make_steps
 from ivope.data.trees import Tree
 from ivope.errors import Notice
+
+_COLUMNS = (
+    *("observations", "actions", "rewards", "next_observations"),
+    *("terminals", "timeouts", "episode"),
+)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -62,6 +69,48 @@ class Logs:
     def discrete(self) -> bool:
         """Whether the actions are numbered choices."""
         return self.actions.ndim == 1
+
+    @property
+    def row_bytes(self) -> int:
+        """The memory that a row takes."""
+        return sum(leaf[:1].nbytes for leaf in trees.leaves(self._columns()))
+
+    def _columns(self) -> dict[str, Tree]:
+        return {name: getattr(self, name) for name in _COLUMNS}
+
+    def only(self, kept: np.ndarray) -> "Logs":
+        """The episodes that a mask marks."""
+        if kept.all():
+            return self
+        number = np.append(np.where(kept, kept.cumsum() - 1, -1), -1)
+        columns, starts = (
+            trees.take(self._columns(), kept[self.episode]),
+            number[self.start_episode],
+        )
+        return replace(
+            self,
+            **columns | {"episode": number[columns["episode"]]},
+            start_observations=trees.take(self.start_observations, starts >= 0),
+            start_episode=starts[starts >= 0],
+        )
+
+    @classmethod
+    def joined(cls, parts: Sequence["Logs"]) -> "Logs":
+        """Logs of one task, end to end. Each kind of notice is kept once."""
+        if len(parts) == 1:
+            return parts[0]
+        offsets = list(zip(parts, np.cumsum([0, *(p.num_episodes for p in parts)]), strict=False))
+        notices = {notice.code: notice for part in parts[::-1] for notice in part.notices}
+        return cls(
+            **trees.concatenate([p._columns() | {"episode": p.episode + k} for p, k in offsets]),
+            start_observations=trees.concatenate([part.start_observations for part in parts]),
+            start_episode=np.concatenate(
+                [np.where(p.start_episode < 0, -1, p.start_episode + k) for p, k in offsets]
+            ),
+            notices=tuple(notices.values()),
+            dropped=dict(sum((Counter(part.dropped) for part in parts), Counter[str]())),
+            origin=parts[0].origin,
+        )
 
     def counts(self) -> dict[str, int]:
         """The numbers of episodes and transitions, and how the episodes ended."""
@@ -150,10 +199,9 @@ class Logs:
 
     def to_arrays(self) -> dict[str, Any]:
         """The columns, as `from_arrays` takes them."""
-        names = "observations actions rewards next_observations terminals timeouts episode"
         # A start whose own row was dropped must not pass to the row that now leads its episode.
         rows = np.searchsorted(self.episode, self.start_episode)
         leading = trees.as_matrix(trees.take(self.observations, rows))
         kept = (leading == trees.as_matrix(self.start_observations)).all(axis=1)
         is_first = np.isin(np.arange(len(self)), rows[kept & (self.start_episode >= 0)])
-        return {name: getattr(self, name) for name in names.split()} | {"is_first": is_first}
+        return self._columns() | {"is_first": is_first}

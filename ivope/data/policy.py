@@ -1,6 +1,7 @@
 """A user's policy behind one checked interface."""
 
 import inspect
+import re
 import sys
 from collections.abc import Callable, Mapping
 from contextlib import redirect_stdout
@@ -32,6 +33,14 @@ class PolicyFunction:
             name = name or str(policy)
         self.name: str = name or str(getattr(policy, "__name__", type(policy).__name__))
         self._call = _with_rng(load_function(policy))
+        self._given, self._folder = policy, Path.cwd()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A Dask worker loads a named policy itself, since what a file defines can't be sent."""
+        given = self._given
+        if isinstance(given, str | Path) and re.search(r"\.(py|onnx)(:|$)", str(given)):
+            given = self._folder / given
+        return PolicyFunction, (given, self.name)
 
     def __call__(self, observations: Tree, rng: np.random.Generator) -> np.ndarray:
         """Returns the function's finite output as a matrix with a row for each observation."""

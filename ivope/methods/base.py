@@ -9,6 +9,7 @@ from typing import Any, ClassVar, NamedTuple, Protocol
 import numpy as np
 
 from ivope.core.features import Features, Function
+from ivope.core.moments import Moments
 from ivope.core.networks import Network, Params, Trunk
 from ivope.core.rows import Array, Rows, Space
 from ivope.core.solve import Solution
@@ -59,6 +60,7 @@ class Stage:
     Attributes:
         prepare: Turns rows into the tree of arrays that batches are cut from, given the snapshots
             of earlier stages. It runs outside `jit`, so it may call the policy.
+        start: Parameters to begin from, in place of random ones.
     """
 
     name: str
@@ -66,6 +68,7 @@ class Stage:
     steps: int
     batch_size: int
     prepare: Callable[[Rows, tuple[Snapshots, ...], np.random.Generator], Any] = _as_they_are
+    start: Params = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,6 +92,7 @@ class Fit:
         diagnostics: Numbers and words that JSON can hold.
         notices: What the method itself saw amiss.
         first_stage: Predicts Tf from the Z of some rows, if the method has a stage 1.
+        again: Repeats the solve on other moments of the same features.
     """
 
     function: Function
@@ -98,6 +102,7 @@ class Fit:
     diagnostics: dict[str, Any] = field(default_factory=dict)
     notices: tuple[Notice, ...] = ()
     first_stage: Callable[[Rows], np.ndarray] | None = None
+    again: "Callable[[Moments], Fit] | None" = None
 
 
 class Plan(NamedTuple):

@@ -31,11 +31,17 @@ class Ridge(NamedTuple):
 def cell_fit(problem: Problem) -> Fit:
     """The exact solve with a coefficient for each state and action that was logged."""
     cells = Tabular.of(problem.rows.instrument)
-    solution = solve_cells(sum_moments(problem.rows, np.arange(len(problem)), cells, cells))
-    diagnostics = {"features": "tabular", "size": cells.size}
-    return Fit(
-        Linear(cells, solution.theta), Solved(cells, cells, solution), diagnostics=diagnostics
-    )
+
+    def solve(moments: Moments) -> Fit:
+        solution = solve_cells(moments)
+        return Fit(
+            Linear(cells, solution.theta),
+            Solved(cells, cells, solution),
+            diagnostics={"features": "tabular", "size": cells.size},
+            again=solve,
+        )
+
+    return solve(sum_moments(problem.rows, np.arange(len(problem)), cells, cells))
 
 
 def moments_of(problem: Problem, index: np.ndarray, x: DenseFeatures, z: DenseFeatures) -> Moments:
@@ -69,6 +75,7 @@ def solve(
         Linear(x, solution.theta),
         Solved(x, z, solution),
         first_stage=lambda rows: predicted(rows.instrument),
+        again=lambda others: solve(others, x, z, stage1_ridge, stage2_ridge, prior),
     )
 
 

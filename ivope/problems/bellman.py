@@ -1,6 +1,8 @@
 """Policy evaluation as an IV problem: Y = R, Z = (S, A) and Tf = Q(s, a) − γ c Q(s′, π)."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -46,6 +48,10 @@ class Bellman(Problem):
         """Gives the rows of an `acme.types.Transition` batch. A discount of 0 is a termination."""
         return _rows(self.domain, self.policy, self.discount, self.level, self.spread, batch, rng)
 
+    def encoder(self) -> Callable[[Logs, np.random.Generator], Rows]:
+        """What gives the rows of other logs. It holds no data, so it is light to send."""
+        return partial(_rows_of, self.domain, self.policy, self.discount, self.level, self.spread)
+
     def possible_returns(self) -> tuple[float, float]:
         """The least and greatest returns that sequences of the logged rewards can give."""
         rewards, ends = self.logs.rewards, self.logs.terminals
@@ -78,11 +84,11 @@ class _Steps:
     next_observation: Tree
 
 
-def check_discount(discount: float, logs: Logs) -> None:
-    """Refuses a discount under which the logs define no value."""
+def check_discount(discount: float, logs: Logs | None = None) -> None:
+    """Refuses a discount under which no logs, or these, define a value."""
     if not (isinstance(discount, int | float | np.number) and 0 <= discount <= 1):
         raise InputError(f"The discount is {discount!r}. Give a number from 0 to 1, such as 0.99.")
-    if discount == 1 and not logs.terminals.any():
+    if discount == 1 and logs and not logs.terminals.any():
         raise InputError(
             "The discount is 1, but no logged episode terminates, so the sum of rewards has no "
             "end. Give a discount below 1, or mark the true endings in `terminals`."
@@ -118,8 +124,7 @@ def bellman(
     spread = float(returns_to_go(logs, discount, level).std())
     spread = spread if spread > 1e-6 * abs(level) else abs(level) or 1.0
     rng = np.random.default_rng(seed)
-    steps = _Steps(logs.observations, logs.actions, logs.rewards, continues, logs.next_observations)
-    rows = _rows(domain, policy, discount, level, spread, steps, rng)
+    rows = _rows_of(domain, policy, discount, level, spread, logs, rng)
     encoded = domain.states(starts)
     draws = int(np.clip(200_000 // len(groups), NEXT_DRAWS, START_DRAWS))
     return Bellman(
@@ -141,6 +146,20 @@ def bellman(
         starts=encoded,
         start_groups=groups,
     )
+
+
+def _rows_of(
+    domain: Domain,
+    policy: Policy,
+    discount: float,
+    level: float,
+    spread: float,
+    logs: Logs,
+    rng: np.random.Generator,
+) -> Rows:
+    continues = 1.0 - logs.terminals
+    steps = _Steps(logs.observations, logs.actions, logs.rewards, continues, logs.next_observations)
+    return _rows(domain, policy, discount, level, spread, steps, rng)
 
 
 def _rows(

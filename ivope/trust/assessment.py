@@ -13,8 +13,8 @@ from ivope.trust.auto import Auto, AutoRunner, Reference
 from ivope.trust.coverage import coverage
 from ivope.trust.findings import Findings
 from ivope.trust.fitting import Grid, Runner
-from ivope.trust.influence import sandwich
 from ivope.trust.intervals import Answer
+from ivope.trust.sweep import closed_form
 
 _SAMPLING = "sampling noise, clustered by episode"
 
@@ -86,7 +86,7 @@ class Assessor:
         answer = Answer(problem.value(fit.function) if fit.value is None else fit.value, {})
         # A sandwich on features that were learned from the same episodes would be too narrow.
         if fit.solved and not isinstance(config, NeuralMethod):
-            answer = sandwich(problem, fit.solved)[0]
+            fit, answer, _ = closed_form(problem, fit, self._auto.sweep)
         seconds = time.perf_counter() - began
         shared = self._shared if self._checked else None
         if not isinstance(shared, _Shared):

@@ -1,13 +1,13 @@
 """The default method: it picks a recipe from the data, and measures its own approximation error."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Literal
 
 import numpy as np
 
 from ivope.core.networks import Params, Trunk
-from ivope.core.rows import Query, take
+from ivope.core.rows import Query, Space, take
 from ivope.core.tabular import Tabular
 from ivope.errors import FitError
 from ivope.methods.base import Fit, scaled_steps
@@ -20,14 +20,16 @@ from ivope.problems.bellman import Bellman
 from ivope.trust import simulation
 from ivope.trust.crossfit import cross_fit
 from ivope.trust.fitting import Runner
-from ivope.trust.influence import sandwich
 from ivope.trust.intervals import Answer
+from ivope.trust.sweep import Sweep, closed_form
 
 Effort = Literal["quick", "normal", "thorough"]
 
 _WORK = {"quick": 0.35, "normal": 1.0, "thorough": 3.0}
 _UNSEEN_TO_GENERALISE = 0.02
 _VISITS = 2000
+_WARM_SHARE = 0.25
+_NARROW_STATE = 8
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,9 +57,9 @@ class Auto:
     steps: int | None = None
     batch_size: int = 256
     learning_rate: float = 3e-3
-    ridge: float = 10.0
+    ridge: float = 1.0
     model: bool = True
-    model_widths: tuple[int, ...] = (96, 96, 96)
+    model_widths: tuple[int, ...] = (64, 64, 64, 64)
     model_steps: int | None = None
 
     def __post_init__(self) -> None:
@@ -91,15 +93,20 @@ class Reference:
 
 @dataclass(frozen=True, eq=False)
 class AutoRunner:
-    """Runs `auto` for policies on the same logs, which share one model of the transitions."""
+    """Runs `auto` for policies on the same logs, which share one model of the transitions.
+
+    The networks of later policies begin from the first one's, and train for a part of the time.
+    """
 
     config: Auto
     runner: Runner
+    sweep: Sweep
+    _networks: dict[Space, list[Params]] = field(default_factory=dict)
     _models: dict[Any, Params] = field(default_factory=dict)
 
     def __call__(self, problem: Bellman) -> Reference:
         if problem.finite and self.config.network is None:
-            counted = _count(problem, self.runner.seed)
+            counted = _count(problem, self.sweep)
             assert counted.unseen is not None
             # States that are mere names give a network nothing to generalise from.
             named = problem.domain.states.categories is not None
@@ -110,15 +117,21 @@ class AutoRunner:
     def _learn(self, problem: Bellman) -> Reference:
         config, runner, work = self.config, self.runner, _WORK[self.config.effort]
         last = min(config.widths[-1], max(1, MAX_COEFFICIENTS // 3 // problem.x.heads - 1))
+        earlier = self._networks.get(problem.x, [])
+        usual = 8000 * work * (_WARM_SHARE if earlier else 1)
         td = FQE(
             widths=(*config.widths[:-1], last),
             network=config.network,
-            steps=config.steps or scaled_steps(problem, int(8000 * work)),
+            steps=config.steps or scaled_steps(problem, int(usual)),
             batch_size=config.batch_size,
             learning_rate=config.learning_rate,
         )
-        crossed = cross_fit(problem, td, config.ridge, 2 if work > 1 else 1, runner)
+        crossed = cross_fit(problem, td, config.ridge, 2 if work > 1 else 1, runner, earlier)
+        self._networks.setdefault(problem.x, [fold.params for fold in crossed.folds])
         answer, weights = crossed.answer(), crossed.weights
+        if not self.sweep.archive.complete:
+            probes = [(fold.network, fold.weighting) for fold in crossed.folds]
+            answer = replace(self.sweep.correct(problem, probes), doubts=answer.doubts)
         recipe = (
             f"an IV solve on learned features, cross-fitted over {len(crossed.folds)} network(s)"
         )
@@ -156,34 +169,37 @@ class AutoRunner:
     def _model(self, problem: Bellman) -> tuple[Model, Params]:
         model = simulation.model_of(problem, self.config.model_widths)
         if model.density not in self._models:
-            usual = int(15_000 * _WORK[self.config.effort])
+            wide = problem.randomness.columns > _NARROW_STATE
+            usual = int((30_000 if wide else 15_000) * _WORK[self.config.effort])
             steps = self.config.model_steps or scaled_steps(problem, usual)
             self._models[model.density] = simulation.fit_model(model, steps, self.runner)
         return model, self._models[model.density]
 
 
 def _combine(answer: Answer, trial: simulation.Trial) -> tuple[Answer, float]:
-    """Weighs the IV answer against the same answer less its bias in the model.
+    """Weighs the IV answer against the rollouts, each by the inverse square of its error.
 
-    The first is off by about that bias. The second is off by about as much as the logs show the
-    model to be. Each is weighted by the inverse square of its error.
+    The IV answer moves when the model's transitions replace the logged ones. What noise doesn't
+    explain of that move is the model's error, to first order, and is taken off the rollouts. The
+    implied weights are smoother than the true ones and see only part of that error, so twice as
+    much is taken to remain. The IV answer is off by about its distance from the result.
     """
-    bias = trial.estimate - trial.rollouts
-    misfit = float(np.linalg.norm([trial.estimate - answer.value, trial.noise, answer.stderr]))
-    seeds = answer.doubt
-    trust = (bias**2 + seeds**2) / (bias**2 + seeds**2 + misfit**2 or 1.0)
+    seen = answer.value - trial.estimate
+    seen *= max(0.0, 1 - (2 * trial.noise) ** 2 / (seen**2 or 1.0))
+    bias = answer.value - (trial.rollouts + seen)
+    error = bias**2 + answer.doubt**2
+    trust = error / (error + (2 * seen) ** 2 + trial.noise**2 or 1.0)
     doubts = {name: doubt * np.sqrt(1 - trust) for name, doubt in answer.doubts.items()}
     doubts["families"] = bias * np.sqrt(1 - trust)
     return Answer(answer.value - trust * bias, answer.samples, doubts), trust
 
 
-def _count(problem: Bellman, seed: int) -> Reference:
+def _count(problem: Bellman, sweep: Sweep) -> Reference:
     """The exact solve on a table. Its only approximation is in the cells without data."""
-    fit = cell_fit(problem)
+    fit, answer, weights = closed_form(problem, cell_fit(problem), sweep)
     assert fit.solved is not None
     cells = fit.solved.x
     assert isinstance(cells, Tabular)
-    answer, weights = sandwich(problem, fit.solved)
     unseen = (
         np.mean(weights * cells.unseen(problem.rows.noisy)) + cells.unseen(problem.target).mean()
     )
@@ -200,7 +216,7 @@ def _count(problem: Bellman, seed: int) -> Reference:
     recipe = f"an exact solve on a table of {cells.size:,} states and actions"
     fit = Fit(fit.function, fit.solved, diagnostics={"recipe": recipe, **fit.diagnostics})
     answer = Answer(answer.value, answer.samples, doubts)
-    return Reference(fit, answer, weights, _visits(problem, weights, seed), float(unseen))
+    return Reference(fit, answer, weights, _visits(problem, weights, sweep.seed), float(unseen))
 
 
 def _visits(problem: Bellman, weights: np.ndarray, seed: int) -> Query:

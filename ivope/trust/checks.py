@@ -120,7 +120,7 @@ def check_fit(problem: Bellman, fit: Fit, value: float, reference: Reference | N
         if moving or creeping:
             moved = abs(late[-1] - late[0])
             found.notices.append(_not_converged(f"the estimate moved {moved:.3g} late in training"))
-        elif correction and starved:
+        elif starved:
             found.notices.append(_not_converged("it had few steps for so long a horizon"))
     return found
 

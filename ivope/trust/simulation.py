@@ -29,7 +29,7 @@ class Trial(NamedTuple):
     Attributes:
         rollouts: The policy's value in the model.
         estimate: What the IV estimate would be if the model's transitions replaced the logged ones.
-        noise: The Monte Carlo error of their difference.
+        noise: The standard error of that estimate's difference from the real one.
         visits: Where the policy goes in the model.
     """
 
@@ -58,7 +58,7 @@ def fit_model(model: Model, steps: int, runner: Runner) -> Params:
     problem = model.problem
     split = problem.holdout(runner.seed)
     held = model.examples(take(problem.rows, problem.whole_blocks(split.held, 4096, runner.seed)))
-    descent = Descent(model.density, 6e-3, steps, 1e-2)
+    descent = Descent(model.density, 6e-3, steps, 3e-2)
     stage = Stage("model", descent, steps, 128, lambda rows, *_: model.examples(rows))
 
     def finalize(stages: tuple[Snapshots, ...]) -> Params:
@@ -77,15 +77,20 @@ def try_in_model(fit: CrossFit, model: Model, params: Params, paths: int, seed: 
     terms = np.concatenate(
         [_residuals(fit.problem, f, model, params, draws, rng) for f in fit.folds]
     )
-    variance = rolled.errors.var() * paths + terms.var() / len(terms)
-    estimate = fit.problem.value(fit.function) + terms.mean()
+    problem = fit.problem
+    logged = problem.spread * np.bincount(problem.blocks, fit.terms) / len(problem)
+    variance = logged.var() * len(logged) + terms.var() / len(terms)
+    estimate = np.mean([problem.value(fold.network) for fold in fit.folds]) + terms.mean()
     return Trial(rolled.value, float(estimate), float(np.sqrt(variance)), rolled.visits)
 
 
 def _residuals(
     problem: Bellman, fold: Fold, model: Model, params: Params, draws: int, rng: np.random.Generator
 ) -> np.ndarray:
-    """Draws terms whose mean is that of w · residual under the model, in the user's units."""
+    """Draws terms whose mean is that of w · residual under the model, in the user's units.
+
+    They are the network's residuals. The solved Q has fitted the noise in these very rows.
+    """
     sizes = np.abs(fold.weights).cumsum()
     chosen = np.searchsorted(sizes, (np.arange(draws) + rng.random()) / draws * sizes[-1])
     terms = []
@@ -93,7 +98,7 @@ def _residuals(
         instrument = take(problem.rows.instrument, fold.held[part])
         reward, noisy = model.step(params, instrument, 1, rng)
         leak = 1 + noisy.weights.sum((1, 2), dtype=np.float64)
-        gap = fold.function(instrument) + fold.function(noisy)
+        gap = fold.network(instrument) + fold.network(noisy)
         terms.append(
             np.sign(fold.weights[part]) * (reward - problem.level * leak - problem.spread * gap)
         )

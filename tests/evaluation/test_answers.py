@@ -96,8 +96,9 @@ def test_images_are_read_by_a_convolution():
     world, rng = Finite(states=4), np.random.default_rng(0)
     corners = np.kron(np.eye(4).reshape(4, 2, 2), np.ones((6, 6)))
     logs = world.logs(200)
-    for key in ("observations", "next_observations"):
-        logs[key] = corners[logs[key]] + 0.1 * rng.standard_normal((len(logs[key]), 12, 12))
+    noise = 0.1 * rng.standard_normal((len(logs["rewards"]) + 1, 12, 12))
+    logs["observations"] = corners[logs["observations"]] + noise[:-1]
+    logs["next_observations"] = corners[logs["next_observations"]] + noise[1:]
 
     def policy(images):
         return world.policy()(np.einsum("nij,sij->ns", images, corners).argmax(1))

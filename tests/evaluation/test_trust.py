@@ -66,9 +66,9 @@ def test_a_hidden_velocity():
     assert "hidden_state" in codes(logs, lambda position: -0.6 * position)
 
 
-def test_states_that_look_alike():
-    logs = WORLD.logs(1000)
-    logs |= {key: logs[key] % 2 for key in ("observations", "next_observations")}
+def test_a_hidden_context_that_lasts_for_an_episode():
+    logs = WORLD.logs()
+    logs["rewards"] += ivope.load_logs(logs).episode % 2
     assert "hidden_state" in codes(logs, WORLD.policy())
 
 

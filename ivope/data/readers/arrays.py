@@ -41,11 +41,13 @@ KEYS = {
 REQUIRED = ("observations", "actions", "rewards", "terminals")
 
 
-def read_mapping(arrays: Mapping[str, Any], layout: str | None = "transition") -> Steps:
+def read_mapping(
+    arrays: Mapping[str, Any], layout: str | None = "transition", **known: Any
+) -> Steps:
     """Reads the arrays that have a role. Keys such as `observations/cart` nest."""
     columns, keys = pick(arrays)
     found = arrays[stamp.KEY].item() if stamp.KEY in arrays else None
-    return with_roles(columns, keys, action_type=stamp.action_type(found), layout=layout)
+    return with_roles(columns, keys, action_type=stamp.action_type(found), layout=layout, **known)
 
 
 def pick(arrays: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, list[str]]]:
@@ -112,18 +114,24 @@ def read_npz(path: Path) -> dict[str, np.ndarray]:
     return arrays
 
 
-def read_npy(file: IO[bytes], name: str) -> np.ndarray:
-    """Reads one array in NumPy's format, after checking what its header declares."""
+def read_header(file: IO[bytes], name: str) -> tuple[tuple[int, ...], bool, np.dtype]:
+    """Gives the shape of an array in NumPy's format, whether it lies by columns, and its type."""
     npy = np.lib.format
     is_first_version = npy.read_magic(file) == (1, 0)
-    read_header = npy.read_array_header_1_0 if is_first_version else npy.read_array_header_2_0
-    shape, _, dtype = read_header(file)
+    read = npy.read_array_header_1_0 if is_first_version else npy.read_array_header_2_0
+    shape, by_columns, dtype = read(file)
     if dtype.hasobject:
         raise InputError(
             f"`{name}` holds pickled Python objects, which are refused because loading them can "
             "run code. Save only arrays of numbers, with keys such as `observations/position` "
             "for the parts of a dict."
         )
+    return shape, by_columns, dtype
+
+
+def read_npy(file: IO[bytes], name: str) -> np.ndarray:
+    """Reads one array in NumPy's format, after checking what its header declares."""
+    shape, _, dtype = read_header(file, name)
     limits.check_size(rows=shape[0] if shape else 1, nbytes=math.prod(shape) * dtype.itemsize)
     file.seek(0)
-    return npy.read_array(file, allow_pickle=False)
+    return np.lib.format.read_array(file, allow_pickle=False)

@@ -23,12 +23,27 @@ class Datasets:
         self.file = file
         self._budget = limits.Budget()
 
-    def read(self, name: str) -> np.ndarray:
-        """One dataset. HDF5 decompresses it chunk by chunk into the result."""
+    @property
+    def is_d3rlpy(self) -> bool:
+        """Whether the keys are those of a d3rlpy buffer."""
+        return "num_episodes" in self.file and "columns" in self.file
+
+    def used(self) -> list[str]:
+        """The paths that have a role. Names alone settle that, so other arrays stay on disk."""
+        _, keys = arrays.pick({name: name for name in self.file})
+        return [path for (key,) in keys.values() for path in self.under(key)]
+
+    def dataset(self, name: str) -> Any:
+        """One dataset, unread."""
         dataset = self.file[name]
         if dataset.is_virtual or dataset.external:
             # HDF5 fills in zeros, without a word, where such a file is missing.
             raise InputError(f"`{name}` is stored in other files. Copy its data into this one.")
+        return dataset
+
+    def read(self, name: str) -> np.ndarray:
+        """One dataset. HDF5 decompresses it chunk by chunk into the result."""
+        dataset = self.dataset(name)
         limits.check_size(rows=dataset.shape[0] if dataset.shape else 1)
         self._budget.spend(nbytes=dataset.nbytes)
         return dataset[()]
@@ -51,12 +66,9 @@ def open_datasets(path: Path) -> Iterator[Datasets]:
 def read(path: Path) -> Steps:
     """Reads a D4RL or d3rlpy file, which is told by its keys."""
     with open_datasets(path) as data:
-        if "num_episodes" in data.file and "columns" in data.file:
+        if data.is_d3rlpy:
             return episodic.read_episodes(_d3rlpy_episodes(data), origin={"format": "d3rlpy"})
-        # The roles are settled on names alone, so that large unused arrays stay on disk.
-        _, keys = arrays.pick({name: name for name in data.file})
-        paths = [path for (key,) in keys.values() for path in data.under(key)]
-        steps = arrays.read_mapping({path: data.read(path) for path in paths})
+        steps = arrays.read_mapping({path: data.read(path) for path in data.used()})
         return replace(steps, origin={"format": "D4RL"} | steps.origin)
 
 
