@@ -80,7 +80,7 @@ def evaluate(
     policies = [bind_policy(each, logs, name, starts) for name, each in named_policies(policy)]
     names = unique_names(each.name for each in policies)
     automatic = AutoRunner(auto, runner, Sweep(archive, runner.seed, runner.progress, client))
-    results, pictures, logging = [], {}, None
+    results, pictures, logging = [], dict[str, Any](), None
     answers: list[dict[str, Answer]] = [{} for _ in choices]
     for name, bound in zip(names, policies, strict=True):
         problem = bellman(logs, bound, float(discount), starts, runner.seed)

@@ -25,9 +25,10 @@ def command(
     as_json: bool,
 ) -> None:
     """Make logs from a RECIPE, a TOML file. The same recipe gives the same logs."""
-    from ivope.data import save_logs
+    from ivope.data.saving import save_logs, writer
     from ivope.experiments.recipes import collect
 
+    writer(out)  # Refuses a name of no format before the work is done.
     logs = collect(recipe, episodes=episodes, noise=noise, seed=seed)
     save_logs(logs, out)
     said = f"Wrote {logs.num_episodes:,} episodes, {len(logs):,} transitions, to {out}."

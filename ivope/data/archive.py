@@ -92,7 +92,7 @@ def _sources(source: Any, options: Mapping[str, Any]) -> tuple[Any, ...]:
     paths: list[Path] = []
     for path in (Path(name).expanduser() for name in named):
         matches = [] if path.exists() else sorted(glob.glob(str(path)))
-        paths += map(Path, matches or [path])
+        paths += [Path(match) for match in matches] or [path]
     for path, times in Counter(path.resolve() for path in paths).items():
         if times > 1:
             raise InputError(f"{path} is given {times} times. Give each file of logs once.")

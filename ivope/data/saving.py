@@ -3,7 +3,7 @@
 import itertools
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +27,13 @@ def save_logs(logs: Any, path: str | os.PathLike[str]) -> None:
         path: A file ending in .npz or .parquet, which is replaced; or a new folder for RLDS, whose
             name has no suffix or ends in .rlds.
     """
+    write, logs = writer(path), load_logs(logs)
+    with atomic_path(Path(path).expanduser()) as temporary:
+        write(logs, temporary)
+
+
+def writer(path: str | os.PathLike[str]) -> Callable[[Logs, Path], None]:
+    """The writer that a name asks for."""
     writers = {".npz": _write_npz, ".parquet": _write_parquet, ".rlds": _write_rlds}
     target = Path(path).expanduser()
     suffix = target.suffix.lower() or ".rlds"
@@ -35,9 +42,7 @@ def save_logs(logs: Any, path: str | os.PathLike[str]) -> None:
             f"Can't tell which format to write to {target}. End its name in .npz or .parquet, or "
             "give a folder with no suffix for RLDS."
         )
-    logs = load_logs(logs)
-    with atomic_path(target) as temporary:
-        writers[suffix](logs, temporary)
+    return writers[suffix]
 
 
 def _write_npz(logs: Logs, path: Path) -> None:

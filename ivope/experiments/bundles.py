@@ -49,7 +49,7 @@ def pack(name: str, named_in: Path, patterns: Sequence[str] = ()) -> Given:
     """
     match = re.fullmatch(r"(.+\.(?:py|onnx))(:.+)?", name, re.IGNORECASE)
     if not match:
-        bundle, watched = Bundle(".", name, {}), set()
+        bundle, watched = Bundle(".", name, {}), set[Path]()
     else:
         entry = beside(named_in, match[1]).resolve()
         with reading(entry, "a policy"):

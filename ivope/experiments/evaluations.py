@@ -60,7 +60,7 @@ def evaluation_runs(block: schema.Evaluate, file: Path) -> Iterator[Run]:
                 truth = source.simulation.truth(policy, source.discount, block.truth_episodes)
             for variant in methods:
                 checks = variant.method == "auto" or variant.method in checked
-                config = {"discount": source.discount, "checks": checks}
+                config: dict[str, Any] = {"discount": source.discount, "checks": checks}
                 config |= {"effort": block.effort} if checks else {}
                 inputs = source.inputs[seed] | {"policy": policy}
                 yield variant.run(work.evaluate, seed, config, inputs, labels)._replace(truth=truth)

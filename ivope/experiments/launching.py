@@ -59,7 +59,9 @@ def launch(
     store.save_plan(plan.to_dict())
 
     def finished(job: Job, outcome: Outcome) -> None:
-        done.update([job.key] * (job.kind != "logs"))
+        if job.kind == "logs":
+            return
+        done.add(job.key)
         if progress:
             progress(f"{len(done):,} of {len(jobs):,} runs and truths", len(done) / len(jobs))
 

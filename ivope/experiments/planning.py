@@ -39,7 +39,7 @@ class Plan(NamedTuple):
 
 def read_plan(path: Path) -> Plan:
     """Reads an experiment and all that it names."""
-    experiment, runs = read_toml(path, schema.Experiment), []
+    experiment, runs = read_toml(path, schema.Experiment), list[Run]()
     for kind, expand in _BLOCKS.items():
         for number, block in enumerate(getattr(experiment, kind), 1):
             with under(f"{path}: [[{kind}]] block {number}"):

@@ -15,32 +15,11 @@ from ivope.experiments import summaries
 from ivope.experiments.store import Store
 
 _TEXT = "kind task policy method settings status warnings failure key"
-COLUMNS = [
-    "kind",
-    "task",
-    "noise",
-    "rows",
-    "policy",
-    "method",
-    "settings",
-    "seed",
-    "status",
-    "value",
-    "low",
-    "high",
-    "truth",
-    "truth_stderr",
-    "error",
-    "relative_error",
-    "normalised_error",
-    "mse",
-    "published",
-    "covered",
-    "warnings",
-    "seconds",
-    "failure",
-    "key",
-]
+COLUMNS = (
+    *("kind", "task", "noise", "rows", "policy", "method", "settings", "seed", "status", "value"),
+    *("low", "high", "truth", "truth_stderr", "error", "relative_error", "normalised_error"),
+    *("mse", "published", "covered", "warnings", "seconds", "failure", "key"),
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -151,11 +130,15 @@ def _value_scores(result: dict[str, Any], row: dict[str, Any]) -> dict[str, Any]
     if truth is None:
         return scores
     error = result["value"] - truth
+    # A truth from rollouts has noise of its own, which the interval didn't promise to hold.
+    reach = (
+        None if low is None else np.hypot((high - low) / 2, 1.96 * (row.get("truth_stderr") or 0))
+    )
     return scores | {
         "error": error,
         "relative_error": error / abs(truth) if truth else None,
         "normalised_error": error / np.ptp(row["value_range"]) if row.get("value_range") else None,
-        "covered": None if low is None else low <= truth <= high,
+        "covered": None if reach is None else abs(truth - (low + high) / 2) <= reach,
     }
 
 

@@ -81,8 +81,11 @@ def _against(scored: pd.DataFrame, baseline: str) -> list[list[str]]:
 
 def _honesty(own: pd.DataFrame) -> list[str]:
     half = ((own.high - own.low) / 2 / own.truth.abs()).median()
-    silent = (own.covered == 0) & (own.relative_error.abs() > MATERIAL) & (own.warnings == "")
-    warned = (own.warnings != "").sum()
+    quiet = own.warnings.isin(["", "unchecked"])
+    silent, warned = (
+        (own.covered == 0) & (own.relative_error.abs() > MATERIAL) & quiet,
+        (~quiet).sum(),
+    )
     return [f"{own.covered.sum():.0f} of {len(own)}", f"{half:.1%}", str(warned), str(silent.sum())]
 
 
@@ -145,7 +148,7 @@ def _sections(frame: pd.DataFrame, baseline: str) -> Iterator[Section]:
     )
     yield Section(
         "Interval coverage",
-        "How often the 95% interval holds the truth, its median half-width as a share of the "
+        "How often the 95% interval holds the truth (up to the noise of its rollouts), its median half-width as a share of the "
         f"truth, the runs with a warning, and those over {MATERIAL:.0%} off, outside their "
         "interval and unwarned.",
         _by_variant(

@@ -93,7 +93,7 @@ class Adversarial(NeuralMethod):
 
     def plan(self, problem: Problem, split: Split, seed: int) -> Plan:
         f, g = self.build(problem.x), Network(problem.z, self.adversary_widths)
-        steps = self.budget(problem, 40_000)
+        steps = self.budget(problem, 100_000)
         game = _Game(self, f, g, steps, problem.horizon**0.5)
 
         def finalize(stages: tuple[Snapshots, ...]) -> Fit:
@@ -119,7 +119,7 @@ class DeepGMM(Adversarial):
     def regulariser(self, g: Array, residual: Array, f: partial[Array], batch: Rows) -> Array:
         # Where residuals vanish the weight would be infinite, so it is capped.
         squares = jax.lax.stop_gradient(residual**2)
-        return -jnp.mean(g**2 * (squares + 0.1 * squares.mean())) / 4
+        return -jnp.mean(g**2 * (squares + squares.mean())) / 4
 
 
 @dataclass(frozen=True, kw_only=True)

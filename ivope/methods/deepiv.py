@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import jax
 import numpy as np
@@ -25,24 +25,37 @@ class _ProductLoss:
     """The mean product of residuals at distinct draws, which is unbiased for E[residual | Z]².
 
     The batch's outcome is the user's over `spread`, so f is the network plus `shift`.
+
+    Attributes:
+        spare: Further draws that, with the model's mean outcome, give each row a weight. It falls
+            where f can't fit, as at a cliff in Q, whose pull would otherwise bias Q everywhere. It
+            is independent of the row's residual given Z, so the true f still minimises the loss.
     """
 
     network: Network
     shift: float
     draws: int
+    spare: int
 
     def init(self, key: Array) -> Params:
         return self.network.init(key)
 
-    def loss(self, params: Params, state: State, batch: Rows) -> Array:
+    def loss(self, params: Params, state: State, batch: tuple[Rows, Array]) -> Array:
         def f(query: Query) -> Array:
             return self.network.scalar(params, query) + self.shift * query.weights.sum((1, 2))
 
-        gap = batch.outcome if batch.known is None else batch.outcome - f(batch.known)
-        key = jax.random.fold_in(state.key, state.step)
-        picks = jax.random.permutation(key, batch.noisy.draws)[: self.draws]
-        residuals = jax.vmap(lambda pick: gap - f(batch.noisy.draw(pick)))(picks)
+        def at(picks: Array) -> Array:
+            return known + jax.vmap(lambda pick: f(rows.noisy.draw(pick)))(picks)
+
+        rows, expected = batch
+        known = 0 if rows.known is None else f(rows.known)
+        picks = jax.random.permutation(jax.random.fold_in(state.key, state.step), rows.noisy.draws)
+        residuals = rows.outcome - at(picks[: self.draws])
         products = residuals.sum(0) ** 2 - (residuals**2).sum(0)
+        if self.spare:
+            misfit = jax.lax.stop_gradient(abs(expected - at(picks[-self.spare :]).mean(0)))
+            weights = 1 / (misfit + misfit.mean() + 1e-9)
+            products *= weights / weights.mean()
         return products.mean() / (self.draws * (self.draws - 1))
 
 
@@ -65,7 +78,7 @@ class DeepIV(NeuralMethod):
     model_widths: tuple[int, ...] = (128, 128)
     model_steps: int | None = None
     model_learning_rate: float = 3e-3
-    draws: int = 4
+    draws: int = 2
     rollouts: bool = False
 
     def plan(self, problem: Problem, split: Split, seed: int) -> Plan:
@@ -75,13 +88,17 @@ class DeepIV(NeuralMethod):
         held = model.examples(take(problem.rows, problem.whole_blocks(split.held, 4096, seed)))
         network, steps = self.build(problem.x), self.budget(problem, 40_000)
         model_steps = self.model_steps or scaled_steps(problem, 15_000)
-        pool = max(self.draws, int(np.clip(4e7 // (len(problem) * problem.x.columns), 2, 16)))
+        spare = 0 if problem.rows.known is None else 2
+        pool = max(
+            self.draws + spare, int(np.clip(4e7 // (len(problem) * problem.x.columns), 2, 16))
+        )
 
-        def simulate(rows: Rows, earlier: tuple[Snapshots, ...], rng: np.random.Generator) -> Rows:
+        def simulate(rows: Rows, earlier: tuple[Snapshots, ...], rng: np.random.Generator) -> Any:
             params = model.density.best(earlier[0], held)[0]
-            parts = [model.step(params, chunk, pool, rng)[1] for chunk in chunks(rows.instrument)]
-            noisy = jax.tree.map(lambda *xs: np.concatenate(xs), *parts)
-            return rows._replace(outcome=raw_outcome(problem, rows) / problem.spread, noisy=noisy)
+            parts = [model.step(params, chunk, pool, rng) for chunk in chunks(rows.instrument)]
+            expected, noisy = jax.tree.map(lambda *xs: np.concatenate(xs), *parts)
+            outcome = raw_outcome(problem, rows) / problem.spread
+            return rows._replace(outcome=outcome, noisy=noisy), expected / problem.spread
 
         def finalize(stages: tuple[Snapshots, ...]) -> Fit:
             fit = pick_snapshot(problem, split.held, [network.function(p) for p in stages[1]])
@@ -95,7 +112,7 @@ class DeepIV(NeuralMethod):
             return replace(fit, value=rolled.value)
 
         first = Descent(model.density, self.model_learning_rate, model_steps, 1e-2)
-        loss = _ProductLoss(network, problem.level / problem.spread, self.draws)
+        loss = _ProductLoss(network, problem.level / problem.spread, self.draws, spare)
         stages = (
             Stage("model", first, model_steps, 256, lambda rows, *_: model.examples(rows)),
             Stage("q", Descent(loss, self.learning_rate, steps), steps, self.batch_size, simulate),

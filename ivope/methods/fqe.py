@@ -59,7 +59,7 @@ class FQE(NeuralMethod):
             _Backup(self.build(problem.x)), self.learning_rate, steps, refresh=refresh
         )
         # The bounds travel with the data, so that other rewards need no new compilation.
-        bounds = (np.float32(problem.possible_returns()) - problem.level) / problem.spread
+        bounds = (np.array(problem.possible_returns(), np.float32) - problem.level) / problem.spread
 
         def prepare(rows: Rows, *_: object) -> tuple[Rows, Array]:
             return rows._replace(known=None), np.broadcast_to(bounds, (count(rows), 2))

@@ -67,8 +67,8 @@ class KernelMethod(Method):
     def solve(self, problem: Problem, seed: int) -> Fit:
         """Chooses what was left open on a sample, and then solves on all rows."""
         validation = CrossValidation(problem, _SEARCH_ROWS, seed)
-        open_ridge = self.stage2_ridge is None
-        ridges = list(_RIDGES / problem.horizon**2) if open_ridge else [self.stage2_ridge]
+        given = self.stage2_ridge
+        ridges = list(_RIDGES / problem.horizon**2) if given is None else [given]
         candidates = []
         for bandwidth in self.bandwidths():
             x, z = self.sides(problem, bandwidth, np.random.default_rng(seed))

@@ -6,8 +6,8 @@ from typing import ClassVar
 import numpy as np
 
 from ivope.core import smoothing
-from ivope.core.features import DenseFeatures, Nystrom
-from ivope.core.rows import Inputs, Space
+from ivope.core.features import DenseFeatures, Joined, Nystrom
+from ivope.core.rows import Inputs, Space, take
 from ivope.methods.base import Fit, Method, Plan
 from ivope.methods.evidence import Shrunk, settle, with_linear
 from ivope.methods.two_stage import CrossValidation, moments_of, solve
@@ -15,6 +15,8 @@ from ivope.problems.problem import Problem, Split
 from ivope.problems.tables import TableProblem
 
 _BANDWIDTHS = (0.25, 1.0, 4.0)
+_NARROW = 0.1
+_LITTLE_NOISE = 0.05  # As a share of the outcome's variance.
 _INSTRUMENT_BANDWIDTH = 0.5
 _SEARCH_ROWS = 10_000
 _TARGET_COLUMNS = 8
@@ -36,6 +38,13 @@ def kernel_features(
     ]
 
 
+def _reproduces(features: DenseFeatures, sample: TableProblem) -> bool:
+    """Whether the kernel among some features is nearly 1 between a point and itself."""
+    assert isinstance(features, Joined)
+    points = take(sample.rows.noisy, slice(-1000, None)).points()
+    return float((features.members[-1].expand(points) ** 2).sum(1).mean()) > 0.98
+
+
 @dataclass(frozen=True, kw_only=True)
 class TableKernel(Method):
     """Linear terms and a Gaussian kernel on each side. Settings left at None come from the data.
@@ -47,6 +56,7 @@ class TableKernel(Method):
         stage2_ridge: λ₂.
     """
 
+    undersmooths: ClassVar[bool] = False
     size: int = 400
     bandwidth: float | None = None
     stage1_ridge: float | None = None
@@ -79,6 +89,12 @@ class TableKernel(Method):
         x, z = self.sides(sample, multiples, np.random.default_rng(seed))
         ridges = self.stage1_ridge, self.stage2_ridge
         fit, choice = settle(sample, x, z, *ridges)
+        quiet = np.mean(sample.rows.residual(fit.function) ** 2) < _LITTLE_NOISE
+        if self.undersmooths and quiet and not self.bandwidth:
+            narrow = self.sides(sample, (_NARROW,), np.random.default_rng(seed))
+            if _reproduces(narrow[0][0], sample):
+                multiples, (x, z) = (_NARROW,), narrow
+                fit, choice = settle(sample, x, z, *ridges)
         if len(sample) < len(problem):
             fit = settle(problem, [x[choice]], z, *ridges).fit
         return replace(fit, diagnostics={"bandwidth": multiples[choice], **fit.diagnostics})
@@ -93,9 +109,14 @@ class TableKIV(TableKernel):
 
 @dataclass(frozen=True, kw_only=True)
 class KPV(TableKernel):
-    """Kernel proxy variables (Mastouri and others, 2021): KIV, with the bridge as f."""
+    """Kernel proxy variables (Mastouri and others, 2021): KIV, with the bridge as f.
+
+    The answer is an average of the bridge, which sheds the noise of a narrow kernel but keeps the
+    bias of a wide one. So where there is little noise, and the landmarks allow, it is narrowed.
+    """
 
     name: ClassVar[str] = "kpv"
+    undersmooths: ClassVar[bool] = True
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -108,6 +129,7 @@ class PMMR(TableKernel):
     """
 
     name: ClassVar[str] = "pmmr"
+    undersmooths: ClassVar[bool] = True
 
     def solve(self, problem: TableProblem, seed: int) -> Fit:
         pilot = TableKernel.solve(
@@ -115,6 +137,8 @@ class PMMR(TableKernel):
         )
         assert isinstance(pilot.solved, Shrunk)
         x, z = pilot.solved.x, pilot.solved.z
+        assert isinstance(x, DenseFeatures)
+        assert isinstance(z, DenseFeatures)
         ridge = self.stage2_ridge
         if ridge is None:
             validation = CrossValidation(problem, _SEARCH_ROWS, seed)

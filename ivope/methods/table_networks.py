@@ -49,7 +49,9 @@ class TableDFIV(DFIV):
     """
 
     batch_size: int = 1024
+    learning_rate: float = 3e-3
     features: int = 8
+    instrument_features: int = 16
     weight_decay: float = 0.1
 
     def plan(self, problem: Problem, split: Split, seed: int) -> Plan:
@@ -57,9 +59,11 @@ class TableDFIV(DFIV):
         shared, own = factor_spaces(problem)
         value = self.build(own, self.features, head_scale=1.0)
         context = Network(shared, self.widths, self.features, head_scale=1.0)
-        instrument = Network(problem.z, self.instrument_widths, 2 * self.features, head_scale=1.0)
+        instrument = Network(
+            problem.z, self.instrument_widths, self.instrument_features, head_scale=1.0
+        )
         ridges = self.stage1_ridge, self.stage2_ridge
-        loss = TwoStageLoss(value, instrument, False, *ridges, context if problem.shared else None)
+        loss = TwoStageLoss(value, instrument, *ridges, context if problem.shared else None)
         steps = self.steps or table_steps(problem, 1000)
 
         def finalize(stages: tuple[Snapshots, ...]) -> Fit:
@@ -88,6 +92,7 @@ class DFPV(TableDFIV):
 @dataclass(frozen=True, kw_only=True)
 class TableDeepIV(DeepIV):
     model_widths: tuple[int, ...] = (64, 64)
+    draws: int = 4
 
     def plan(self, problem: Problem, split: Split, seed: int) -> Plan:
         sized = replace(

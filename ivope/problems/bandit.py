@@ -107,7 +107,7 @@ def act(table: Table, policy: PolicyFunction, context: np.ndarray, seed: int) ->
     """Asks a policy what it would do in each row."""
     rng, treatments = np.random.default_rng(seed), table["treatment"]
     outputs = [policy(context, rng), policy(context, rng)]
-    drawn = outputs[0].shape != outputs[1].shape or not np.allclose(*outputs)
+    drawn = outputs[0].shape != outputs[1].shape or not np.allclose(outputs[0], outputs[1])
     draws = int(np.clip(_DRAWN_NUMBERS // outputs[0].size, 2, _DRAWS)) if drawn else 1
     outputs = outputs[:draws] + [policy(context, rng) for _ in range(draws - 2)]
     first, widths = treatments[0], [column.values[0].size for column in treatments]

@@ -4,20 +4,22 @@ import base64
 import io
 import os
 from importlib import metadata
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jinja2
-from matplotlib.figure import Figure
 
-from ivope.api import plots, text
+from ivope.api import text
 from ivope.data.atomic import atomic_path
 from ivope.errors import InputError
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 # The template for each class of result.
 _TEMPLATES = {"Evaluation": "evaluation.html", "Effect": "effect.html"}
 
 
-def _data_url(figure: Figure) -> str:
+def _data_url(figure: "Figure") -> str:
     output = io.BytesIO()
     figure.savefig(output, format="png", dpi=160, metadata={"Software": None})
     return "data:image/png;base64," + base64.b64encode(output.getvalue()).decode()
@@ -40,6 +42,8 @@ def write_page(template: str, path: str | os.PathLike[str], **context: Any) -> N
 
 def write_report(result: Any, path: str | os.PathLike[str]) -> None:
     """Writes a result as one HTML page that needs no network and runs no script."""
+    from ivope.api import plots  # Importing Matplotlib writes to the home folder.
+
     kind = type(result).__name__
     if kind not in _TEMPLATES:
         raise InputError(f"A {kind} has no report. Give one of: {', '.join(_TEMPLATES)}.")

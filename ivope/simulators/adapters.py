@@ -53,7 +53,8 @@ def is_discrete(spec: specs.Array) -> bool:
 
 def uniform_policy(spec: specs.Array) -> Callable[[Any, np.random.Generator], np.ndarray]:
     """The policy that draws uniformly from an action spec."""
-    low, high = getattr(spec, "minimum", -np.inf), getattr(spec, "maximum", np.inf)
+    low: Any = getattr(spec, "minimum", -np.inf)
+    high: Any = getattr(spec, "maximum", np.inf)
     if not (np.isfinite(low).all() and np.isfinite(high).all()):
         raise InputError("The actions have no bounds to draw between. Give a policy.")
 

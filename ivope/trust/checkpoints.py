@@ -55,6 +55,7 @@ def restore(path: Path, learner: Learner) -> None:
         state = blank[header["stage"]] if header["begun"] else None
         pairs = zip(blank, header["snapshots"], strict=True)
         shape = jax.tree.structure((state, tuple((s.params,) * kept for s, kept in pairs)))
-        learner.restore(Checkpoint(header["stage"], *shape.unflatten(leaves), header["counts"]))
+        state, snapshots = jax.tree.unflatten(shape, leaves)
+        learner.restore(Checkpoint(header["stage"], state, snapshots, header["counts"]))
     except (OSError, ValueError, LookupError, TypeError, safetensors.SafetensorError) as error:
         raise InputError(f"Can't read the checkpoint {path}: {error}. {remedy}") from error

@@ -16,6 +16,7 @@ from ivope.trust.intervals import Answer
 MATERIAL = 0.05  # An error of this share of the value is worth a warning.
 _THIN = 0.05
 _HISTORY = 0.05
+_HISTORY_IN_CELLS = 0.01  # The test on a table has no error of a model to allow for.
 _FEW_EPISODES = 10
 _STEPS_PER_HORIZON = 10
 _MOMENT_ROWS = 200_000
@@ -43,7 +44,7 @@ def check_logs(problem: Bellman, reference: Reference, thin: float) -> Findings:
             "cover, so the estimate rests on extrapolation. Log more there, or evaluate a policy "
             "closer to the logging one.",
         )
-    if history is not None and history > _HISTORY:
+    if history is not None and history > (_HISTORY_IN_CELLS if problem.finite else _HISTORY):
         found.warn(
             "hidden_state",
             f"The moment condition fails given the past: the step before explains {history:.0%} "

@@ -48,10 +48,11 @@ def _in_cells(problem: Bellman, reference: Reference, later: np.ndarray) -> floa
     if total < 1e-10 * len(later):
         return 0.0
     history = np.column_stack([now, before])
-    earned = problem.logs.rewards[later - 1]
+    earned, cell = problem.logs.rewards[later - 1], distinct_rows(before[:, None])[1]
+    lucky = earned > (np.bincount(cell, earned) / np.bincount(cell))[cell] + 1e-6 * earned.std()
     shares = []
     # A hidden context may show in the last reward alone.
-    for key in (history, np.column_stack([now, earned > np.median(earned)])):
+    for key in (history, np.column_stack([now, lucky])):
         group = distinct_rows(key)[1]
         sizes = np.maximum(np.bincount(group) - 1, 1)
         products = (np.bincount(group, residuals) ** 2 - np.bincount(group, residuals**2)) / sizes

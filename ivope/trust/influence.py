@@ -17,7 +17,7 @@ from ivope.trust.intervals import Answer
 
 def implied_weights(problem: Problem, solved: Solved) -> Linear:
     """The weight that a solve gives to a row's outcome, as a function of the row's Z."""
-    total = sum(np.asarray(solved.x.design(chunk).sum(0)) for chunk in chunks(problem.target))
+    total = np.sum([solved.x.design(chunk).sum(0) for chunk in chunks(problem.target)], axis=0)
     return Linear(solved.z, solved.solution.dual(total / count(problem.target)))
 
 

@@ -49,7 +49,7 @@ def _sum_file(
     seed: tuple[int, int],
 ) -> _Sums:
     """The probes take the episodes in turn."""
-    rng, total = np.random.default_rng(seed), []
+    rng, total = np.random.default_rng(seed), list[_Sums]()
     for piece in pieces(source, options):
         rows, terms = encode(piece, rng), np.zeros(len(piece))
         for k, (q, w) in enumerate(probes):

@@ -14,7 +14,7 @@ _CHUNK_ROWS = 8192
 
 def scatter(problem: TableProblem, score: Callable[[Rows], np.ndarray]) -> np.ndarray:
     """Σ ssᵀ over clusters, with s the sum of `score` over a cluster's rows."""
-    total, carried, last = 0.0, 0.0, -1
+    total, carried, last = np.zeros(()), np.zeros(()), -1
     for index in chunks(np.argsort(problem.groups, kind="stable"), _CHUNK_ROWS):
         groups = problem.groups[index]
         firsts = np.flatnonzero(np.diff(groups, prepend=-1))

@@ -1,0 +1,63 @@
+"""What holds for the package as a whole."""
+
+import ast
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import ivope
+
+ROOT = Path(__file__).parents[1]
+LAYERS = "cli experiments report api trust learner methods problems simulators data core errors"
+
+
+def sources():
+    return {path: path.read_text(encoding="utf-8") for path in (ROOT / "ivope").rglob("*.py")}
+
+
+def test_imports_point_down_the_layers():
+    order, upward = LAYERS.split(), []
+    for path, text in sources().items():
+        own = path.relative_to(ROOT / "ivope").parts[0].removesuffix(".py")
+        for node in ast.walk(ast.parse(text)):
+            if own.startswith("__") or not isinstance(node, ast.Import | ast.ImportFrom):
+                continue
+            prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
+            for package, *rest in ((prefix + alias.name).split(".") for alias in node.names):
+                if package == "ivope" and rest and order.index(rest[0]) < order.index(own):
+                    upward.append((path.name, rest[0]))
+    assert upward == []
+
+
+def test_importing_changes_nothing(tmp_path):
+    script = """
+import logging, os, warnings
+import jax, numpy
+def state():
+    random = numpy.random.get_state()[1].tolist()
+    return dict(os.environ), dict(jax.config.values), random, list(logging.root.handlers)
+before = state()
+from ivope import *
+assert state() == before
+"""
+    subprocess.run([sys.executable, "-c", script], check=True, cwd=tmp_path, env={"HOME": tmp_path})
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_help_and_inspect_need_no_jax():
+    script = "import sys, ivope.cli.inspect, ivope.data; assert 'jax' not in sys.modules"
+    subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_the_reference_lists_every_public_name():
+    page = (ROOT / "docs/api.md").read_text(encoding="utf-8")
+    assert [name for name in ivope.__all__ if not re.search(rf"`{name}\b", page)] == []
+
+
+def test_the_manual_lists_every_warning():
+    manual = "".join(path.read_text(encoding="utf-8") for path in (ROOT / "docs").glob("*.md"))
+    pattern = r'(?:Notice|warn|noting)\(\s*"(\w+)"'
+    codes = {code for text in sources().values() for code in re.findall(pattern, text)}
+    assert len(codes) > 30
+    assert {code for code in codes if f"`{code}`" not in manual} == set()
