@@ -148,7 +148,8 @@ def _sections(frame: pd.DataFrame, baseline: str) -> Iterator[Section]:
     )
     yield Section(
         "Interval coverage",
-        "How often the 95% interval holds the truth (up to the noise of its rollouts), its median half-width as a share of the "
+        "How often the 95% interval holds the truth (up to the noise of its rollouts), its "
+        "median half-width as a share of the "
         f"truth, the runs with a warning, and those over {MATERIAL:.0%} off, outside their "
         "interval and unwarned.",
         _by_variant(

@@ -27,7 +27,9 @@ class LSTD(KernelMethod):
     degree: int = 2
 
     def bandwidths(self) -> tuple[float, ...]:
-        return (1.0,) if self.features == "polynomial" else super().bandwidths()
+        if self.features == "polynomial":
+            return (1.0,)
+        return (self.bandwidth,) if self.bandwidth else (0.2, 1.0, 5.0)
 
     def sides(
         self, problem: Problem, bandwidth: float, rng: np.random.Generator
@@ -35,7 +37,10 @@ class LSTD(KernelMethod):
         x: DenseFeatures = Polynomial(problem.x, self.degree)
         if self.features != "polynomial":
             bandwidth *= typical_distance(problem.z, problem.rows.instrument)
-            x = Fourier.sample(problem.x, self.width(problem), bandwidth, rng)
+            size = self.width(problem)
+            # With no instruments to spare, one bandwidth gives an answer that swings with it.
+            spread = 1.0 if self.bandwidth else np.geomspace(0.03, 10, size)
+            x = Fourier.sample(problem.x, size, bandwidth * spread, rng)
         return x, x
 
     def solve(self, problem: Problem, seed: int) -> Fit:

@@ -105,7 +105,8 @@ def test_a_failed_run_is_recorded_and_tables_go_on(tmp_path):
     (tmp_path / "e.toml").write_text(
         '[[effect]]\ngenerator = "ticket"\nrows = 500\nmethods = ["agmm", "2sls"]\n'
         "settings = { agmm.learning_rate = 1e25, agmm.steps = 100 }\n"
-        '[[bandit]]\ngenerator = "proxy_demand"\nrows = 500\nmethods = ["2sls"]\npolicies = ["cost"]'
+        '[[bandit]]\ngenerator = "proxy_demand"\nrows = 500\nmethods = ["2sls"]\n'
+        'policies = ["cost"]'
     )
     runs = ivope.launch(tmp_path / "e.toml", tmp_path / "out", workers=1).to_frame()
     assert list(runs.status) == ["failed", "ok", "ok"]
