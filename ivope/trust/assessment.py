@@ -74,7 +74,11 @@ class Assessor:
         findings.measured["approximation_error"] = reference.answer.doubt
         covers = f"{_SAMPLING}, and the states and actions without data"
         if reference.unseen is None:
-            sources = "seeds and families of methods" if reference.model else "seeds"
+            sources = (
+                "seeds and families of methods"
+                if "model_value" in reference.fit.diagnostics
+                else "seeds"
+            )
             covers = f"{_SAMPLING}, and approximation error, from how {sources} disagree"
         return Assessment(
             reference.fit, reference.answer, covers, findings, config.settings(), seconds

@@ -17,7 +17,7 @@ from ivope.methods.rollouts import one_head
 from ivope.methods.settings import check_fields, describe
 from ivope.methods.two_stage import MAX_COEFFICIENTS, cell_fit
 from ivope.problems.bellman import Bellman
-from ivope.trust import simulation
+from ivope.trust import history, simulation
 from ivope.trust.crossfit import cross_fit
 from ivope.trust.fitting import Runner
 from ivope.trust.intervals import Answer
@@ -80,7 +80,7 @@ class Reference:
         weights: Each row's implied weight.
         visits: A sample of the states and actions that the policy reaches.
         unseen: For a table, the policy's expected number of steps in cells without data.
-        model: The model of the transitions and its parameters, if one was fitted.
+        history: The share of a transition's variance that the step before explains, if testable.
     """
 
     fit: Fit
@@ -88,7 +88,7 @@ class Reference:
     weights: np.ndarray
     visits: Query
     unseen: float | None = None
-    model: tuple[Model, Params] | None = None
+    history: float | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -102,7 +102,7 @@ class AutoRunner:
     runner: Runner
     sweep: Sweep
     _networks: dict[Space, list[Params]] = field(default_factory=dict)
-    _models: dict[Any, Params] = field(default_factory=dict)
+    _models: dict[Any, tuple[list[Params], float | None]] = field(default_factory=dict)
 
     def __call__(self, problem: Bellman) -> Reference:
         if problem.finite and self.config.network is None:
@@ -140,21 +140,22 @@ class AutoRunner:
             "network_value": crossed.curve[-1],
             "iv_value": answer.value,
         }
-        model, visits = None, _visits(problem, weights, runner.seed)
+        models, past, visits = None, None, _visits(problem, weights, runner.seed)
         if config.model and simulation.can_model(problem):
             try:
-                model = self._model(problem)
+                models = self._model(problem)
             except FitError as error:
                 recipe += f", and no model, which failed ({str(error).partition('.')[0].lower()})"
-        if model:
+        if models:
+            model, trained, past = models
             paths = 1024 * math.ceil(2 * work)
             runner.progress("auto: rollouts", 0.0)
-            trial = simulation.try_in_model(crossed, *model, paths, runner.seed)
+            trial = simulation.try_in_models(crossed, model, trained, paths, runner.seed)
             diagnostics |= {
                 "model_value": trial.rollouts,
                 "model_error": trial.estimate - answer.value,
             }
-            answer, trust = _combine(answer, trial)
+            answer, trust = _combine(answer, trial, (past or 0) > history.MOST_IN_MODEL)
             diagnostics["model_weight"] = trust
             recipe += ", corrected by rollouts in a learned model as far as the logs bear it out"
             visits = trial.visits if trust > 0.2 else visits
@@ -164,33 +165,43 @@ class AutoRunner:
             curve=crossed.curve,
             diagnostics={"recipe": recipe, **diagnostics},
         )
-        return Reference(fit, answer, weights, visits, model=model)
+        past = history.in_cells(problem, fit.function) if problem.finite else past
+        return Reference(fit, answer, weights, visits, history=past)
 
-    def _model(self, problem: Bellman) -> tuple[Model, Params]:
-        model = simulation.model_of(problem, self.config.model_widths)
+    def _model(self, problem: Bellman) -> tuple[Model, list[Params], float | None]:
+        """The model, its parameters under each seed, and what the past explains of its errors."""
+        model, work = (
+            simulation.model_of(problem, self.config.model_widths),
+            _WORK[self.config.effort],
+        )
         if model.density not in self._models:
-            wide = problem.randomness.columns > _NARROW_STATE
-            usual = int((30_000 if wide else 15_000) * _WORK[self.config.effort])
-            steps = self.config.model_steps or scaled_steps(problem, usual)
-            self._models[model.density] = simulation.fit_model(model, steps, self.runner)
-        return model, self._models[model.density]
+            usual = 25_000 if problem.randomness.columns > _NARROW_STATE else 10_000
+            steps = self.config.model_steps or scaled_steps(problem, int(usual * work))
+            runners = map(self.runner.reseeded, range(3 if work > 1 else 2))
+            trained = [simulation.fit_model(model, steps, runner) for runner in runners]
+            self._models[model.density] = trained, history.in_model(model, trained[0])
+        return model, *self._models[model.density]
 
 
-def _combine(answer: Answer, trial: simulation.Trial) -> tuple[Answer, float]:
+def _combine(answer: Answer, trial: simulation.Trial, suspect: bool) -> tuple[Answer, float]:
     """Weighs the IV answer against the rollouts, each by the inverse square of its error.
 
     The IV answer moves when the model's transitions replace the logged ones. What noise doesn't
     explain of that move is the model's error, to first order, and is taken off the rollouts. The
     implied weights are smoother than the true ones and see only part of that error, so twice as
     much is taken to remain. The IV answer is off by about its distance from the result.
+
+    A model is `suspect` if the past predicts its errors. Those then add up along a rollout.
     """
     seen = answer.value - trial.estimate
     seen *= max(0.0, 1 - (2 * trial.noise) ** 2 / (seen**2 or 1.0))
     bias = answer.value - (trial.rollouts + seen)
     error = bias**2 + answer.doubt**2
-    trust = error / (error + (2 * seen) ** 2 + trial.noise**2 or 1.0)
+    own = (2 * max(abs(seen), suspect * abs(bias))) ** 2 + trial.noise**2
+    trust = error / (error + own or 1.0)
     doubts = {name: doubt * np.sqrt(1 - trust) for name, doubt in answer.doubts.items()}
     doubts["families"] = bias * np.sqrt(1 - trust)
+    doubts["models"] = trust * trial.seeds
     return Answer(answer.value - trust * bias, answer.samples, doubts), trust
 
 
@@ -216,7 +227,8 @@ def _count(problem: Bellman, sweep: Sweep) -> Reference:
     recipe = f"an exact solve on a table of {cells.size:,} states and actions"
     fit = Fit(fit.function, fit.solved, diagnostics={"recipe": recipe, **fit.diagnostics})
     answer = Answer(answer.value, answer.samples, doubts)
-    return Reference(fit, answer, weights, _visits(problem, weights, sweep.seed), float(unseen))
+    visits, past = _visits(problem, weights, sweep.seed), history.in_cells(problem, fit.function)
+    return Reference(fit, answer, weights, visits, float(unseen), past)
 
 
 def _visits(problem: Bellman, weights: np.ndarray, seed: int) -> Query:

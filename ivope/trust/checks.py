@@ -10,13 +10,11 @@ from ivope.methods.base import Fit
 from ivope.problems.bellman import Bellman
 from ivope.trust.auto import Reference
 from ivope.trust.findings import Findings, check_first_stage
-from ivope.trust.history import explained_by_history
+from ivope.trust.history import MOST_IN_CELLS, MOST_IN_MODEL
 from ivope.trust.intervals import Answer
 
 MATERIAL = 0.05  # An error of this share of the value is worth a warning.
 _THIN = 0.05
-_HISTORY = 0.05
-_HISTORY_IN_CELLS = 0.01  # The test on a table has no error of a model to allow for.
 _FEW_EPISODES = 10
 _STEPS_PER_HORIZON = 10
 _MOMENT_ROWS = 200_000
@@ -29,7 +27,7 @@ def _tolerance(problem: Bellman, value: float) -> float:
 
 def check_logs(problem: Bellman, reference: Reference, thin: float) -> Findings:
     """What limits every method on these logs and this policy."""
-    weights, history = reference.weights, explained_by_history(problem, reference)
+    weights, history = reference.weights, reference.history
     effective = float(np.abs(weights).sum() ** 2 / max(np.sum(weights**2), 1e-300))
     found = Findings(
         measured={"thin_share": thin, "effective_rows": effective, "history_share": history}
@@ -44,13 +42,13 @@ def check_logs(problem: Bellman, reference: Reference, thin: float) -> Findings:
             "cover, so the estimate rests on extrapolation. Log more there, or evaluate a policy "
             "closer to the logging one.",
         )
-    if history is not None and history > (_HISTORY_IN_CELLS if problem.finite else _HISTORY):
+    if history is not None and history > (MOST_IN_CELLS if problem.finite else MOST_IN_MODEL):
         found.warn(
             "hidden_state",
             f"The moment condition fails given the past: the step before explains {history:.0%} "
             "of how transitions vary, beyond the observation and action. Part of the state is "
-            "hidden, which biases every method. Add the missing quantities, or recent history, "
-            "to the observations.",
+            "hidden, which biases every method, or the dynamics are too abrupt for auto's model. "
+            "Add any missing quantities, or recent history, to the observations.",
         )
     if problem.logs.num_episodes < _FEW_EPISODES:
         found.warn(
@@ -101,8 +99,8 @@ def check_fit(problem: Bellman, fit: Fit, value: float, reference: Reference | N
     correction = 0.0
     if reference:
         tolerance = _tolerance(problem, reference.answer.value)
-        correction = _check_moment(problem, fit, reference, tolerance, found)
         gap = value - reference.answer.value
+        correction = _check_moment(problem, fit, reference, tolerance, found)
         found.measured["auto_value"] = reference.answer.value
         if abs(gap) > max(tolerance, 2 * reference.answer.doubt + reference.answer.stderr):
             found.warn(
@@ -140,6 +138,10 @@ def _check_moment(
     block = np.unique(problem.blocks[index], return_inverse=True)[1]
     moment = Answer(float(terms.sum()), {"episodes": np.bincount(block, terms)})
     found.measured |= {"moment": moment.value, "moment_stderr": moment.stderr}
+    # The weights are estimates too. A violation that leads away from auto's answer is theirs.
+    needed = (reference.answer.value - problem.value(fit.function)) * np.sign(moment.value)
+    if needed < tolerance / 2:
+        return 0.0
     if fit.value is not None or abs(moment.value) <= max(tolerance, 1.3 * moment.half_width):
         return 0.0
     found.warn(

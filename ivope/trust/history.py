@@ -1,47 +1,48 @@
 """Whether the step before helps to predict a transition, which shows that state is hidden.
 
 Where the observation is the whole state, the moment condition holds with the past among the
-instruments too.
+instruments too. Each test gives the share of a transition's variance that the step before surely
+explains, or None if it can't be made.
 """
 
 import numpy as np
 
+from ivope.core.features import Function
 from ivope.core.networks import Params
 from ivope.core.rows import subsample, take
 from ivope.core.solve import ridge
 from ivope.core.tabular import Tabular, distinct_rows
 from ivope.methods.density import Model
 from ivope.problems.bellman import Bellman
-from ivope.trust.auto import Reference
+from ivope.problems.problem import Problem
 
 _PAIRS = 20_000
 _FEWEST_PAIRS = 200
 _STANDARD_ERRORS = 4
+# The shares past which state is taken to be hidden. The test on a table has no model to err.
+MOST_IN_MODEL = 0.05
+MOST_IN_CELLS = 0.01
 
 
-def explained_by_history(problem: Bellman, reference: Reference) -> float | None:
-    """The share of a transition's variance that the step before surely explains, if testable."""
+def _later_steps(problem: Problem, limit: int) -> np.ndarray | None:
     later = 1 + np.flatnonzero(problem.groups[1:] == problem.groups[:-1])
-    if len(later) < _FEWEST_PAIRS:
-        return None
-    if problem.finite:
-        return _in_cells(
-            problem, reference, subsample(later, 10 * _PAIRS, np.random.default_rng(0))
-        )
-    if reference.model and problem.randomness.columns:
-        return _in_model(*reference.model, subsample(later, _PAIRS, np.random.default_rng(0)))
-    return None
+    return (
+        subsample(later, limit, np.random.default_rng(0)) if len(later) >= _FEWEST_PAIRS else None
+    )
 
 
-def _in_cells(problem: Bellman, reference: Reference, later: np.ndarray) -> float:
+def in_cells(problem: Bellman, q: Function) -> float | None:
     """Multiplies the residuals of rows that share a cell and also the cell before it."""
+    later = _later_steps(problem, 10 * _PAIRS)
+    if later is None:
+        return None
     rows = take(problem.rows, later)
     cells = Tabular.of(problem.rows.instrument)
     number = np.arange(cells.size, dtype=float)
     now, before = (
         cells.predict(take(problem.rows.instrument, i), number) for i in (later, later - 1)
     )
-    residuals = rows.residual(reference.fit.function)
+    residuals = rows.residual(q)
     cell = distinct_rows(now[:, None])[1]
     residuals -= (np.bincount(cell, residuals) / np.bincount(cell))[cell]
     total = np.sum(residuals**2)
@@ -62,8 +63,11 @@ def _in_cells(problem: Bellman, reference: Reference, later: np.ndarray) -> floa
     return max(0.0, *shares)
 
 
-def _in_model(model: Model, params: Params, later: np.ndarray) -> float:
+def in_model(model: Model, params: Params) -> float | None:
     """Regresses the model's errors on the step before, and scores that on the other half."""
+    later = _later_steps(model.problem, _PAIRS)
+    if later is None or not model.problem.randomness.columns:
+        return None
 
     def errors(index: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         batch = model.examples(take(model.problem.rows, index))

@@ -4,6 +4,7 @@ The IV solve errs where the policy goes beyond the logs and Q must extrapolate. 
 are of another kind, and the logs can check them.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -28,12 +29,14 @@ class Trial(NamedTuple):
 
     Attributes:
         rollouts: The policy's value in the model.
+        seeds: The independent parts of its error from the seed of the model's training.
         estimate: What the IV estimate would be if the model's transitions replaced the logged ones.
         noise: The standard error of that estimate's difference from the real one.
         visits: Where the policy goes in the model.
     """
 
     rollouts: float
+    seeds: np.ndarray
     estimate: float
     noise: float
     visits: Query
@@ -69,19 +72,23 @@ def fit_model(model: Model, steps: int, runner: Runner) -> Params:
     )
 
 
-def try_in_model(fit: CrossFit, model: Model, params: Params, paths: int, seed: int) -> Trial:
-    """Rolls the policy out in the model, and repeats the IV estimate on the model's transitions."""
-    rng = np.random.default_rng(seed)
-    rolled = roll_out(model, params, fit.function, paths, rng)
-    draws = _DRAWS_PER_PATH * paths // len(fit.folds)
+def try_in_models(
+    fit: CrossFit, model: Model, trained: Sequence[Params], paths: int, seed: int
+) -> Trial:
+    """Rolls the policy out in each model, and repeats the IV estimate on their transitions."""
+    problem, rng, each = fit.problem, np.random.default_rng(seed), paths // len(trained)
+    rolled = [roll_out(model, params, fit.function, each, rng) for params in trained]
+    draws = _DRAWS_PER_PATH * each // len(fit.folds)
     terms = np.concatenate(
-        [_residuals(fit.problem, f, model, params, draws, rng) for f in fit.folds]
+        [_residuals(problem, f, model, params, draws, rng) for f in fit.folds for params in trained]
     )
-    problem = fit.problem
     logged = problem.spread * np.bincount(problem.blocks, fit.terms) / len(problem)
-    variance = logged.var() * len(logged) + terms.var() / len(terms)
+    noise = np.sqrt(logged.var() * len(logged) + terms.var() / len(terms))
     estimate = np.mean([problem.value(fold.network) for fold in fit.folds]) + terms.mean()
-    return Trial(rolled.value, float(estimate), float(np.sqrt(variance)), rolled.visits)
+    values = np.array([rollouts.value for rollouts in rolled])
+    # So few seeds give a poor standard error, so the larger standard deviation stands for it.
+    seeds = (values - values.mean()) / np.sqrt(max(len(values) - 1, 1))
+    return Trial(float(values.mean()), seeds, float(estimate), float(noise), rolled[0].visits)
 
 
 def _residuals(
