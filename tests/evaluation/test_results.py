@@ -42,6 +42,16 @@ def test_q_answers_for_other_states_after_a_reload(result, tmp_path):
         np.testing.assert_allclose(values, (WORLD.q(table) * table).sum(1), rtol=0.06)
 
 
+def test_results_of_format_1_still_open():
+    evaluation = ivope.load_result(STORED / "evaluation-1")
+    for estimate in evaluation:
+        values = estimate.function.values(np.arange(8), WORLD.policy())
+        assert WORLD.starts @ values == pytest.approx(estimate.value, rel=0.01)
+    assert evaluation.value == pytest.approx(WORLD.value(), rel=0.03)
+    for curve in ivope.load_result(STORED / "effect-1"):
+        np.testing.assert_allclose(curve.function({"price": [4.5, 5.5]}), curve.effect, rtol=1e-5)
+
+
 def test_damaged_and_newer_results_are_refused(result, tmp_path):
     result.save(tmp_path)
     (weights,) = tmp_path.glob("*.safetensors")
