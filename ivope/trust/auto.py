@@ -201,6 +201,8 @@ def _combine(answer: Answer, trial: simulation.Trial, suspect: bool) -> tuple[An
     trust = error / (error + own or 1.0)
     doubts = {name: doubt * np.sqrt(1 - trust) for name, doubt in answer.doubts.items()}
     doubts["families"] = bias * np.sqrt(1 - trust)
+    # What the logs seem to say of the model may also be the solve's overfitting.
+    doubts["correction"] = seen / 2
     doubts["models"] = trust * trial.seeds
     return Answer(answer.value - trust * bias, answer.samples, doubts), trust
 
