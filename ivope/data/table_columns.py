@@ -2,6 +2,7 @@
 
 import math
 import re
+import unicodedata
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal
@@ -203,7 +204,7 @@ def _holds_arrays(cells: pd.Series) -> bool:
 def label(cell: Any) -> str:
     """A category's name, the same whether a whole number was read as 1, 1.0 or text."""
     whole = isinstance(cell, float | np.floating) and float(cell).is_integer()
-    return str(int(cell)) if whole else str(cell).strip()
+    return str(int(cell)) if whole else unicodedata.normalize("NFKC", str(cell)).strip()
 
 
 def _category(name: str, cells: pd.Series) -> Column:

@@ -130,15 +130,14 @@ def _value_scores(result: dict[str, Any], row: dict[str, Any]) -> dict[str, Any]
     if truth is None:
         return scores
     error = result["value"] - truth
-    # A truth from rollouts has noise of its own, which the interval didn't promise to hold.
-    reach = (
-        None if low is None else np.hypot((high - low) / 2, 1.96 * (row.get("truth_stderr") or 0))
-    )
+    if low is not None and high is not None:
+        # A truth from rollouts has noise of its own, which the interval didn't promise to hold.
+        reach = np.hypot((high - low) / 2, 1.96 * (row.get("truth_stderr") or 0))
+        scores["covered"] = abs(truth - (low + high) / 2) <= reach
     return scores | {
         "error": error,
         "relative_error": error / abs(truth) if truth else None,
         "normalised_error": error / np.ptp(row["value_range"]) if row.get("value_range") else None,
-        "covered": None if reach is None else abs(truth - (low + high) / 2) <= reach,
     }
 
 

@@ -126,6 +126,16 @@ def test_missing_values_and_redundant_dummies_are_dropped_and_said():
     assert {"dropped_rows", "redundant_columns"} <= codes(result)
 
 
+def test_labels_that_may_be_one_category_are_pointed_out():
+    def levels_and_codes(labels):
+        table = linear(rows=400).assign(age=labels * 100)
+        result = ivope.estimate_effect(table, method="2sls", **ROLES)
+        return sum(name.startswith("age") for name in result.coefficients) + 1, codes(result)
+
+    assert levels_and_codes(["S\u00fcd", "Su\u0308d", "Nord", "Nord "]) == (2, set())
+    assert levels_and_codes(["Süd", "Süd", "Nord", "NORD"]) == (3, {"similar_labels"})
+
+
 CALL = ("effect", "t.csv", "--outcome", "y", "--treatment", "x", "--method", "2sls")
 
 
