@@ -48,7 +48,7 @@ def test_a_region_that_was_never_visited():
 
 
 def test_a_starved_first_stage():
-    settings = {"share_features": False, "instrument_widths": (1,), "steps": 500}
+    settings = {"share_features": False, "instrument_widths": (1,), "steps": 4000}
     assert "stage1_underfit" in codes(
         WORLD.logs(), WORLD.policy(), method="dfiv", settings=settings
     )
