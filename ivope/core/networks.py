@@ -21,10 +21,20 @@ _HEAD = "head"
 
 
 def _convolve(images: Array) -> Array:
-    """Halves an image with strided convolutions until it is small, and keeps its layout."""
-    channels = 8
+    """Shrinks an image with convolutions until it is small, and keeps its layout.
+
+    Windows don't overlap, so that a layer is one matrix product. On a CPU, inside a compiled
+    loop, XLA's own convolution trains tens of times more slowly.
+    """
+    channels = 16
     while max(images.shape[1:3]) > 6:
-        images = jax.nn.silu(hk.Conv2D(channels, 3, stride=2)(images))
+        side = 4 if max(images.shape[1:3]) > 24 else 2
+        rows, height, width, _ = images.shape
+        images = jnp.pad(images, ((0, 0), (0, -height % side), (0, -width % side), (0, 0)))
+        down, across = images.shape[1] // side, images.shape[2] // side
+        windows = images.reshape(rows, down, side, across, -1).swapaxes(2, 3)
+        hidden = hk.Linear(channels)(windows.reshape(rows * down * across, -1))
+        images = jax.nn.silu(hidden).reshape(rows, down, across, channels)
         channels = min(2 * channels, 32)
     return images.reshape(len(images), -1)
 
