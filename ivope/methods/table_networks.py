@@ -90,7 +90,15 @@ class DFPV(TableDFIV):
 
 
 @dataclass(frozen=True, kw_only=True)
-class TableDeepIV(DeepIV):
+class _Plain(NeuralMethod):
+    """Leaves out normalisation, which only Bellman targets need, and which flattens a curve."""
+
+    def build(self, space: Space, outputs: int = 1, head_scale: float = 0.0) -> Network:
+        return replace(super().build(space, outputs, head_scale), normalise=False)
+
+
+@dataclass(frozen=True, kw_only=True)
+class TableDeepIV(DeepIV, _Plain):
     model_widths: tuple[int, ...] = (64, 64)
     draws: int = 4
 
@@ -104,7 +112,7 @@ class TableDeepIV(DeepIV):
 
 
 @dataclass(frozen=True, kw_only=True)
-class _TableGame(NeuralMethod):
+class _TableGame(_Plain):
     def budget(self, problem: Problem, usual: int) -> int:
         return self.steps or table_steps(problem, 4000)
 

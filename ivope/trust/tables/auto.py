@@ -84,7 +84,14 @@ def choose(
         leads = (lead(method, other) for other in trials if other is not method)
         return any(gap > margin * stderr for gap, stderr in leads)
 
-    best = next((m for m in trials if not beaten(m, 1.0)), list(trials)[-1])
+    def crooked(method: Method) -> bool:
+        """A line can hardly overfit, so all rows can test it, and they see a gentler bend."""
+        if not isinstance(method, TwoSLS):
+            return False
+        score = Criterion(sample, np.arange(len(sample)))(trials[method][0].function)
+        return score.violation > score.stderr
+
+    best = next((m for m in trials if not (beaten(m, 1.0) or crooked(m))), list(trials)[-1])
     scores = {
         m.name: criterion.of_residuals(residuals).violation for m, (_, residuals) in trials.items()
     }
