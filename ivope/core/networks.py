@@ -60,7 +60,7 @@ class Network:
             unit scale, and returns features of shape (rows, width).
         head_scale: The size of the last layer's first weights. At 0 the network starts as 0.
         normalise: If false, layers aren't normalised and the inputs also feed the last layer.
-            Such a network extrapolates linearly, which suits a model of physical dynamics.
+            Such a network extrapolates linearly, which suits dynamics and curves on tables.
     """
 
     space: Space

@@ -41,7 +41,15 @@ def factor_spaces(problem: TableProblem) -> tuple[Space, Space]:
 
 
 @dataclass(frozen=True, kw_only=True)
-class TableDFIV(DFIV):
+class _Plain(NeuralMethod):
+    """Leaves out normalisation, which only Bellman targets need, and which flattens a curve."""
+
+    def build(self, space: Space, outputs: int = 1, head_scale: float = 0.0) -> Network:
+        return replace(super().build(space, outputs, head_scale), normalise=False)
+
+
+@dataclass(frozen=True, kw_only=True)
+class TableDFIV(DFIV, _Plain):
     """DFIV in which features of the covariates, which need no stage 1, multiply the others.
 
     Attributes:
@@ -87,14 +95,6 @@ class DFPV(TableDFIV):
     """Deep feature proxy variables (Xu, Kanagawa and Gretton, 2021): DFIV, with the bridge as f."""
 
     name: ClassVar[str] = "dfpv"
-
-
-@dataclass(frozen=True, kw_only=True)
-class _Plain(NeuralMethod):
-    """Leaves out normalisation, which only Bellman targets need, and which flattens a curve."""
-
-    def build(self, space: Space, outputs: int = 1, head_scale: float = 0.0) -> Network:
-        return replace(super().build(space, outputs, head_scale), normalise=False)
 
 
 @dataclass(frozen=True, kw_only=True)
