@@ -69,6 +69,7 @@ class DeepIV(NeuralMethod):
         model_steps: Its number of updates.
         model_learning_rate: Its peak learning rate.
         draws: The draws of X for each row of a batch, at least 2.
+        weight_decay: AdamW's, for f.
         rollouts: Whether to take a policy's value from rollouts in the model, not from Q.
     """
 
@@ -79,6 +80,7 @@ class DeepIV(NeuralMethod):
     model_steps: int | None = None
     model_learning_rate: float = 3e-3
     draws: int = 2
+    weight_decay: float = 0.0
     rollouts: bool = False
 
     def plan(self, problem: Problem, split: Split, seed: int) -> Plan:
@@ -113,8 +115,9 @@ class DeepIV(NeuralMethod):
 
         first = Descent(model.density, self.model_learning_rate, model_steps, 1e-2)
         loss = _ProductLoss(network, problem.level / problem.spread, self.draws, spare)
+        second = Descent(loss, self.learning_rate, steps, self.weight_decay)
         stages = (
             Stage("model", first, model_steps, 256, lambda rows, *_: model.examples(rows)),
-            Stage("q", Descent(loss, self.learning_rate, steps), steps, self.batch_size, simulate),
+            Stage("q", second, steps, self.batch_size, simulate),
         )
         return Plan(stages, finalize)

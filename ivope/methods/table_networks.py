@@ -101,6 +101,7 @@ class DFPV(TableDFIV):
 class TableDeepIV(DeepIV, _Plain):
     model_widths: tuple[int, ...] = (64, 64)
     draws: int = 4
+    weight_decay: float = 0.04
 
     def plan(self, problem: Problem, split: Split, seed: int) -> Plan:
         sized = replace(
