@@ -61,6 +61,8 @@ class Cluster:
         with ExitStack() as stack:
             stack.enter_context(dask.config.set(_CONFIG))
             stack.enter_context(_environment_kept())
+            if not self.scheduler and not self.slurm:
+                stack.enter_context(_quiet())
             try:
                 cluster = self.scheduler or stack.enter_context(self._start(distributed, jobs))
                 client = distributed.Client(cluster, timeout=_CONNECT_SECONDS, set_as_default=False)
@@ -111,6 +113,18 @@ class Cluster:
             f"Can't start local workers: {error} In a script, call launch under "
             '`if __name__ == "__main__":`.'
         )
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    """Dask's `silence_logs` misses the root logger's handlers, which dm_control may have set up."""
+    logger = logging.getLogger("distributed")
+    level = logger.level
+    logger.setLevel(logging.CRITICAL)
+    try:
+        yield
+    finally:
+        logger.setLevel(level)
 
 
 @contextmanager

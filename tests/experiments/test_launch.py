@@ -101,7 +101,7 @@ def test_a_killed_launcher_loses_no_finished_run(folder, undisturbed):
     pd.testing.assert_frame_equal(study.to_frame()[SAME], undisturbed[SAME])
 
 
-def test_a_failed_run_is_recorded_and_tables_go_on(tmp_path):
+def test_a_failed_run_is_recorded_and_tables_go_on(tmp_path, caplog):
     (tmp_path / "e.toml").write_text(
         '[[effect]]\ngenerator = "ticket"\nrows = 500\nmethods = ["agmm", "2sls"]\n'
         "settings = { agmm.learning_rate = 1e25, agmm.steps = 100 }\n"
@@ -113,6 +113,7 @@ def test_a_failed_run_is_recorded_and_tables_go_on(tmp_path):
     assert "diverged" in runs.failure[0]
     assert runs.mse[1] < 0.2
     assert runs.error[2] == runs.value[2] - runs.truth[2]
+    assert not [record for record in caplog.records if record.name.startswith("distributed")]
 
 
 @pytest.mark.parametrize(
