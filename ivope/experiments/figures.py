@@ -40,11 +40,14 @@ def error_against_noise(frame: pd.DataFrame) -> Figure | None:
     figure, grid = panels(len(tasks), 4)
     for (task, runs), axes in zip(tasks, grid, strict=True):
         axes.axhline(0, color=GREY, linewidth=1)
+        # Noise moves the truth, maybe through 0, so the task's range of values is a fairer unit.
+        ranged = runs.normalised_error.notna().all()
+        column, unit = ("normalised_error", "range") if ranged else ("relative_error", "truth")
         for variant, own in runs.groupby("variant", sort=False):
-            by_noise = own.groupby("noise").percent.agg(["median", "min", "max"])
+            by_noise = 100 * own.groupby("noise")[column].agg(["median", "min", "max"])
             (line,) = axes.plot(by_noise["median"], "o-", label=label(str(variant), 24))
             spread = by_noise.index, by_noise["min"], by_noise["max"]
             axes.fill_between(*spread, color=line.get_color(), alpha=0.12, linewidth=0)
-        axes.set(title=label(str(task)), xlabel="action noise", ylabel="error, % of the truth")
+        axes.set(title=label(str(task)), xlabel="action noise", ylabel=f"error, % of the {unit}")
         axes.legend(frameon=False, fontsize="small", ncols=2)
     return figure
