@@ -7,7 +7,7 @@ demo: setup
 	$(BIN)/ivope demo
 
 test: setup
-	$(BIN)/pytest -q -n 2
+	$(BIN)/pytest -q -n 2 --dist worksteal
 
 lint: setup
 	$(BIN)/ruff check .
