@@ -13,7 +13,7 @@ import pytest
 import ivope
 
 ROOT = Path(__file__).parents[2]
-# With a flag file in place, the first worker to evaluate the policy dies, or all of them wait.
+# With a flag file in place, the first worker to evaluate the policy dies, or hangs.
 POLICIES = """
 import os, signal, time
 from pathlib import Path
@@ -23,16 +23,21 @@ def chase(boards, greed):
     gap = boards[:, :-1].sum(1).argmax(1) - boards[:, -1].argmax(1)
     return greed * np.eye(3)[np.sign(gap) + 1] + (1 - greed) / 3
 
+def claim(flag):
+    try:
+        Path(os.environ["FLAGS"], flag).unlink()
+    except FileNotFoundError:
+        return False
+    return True
+
 def careless(boards):
     return chase(boards, 0.3)
 
 def careful(boards):
-    flags = Path(os.environ["FLAGS"])
-    if len(boards) > 2100 and (flags / "die").exists():
-        (flags / "die").unlink()
+    if len(boards) > 2100 and claim("die"):
         os.kill(os.getpid(), signal.SIGKILL)
-    while len(boards) > 2100 and (flags / "wait").exists():
-        time.sleep(0.1)
+    if len(boards) > 2100 and claim("hang"):
+        time.sleep(300)
     return chase(boards, 0.9)
 """
 EXPERIMENT = """
@@ -86,14 +91,14 @@ def test_a_killed_worker_changes_nothing(folder, undisturbed):
 
 
 def test_a_killed_launcher_loses_no_finished_run(folder, undisturbed):
-    (folder / "out-flags/wait").touch()
+    (folder / "out-flags/hang").touch()
     out = folder / "launcher"
     command = [sys.executable, "-m", "ivope", "launch", folder / "e.toml", "--out", out]
     with subprocess.Popen([*command, "--workers", "2"], start_new_session=True) as launcher:
         while launcher.poll() is None and not list(out.glob("runs/*.json")):
             time.sleep(0.2)
         os.killpg(launcher.pid, signal.SIGKILL)
-    (folder / "out-flags/wait").unlink()
+    (folder / "out-flags/hang").unlink(missing_ok=True)
     finished = ivope.load_study(out).counts()["ok"]
     assert 0 < finished < 4
     study = ivope.launch(folder / "e.toml", out, workers=1)
