@@ -30,17 +30,17 @@ _PUBLIC = {
     ),
     "ivope.simulators.tables": ("Generated", "generate_table"),
     "ivope.api.evaluate": ("evaluate",),
-    "ivope.api.evaluation": ("Comparison", "Estimate", "Evaluation"),
+    "ivope.results.evaluation": ("Comparison", "Estimate", "Evaluation"),
     "ivope.api.effect": ("estimate_effect",),
-    "ivope.api.effect_result": ("Curve", "Effect"),
+    "ivope.results.effect": ("Curve", "Effect"),
     "ivope.api.bandit": ("evaluate_bandit",),
     "ivope.api.learning": ("make_learner",),
-    "ivope.api.q_function": ("QFunction",),
-    "ivope.api.storage": ("load_result",),
+    "ivope.results.q_function": ("QFunction",),
+    "ivope.results.storage": ("load_result",),
     "ivope.experiments.launching": ("launch", "list_runs"),
     "ivope.experiments.recipes": ("collect",),
     "ivope.experiments.study": ("Study", "load_study"),
-    "ivope.report": ("write_report",),
+    "ivope.results.report": ("write_report",),
 }
 _HOMES = {name: module for module, names in _PUBLIC.items() for name in names}
 

@@ -9,7 +9,10 @@ from pathlib import Path
 import ivope
 
 ROOT = Path(__file__).parents[1]
-LAYERS = "cli experiments report api trust learner methods problems simulators data core errors"
+LAYERS = (
+    "cli experiments api results auto estimators checks inference training methods problems "
+    "simulators data core errors"
+)
 
 
 def sources():

@@ -1,1 +1,1 @@
-"""The public functions and their results."""
+"""The public functions: they read their arguments, call an estimator, and build a result."""

@@ -6,19 +6,19 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from ivope.api.choosing import Choice, choose_table_methods, make_runner, named_policies
-from ivope.api.evaluation import Estimate, Evaluation, jsonable
-from ivope.api.fitted_function import FittedFunction
-from ivope.api.ranking import compare, unique_names
-from ivope.data.policy import PolicyFunction
-from ivope.data.table import read_table
+from ivope.api.arguments import Choice, choose_table_methods, make_runner, named_policies
+from ivope.checks.findings import Findings
+from ivope.data.policies.policy import PolicyFunction
+from ivope.data.tables.table import read_table
 from ivope.errors import FitError, InputError, Notice
+from ivope.estimators.tables import Fitted, Fitter
+from ivope.inference import bandit as values
+from ivope.inference.answer import Answer
 from ivope.problems.bandit import Actions, act, read_context
-from ivope.trust.findings import Findings
-from ivope.trust.fitting import Grid, Progress
-from ivope.trust.intervals import Answer
-from ivope.trust.tables import values
-from ivope.trust.tables.fits import Fitted, Fitter
+from ivope.results.evaluation import Estimate, Evaluation, jsonable
+from ivope.results.fitted_function import FittedFunction
+from ivope.results.ranking import compare, unique_names
+from ivope.training.runner import Grid, Progress
 
 
 def evaluate_bandit(

@@ -6,12 +6,12 @@ import dm_env
 import numpy as np
 from bsuite.environments import mountain_car
 
-from ivope.api.choosing import check_seed
+from ivope.api.arguments import check_seed
 from ivope.api.evaluate import evaluate
-from ivope.api.evaluation import Evaluation
-from ivope.api.text import number, span, table
+from ivope.results.evaluation import Evaluation
+from ivope.results.text import number, span, table
 from ivope.simulators import record, true_value, with_action_noise
-from ivope.trust.fitting import Progress
+from ivope.training.runner import Progress
 
 DISCOUNT = 0.99
 EPISODES = 400

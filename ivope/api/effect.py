@@ -8,21 +8,21 @@ from typing import Any
 
 import numpy as np
 
-from ivope.api.choosing import Choice, choose_table_methods, make_runner
-from ivope.api.effect_result import Curve, Effect
-from ivope.api.evaluation import jsonable
-from ivope.api.fitted_function import FittedFunction
-from ivope.data.table import Table, read_table
-from ivope.data.table_points import Points, default_points, read_points
+from ivope.api.arguments import Choice, choose_table_methods, make_runner
+from ivope.checks.overlap import Overlap
+from ivope.data.tables.points import Points, default_points, read_points
+from ivope.data.tables.table import Table, read_table
 from ivope.errors import FitError, InputError, Notice
+from ivope.estimators.tables import Fitter
+from ivope.inference.averaging import Question
+from ivope.inference.curves import Band, band
 from ivope.methods.regression import Naive
 from ivope.problems import tables
 from ivope.problems.columns import encode
-from ivope.trust.fitting import Grid, Progress, Runner
-from ivope.trust.tables.bands import Band, band
-from ivope.trust.tables.fits import Fitter
-from ivope.trust.tables.overlap import Overlap
-from ivope.trust.tables.questions import Question
+from ivope.results.effect import Curve, Effect
+from ivope.results.evaluation import jsonable
+from ivope.results.fitted_function import FittedFunction
+from ivope.training.runner import Grid, Progress, Runner
 
 _THIN = 0.3  # Past this share of a point's population without rows near it, it is extrapolated.
 _NAIVE_ROWS = 10_000

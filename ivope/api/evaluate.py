@@ -6,21 +6,21 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from ivope.api.choosing import Choice, choose_methods, make_runner, named_policies
-from ivope.api.evaluation import Estimate, Evaluation, jsonable
-from ivope.api.q_function import QFunction
-from ivope.api.ranking import compare, unique_names
+from ivope.api.arguments import Choice, choose_methods, make_runner, named_policies
+from ivope.auto.episodes import Auto, AutoRunner, Effort
 from ivope.data import bind_policy, load_starts
-from ivope.data.archive import open_archive
+from ivope.data.logs.archive import open_archive
 from ivope.errors import FitError
+from ivope.estimators.assessment import Assessor
+from ivope.inference.answer import Answer
+from ivope.inference.logging_policy import logging_value
 from ivope.methods.registry import BELLMAN_METHODS
 from ivope.problems.bellman import Bellman, bellman, check_discount
-from ivope.trust.assessment import Assessor
-from ivope.trust.auto import Auto, AutoRunner, Effort
-from ivope.trust.baseline import logging_value
-from ivope.trust.fitting import Grid, Progress
-from ivope.trust.intervals import Answer
-from ivope.trust.sweep import Sweep
+from ivope.results.evaluation import Estimate, Evaluation, jsonable
+from ivope.results.q_function import QFunction
+from ivope.results.ranking import compare, unique_names
+from ivope.training.runner import Grid, Progress
+from ivope.training.sweep import Sweep
 
 METHODS: dict[str, type] = {"auto": Auto, **BELLMAN_METHODS}
 

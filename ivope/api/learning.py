@@ -7,14 +7,14 @@ import numpy as np
 from acme.types import Transition
 from acme.utils import counting, loggers
 
-from ivope.api.choosing import check_seed, choose_methods
-from ivope.api.q_function import QFunction
+from ivope.api.arguments import check_seed, choose_methods
 from ivope.core.rows import Rows
 from ivope.data import bind_policy, load_logs, load_starts, trees
 from ivope.errors import InputError
-from ivope.learner import Learner, Resident, Stream
 from ivope.methods.registry import BELLMAN_METHODS
 from ivope.problems.bellman import Bellman, bellman
+from ivope.results.q_function import QFunction
+from ivope.training.learner import Learner, Resident, Stream
 
 
 class PolicyLearner(Learner):

@@ -25,7 +25,7 @@ def command(
     as_json: bool,
 ) -> None:
     """Make logs from a RECIPE, a TOML file. The same recipe gives the same logs."""
-    from ivope.data.saving import save_logs, writer
+    from ivope.data.logs.saving import save_logs, writer
     from ivope.experiments.recipes import collect
 
     writer(out)  # Refuses a name of no format before the work is done.

@@ -26,6 +26,6 @@ def command(seed: int, as_json: bool, report: Path | None) -> None:
     for line in found.evaluation.warning_lines():
         click.echo(line, err=True)
     if report:
-        from ivope.report import write_report
+        from ivope.results.report import write_report
 
         write_report(found.evaluation, report)

@@ -31,7 +31,7 @@ def _pairs(parameter: click.Parameter, given: Sequence[str]) -> Iterator[tuple[s
 
 
 def _settings(_: click.Context, parameter: click.Parameter, given: Sequence[str]) -> dict[str, Any]:
-    from ivope.data.policy_loading import load_function
+    from ivope.data.policies.loading import load_function
 
     return {
         name: load_function(text) if name.rpartition(".")[2] == "network" else _literal(text)
@@ -88,7 +88,7 @@ def check_outputs(report: Path | None, save: Path | None) -> None:
     """Refuses, before any work is done, a place that the result couldn't be written to."""
     import os
 
-    from ivope.api.storage import check_destination
+    from ivope.results.storage import check_destination
 
     if report and report.exists() and report.suffix.lower() not in (".html", ".htm"):
         raise InputError(f"--report would replace {report}, which is no page. Name an .html file.")
@@ -129,7 +129,7 @@ def deliver(result: Any, as_json: bool, report: Path | None, save: Path | None) 
     if save:
         result.save(save)
     if report:
-        from ivope.report import write_report
+        from ivope.results.report import write_report
 
         write_report(result, report)
     if all(estimate.error for estimate in result.results):

@@ -17,7 +17,7 @@ def command(logs: str, as_json: bool, log_options: dict[str, Any]) -> None:
 
     LOGS is an .npz, HDF5 (D4RL, d3rlpy), CSV or Parquet file, or an RLDS or Minari folder.
     """
-    from ivope.data.inspection import inspect_logs
+    from ivope.data.logs.inspection import inspect_logs
 
     inspection = inspect_logs(logs, **log_options)
     click.echo(json.dumps(inspection.to_dict()) if as_json else inspection.summary())

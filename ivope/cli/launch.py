@@ -49,7 +49,7 @@ def _log(label: str, share: float) -> None:
 
 
 def _listing(runs: list[dict[str, Any]]) -> str:
-    from ivope.api.text import table
+    from ivope.results.text import table
 
     shown = [name for name in _LISTED if any(run.get(name) not in (None, "") for run in runs)]
     rows = (["" if run.get(name) is None else str(run[name]) for name in shown] for run in runs)

@@ -1,13 +1,13 @@
 """Logs, tables and policies: reading, checking and writing them."""
 
-from ivope.data.batches import transitions
-from ivope.data.haiku import haiku_policy
-from ivope.data.inspection import Inspection, inspect_logs
-from ivope.data.loading import load_logs
-from ivope.data.logs import Logs
-from ivope.data.policy import Policy, bind_policy
-from ivope.data.saving import save_logs
-from ivope.data.starts import load_starts
+from ivope.data.logs.batches import transitions
+from ivope.data.logs.inspection import Inspection, inspect_logs
+from ivope.data.logs.loading import load_logs
+from ivope.data.logs.logs import Logs
+from ivope.data.logs.saving import save_logs
+from ivope.data.logs.starts import load_starts
+from ivope.data.policies.haiku import haiku_policy
+from ivope.data.policies.policy import Policy, bind_policy
 
 __all__ = [
     "Inspection",

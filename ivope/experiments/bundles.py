@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from ivope.data.files import reading
-from ivope.data.policy_loading import load_function
+from ivope.data.policies.loading import load_function
 from ivope.errors import InputError
 from ivope.experiments.jobs import Given
 from ivope.experiments.toml import beside

@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ivope.api.evaluate import METHODS
-from ivope.api.ranking import unique_names
 from ivope.data import bind_policy, load_logs, load_starts
 from ivope.errors import InputError
 from ivope.experiments import schema, work
@@ -15,8 +14,9 @@ from ivope.experiments.jobs import Given, Job, digest_arrays
 from ivope.experiments.recipes import Simulation, read_recipe
 from ivope.experiments.toml import beside, refuse_keys, under
 from ivope.experiments.variants import Run, variants
-from ivope.methods.settings import nearest
+from ivope.methods.parts.settings import nearest
 from ivope.problems.bellman import check_discount
+from ivope.results.ranking import unique_names
 
 _ARRAYS = "observations actions rewards next_observations terminals timeouts start_episode"
 

@@ -3,8 +3,8 @@
 import pandas as pd
 from matplotlib.figure import Figure
 
-from ivope.api.plots import BLUE, GREY, label, panels
 from ivope.experiments.summaries import labelled
+from ivope.results.plots import BLUE, GREY, label, panels
 
 _MOST_PANELS = 24
 

@@ -4,7 +4,7 @@ import os
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from ivope.data.logs import Logs
+from ivope.data.logs.logs import Logs
 from ivope.errors import InputError
 from ivope.experiments import schema, work
 from ivope.experiments.bundles import pack

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ivope.api.text import table
 from ivope.data.atomic import atomic_path
 from ivope.experiments import summaries
 from ivope.experiments.store import Store
+from ivope.results.text import table
 
 _TEXT = "kind task policy method settings status warnings failure key"
 COLUMNS = (
@@ -81,7 +81,7 @@ class Study:
     def write_report(self) -> None:
         """Writes report.html."""
         from ivope.experiments import figures
-        from ivope.report.page import write_page
+        from ivope.results.report import write_page
 
         write_page(
             "study.html",

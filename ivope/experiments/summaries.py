@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from ivope.api.text import number
-from ivope.trust.checks import MATERIAL
+from ivope.checks.convergence import MATERIAL
+from ivope.results.text import number
 
 _SAME_LOGS = ["kind", "case", "seed"]
 _MOST_FAILURES = 50

@@ -7,19 +7,19 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from ivope.data import frames
-from ivope.data.table import Table, read_table
-from ivope.data.table_points import read_points
+from ivope.data.tables import frames
+from ivope.data.tables.points import read_points
+from ivope.data.tables.table import Table, read_table
 from ivope.errors import InputError
+from ivope.estimators.tables import methods_for
 from ivope.experiments import schema, work
 from ivope.experiments.evaluations import pack_policies
 from ivope.experiments.jobs import Given, digest
 from ivope.experiments.toml import beside, refuse_keys, under
 from ivope.experiments.variants import Run, variants
-from ivope.methods.settings import nearest
+from ivope.methods.parts.settings import nearest
 from ivope.problems.bandit import read_context
 from ivope.simulators.tables import Generated, generate_table
-from ivope.trust.tables.fits import methods_for
 
 _ROLES = "outcome treatment covariates instruments treatment_proxies outcome_proxies mediators"
 _TRIAL_ROWS = 50

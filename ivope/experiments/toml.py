@@ -13,7 +13,7 @@ from pydantic import ValidationError
 from ivope.data.files import reading
 from ivope.errors import InputError
 from ivope.experiments.schema import Keys
-from ivope.methods.settings import nearest
+from ivope.methods.parts.settings import nearest
 
 MAX_BYTES = 2**20
 K = TypeVar("K", bound=Keys)

@@ -5,12 +5,12 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ivope.api.choosing import choose_methods
+from ivope.api.arguments import choose_methods
 from ivope.experiments import schema
 from ivope.experiments.bundles import pack
 from ivope.experiments.jobs import Given, Job
 from ivope.experiments.toml import under
-from ivope.methods.settings import settings_for
+from ivope.methods.parts.settings import settings_for
 
 
 class Run(NamedTuple):

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import ivope
-from ivope.data.logs import Logs
+from ivope.data.logs.logs import Logs
 from ivope.errors import FitError
 from ivope.experiments.bundles import Bundle
 from ivope.simulators.adapters import as_dm_env, uniform_policy

@@ -12,10 +12,10 @@ import optax
 from ivope.core.features import DenseFeatures, Joined
 from ivope.core.networks import Network, Neural, Params
 from ivope.core.rows import Array, Rows
-from ivope.methods.base import Fit, Metrics, NeuralMethod, Plan, Snapshots, Stage, State
-from ivope.methods.criterion import pick_snapshot
-from ivope.methods.descent import schedule
-from ivope.methods.two_stage import refit
+from ivope.methods.parts.base import Fit, Metrics, NeuralMethod, Plan, Snapshots, Stage, State
+from ivope.methods.parts.criterion import pick_snapshot
+from ivope.methods.parts.descent import schedule
+from ivope.methods.parts.two_stage import refit
 from ivope.problems.problem import Problem, Split
 
 

@@ -9,9 +9,9 @@ import numpy as np
 
 from ivope.core.networks import Network, Neural, Params
 from ivope.core.rows import Array, Inputs, Part, Rows, Space, point_query, take
-from ivope.methods.base import Fit, NeuralMethod, Plan, Snapshots, Stage, State
-from ivope.methods.descent import Descent
-from ivope.methods.table_networks import table_steps
+from ivope.methods.parts.base import Fit, NeuralMethod, Plan, Snapshots, Stage, State
+from ivope.methods.parts.descent import Descent
+from ivope.methods.parts.table_networks import table_steps
 from ivope.problems.columns import Block
 from ivope.problems.problem import Problem, Split
 from ivope.problems.tables import TableProblem

@@ -8,9 +8,9 @@ import jax.numpy as jnp
 
 from ivope.core.networks import Network, Params
 from ivope.core.rows import Array, Rows
-from ivope.methods.base import Fit, NeuralMethod, Plan, Snapshots, Stage, State
-from ivope.methods.criterion import learning_curve
-from ivope.methods.descent import Descent
+from ivope.methods.parts.base import Fit, NeuralMethod, Plan, Snapshots, Stage, State
+from ivope.methods.parts.criterion import learning_curve
+from ivope.methods.parts.descent import Descent
 from ivope.problems.problem import Problem, Split
 
 

@@ -10,11 +10,11 @@ import numpy as np
 from ivope.core.networks import Network, Params
 from ivope.core.rows import Array, Query, Rows, chunks, take
 from ivope.errors import InputError
-from ivope.methods.base import Fit, NeuralMethod, Plan, Snapshots, Stage, State, scaled_steps
-from ivope.methods.criterion import pick_snapshot
-from ivope.methods.density import Model, raw_outcome
-from ivope.methods.descent import Descent
-from ivope.methods.rollouts import roll_out
+from ivope.methods.parts.base import Fit, NeuralMethod, Plan, Snapshots, Stage, State, scaled_steps
+from ivope.methods.parts.criterion import pick_snapshot
+from ivope.methods.parts.density import Model, raw_outcome
+from ivope.methods.parts.descent import Descent
+from ivope.methods.parts.rollouts import roll_out
 from ivope.problems.problem import Problem, Split
 
 _PATHS = 4000

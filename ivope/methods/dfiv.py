@@ -13,10 +13,10 @@ from ivope.core.features import DenseFeatures, Joined
 from ivope.core.networks import Network, Neural, Params
 from ivope.core.products import outer
 from ivope.core.rows import Array, Query, Rows
-from ivope.methods.base import Fit, Metrics, NeuralMethod, Plan, Snapshots, Stage, State
-from ivope.methods.criterion import learning_curve
-from ivope.methods.descent import Descent, schedule
-from ivope.methods.two_stage import refit
+from ivope.methods.parts.base import Fit, Metrics, NeuralMethod, Plan, Snapshots, Stage, State
+from ivope.methods.parts.criterion import learning_curve
+from ivope.methods.parts.descent import Descent, schedule
+from ivope.methods.parts.two_stage import refit
 from ivope.problems.problem import Problem, Split
 
 stop = jax.lax.stop_gradient

@@ -11,10 +11,10 @@ from scipy import special
 from ivope.core.networks import Network, Neural, Params
 from ivope.core.rows import Array, Query, Rows, chunks
 from ivope.errors import InputError
-from ivope.methods.base import Fit, Plan, Snapshots, Stage, State
-from ivope.methods.criterion import pick_snapshot
-from ivope.methods.descent import Descent
 from ivope.methods.fqe import FQE, refresh_period
+from ivope.methods.parts.base import Fit, Plan, Snapshots, Stage, State
+from ivope.methods.parts.criterion import pick_snapshot
+from ivope.methods.parts.descent import Descent
 from ivope.problems.bellman import Bellman
 from ivope.problems.problem import Problem, Split
 

@@ -8,9 +8,9 @@ import numpy as np
 
 from ivope.core.networks import Network, Params
 from ivope.core.rows import Array, Rows, count
-from ivope.methods.base import Fit, NeuralMethod, Plan, Snapshots, Stage, State
-from ivope.methods.criterion import pick_snapshot
-from ivope.methods.descent import Descent
+from ivope.methods.parts.base import Fit, NeuralMethod, Plan, Snapshots, Stage, State
+from ivope.methods.parts.criterion import pick_snapshot
+from ivope.methods.parts.descent import Descent
 from ivope.problems.bellman import Bellman
 from ivope.problems.problem import Problem, Split
 

@@ -7,9 +7,9 @@ import numpy as np
 
 from ivope.core.features import DenseFeatures, Fourier, Polynomial
 from ivope.errors import InputError
-from ivope.methods.base import Fit
-from ivope.methods.kernels import KernelMethod, typical_distance
-from ivope.methods.two_stage import cell_fit
+from ivope.methods.parts.base import Fit
+from ivope.methods.parts.kernels import KernelMethod, typical_distance
+from ivope.methods.parts.two_stage import cell_fit
 from ivope.problems.problem import Problem
 
 

@@ -10,10 +10,10 @@ import numpy as np
 from ivope.core.networks import Network, Params
 from ivope.core.rows import Array, Rows
 from ivope.core.smoothing import even_bandwidths
-from ivope.methods.base import Fit, NeuralMethod, Plan, Snapshots, Stage, State
-from ivope.methods.criterion import pick_snapshot
-from ivope.methods.descent import Descent
-from ivope.methods.table_networks import table_steps
+from ivope.methods.parts.base import Fit, NeuralMethod, Plan, Snapshots, Stage, State
+from ivope.methods.parts.criterion import pick_snapshot
+from ivope.methods.parts.descent import Descent
+from ivope.methods.parts.table_networks import table_steps
 from ivope.problems.problem import Problem, Split
 from ivope.problems.tables import TableProblem
 

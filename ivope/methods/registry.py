@@ -1,7 +1,6 @@
 """The methods for logged episodes and for tables, by name."""
 
 from ivope.methods.adversarial import AGMM, ASEM, DeepGMM
-from ivope.methods.base import Method
 from ivope.methods.cevae import CEVAE
 from ivope.methods.dbrm import DBRM
 from ivope.methods.deepiv import DeepIV
@@ -9,12 +8,11 @@ from ivope.methods.dfiv import DFIV
 from ivope.methods.dfqe import DFQE
 from ivope.methods.fqe import FQE
 from ivope.methods.kiv import KIV
-from ivope.methods.linear import TwoSLS
 from ivope.methods.lstd import LSTD
 from ivope.methods.nmmr import NMMR
-from ivope.methods.regression import KernelRegression, Naive, NeuralRegression
-from ivope.methods.table_kernels import KPV, PMMR, TableKIV
-from ivope.methods.table_networks import (
+from ivope.methods.parts.base import Method
+from ivope.methods.parts.table_kernels import KPV, PMMR, TableKIV
+from ivope.methods.parts.table_networks import (
     DFPV,
     TableAGMM,
     TableASEM,
@@ -22,6 +20,8 @@ from ivope.methods.table_networks import (
     TableDeepIV,
     TableDFIV,
 )
+from ivope.methods.regression import KernelRegression, Naive, NeuralRegression
+from ivope.methods.two_sls import TwoSLS
 
 BELLMAN_METHODS: dict[str, type[Method]] = {
     method.name: method

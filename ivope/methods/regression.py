@@ -11,12 +11,12 @@ from ivope.core.features import DenseFeatures
 from ivope.core.networks import Network, Neural, Params
 from ivope.core.products import Product
 from ivope.core.rows import Array, Rows, take
-from ivope.methods.base import Fit, NeuralMethod, Plan, Snapshots, Stage, State
 from ivope.methods.dbrm import ResidualProduct
-from ivope.methods.descent import Descent, Objective
-from ivope.methods.evidence import settle, with_linear
-from ivope.methods.table_kernels import TableKernel, kernel_features
-from ivope.methods.table_networks import factor_spaces, outputs_of, table_steps
+from ivope.methods.parts.base import Fit, NeuralMethod, Plan, Snapshots, Stage, State
+from ivope.methods.parts.descent import Descent, Objective
+from ivope.methods.parts.evidence import settle, with_linear
+from ivope.methods.parts.table_kernels import TableKernel, kernel_features
+from ivope.methods.parts.table_networks import factor_spaces, outputs_of, table_steps
 from ivope.problems.problem import Problem, Split
 from ivope.problems.tables import TableProblem
 

@@ -7,11 +7,11 @@ import numpy as np
 import pandas as pd
 
 from ivope.core.rows import Query
-from ivope.data import frames
-from ivope.data.policy import PolicyFunction, discrete_policy
-from ivope.data.table import Table
-from ivope.data.table_columns import Column, label
-from ivope.data.table_points import Points
+from ivope.data.policies.policy import PolicyFunction, discrete_policy
+from ivope.data.tables import frames
+from ivope.data.tables.columns import Column, label
+from ivope.data.tables.points import Points
+from ivope.data.tables.table import Table
 from ivope.errors import InputError
 from ivope.problems.columns import Block
 

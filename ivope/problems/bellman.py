@@ -10,8 +10,8 @@ from scipy import signal
 
 from ivope.core.rows import Inputs, Rows, count
 from ivope.data import trees
-from ivope.data.logs import Logs
-from ivope.data.policy import Policy
+from ivope.data.logs.logs import Logs
+from ivope.data.policies.policy import Policy
 from ivope.data.trees import Tree
 from ivope.errors import InputError
 from ivope.problems.domain import Domain

@@ -8,8 +8,8 @@ import numpy as np
 
 from ivope.core.products import Affine
 from ivope.core.rows import Inputs, Part, Space
-from ivope.data.table import Table
-from ivope.data.table_columns import Column
+from ivope.data.tables.columns import Column
+from ivope.data.tables.table import Table
 from ivope.problems.encoding import Scaler
 
 IMAGE_SIDE = 32

@@ -6,7 +6,7 @@ import numpy as np
 
 from ivope.core.rows import Inputs, Part, Query, Space, point_query
 from ivope.data import trees
-from ivope.data.policy import Policy
+from ivope.data.policies.policy import Policy
 from ivope.data.trees import Tree
 from ivope.errors import InputError
 from ivope.problems.encoding import Encoder, Scaler

@@ -7,7 +7,7 @@ import numpy as np
 
 from ivope.core.rows import Inputs, Query, Rows, count, subsample, take
 from ivope.core.tabular import distinct_rows, find_rows
-from ivope.data.policy import Policy
+from ivope.data.policies.policy import Policy
 from ivope.problems.domain import Domain
 from ivope.problems.encoding import Scaler
 from ivope.problems.problem import Draws

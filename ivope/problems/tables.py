@@ -8,7 +8,7 @@ import numpy as np
 
 from ivope.core.rows import Inputs, Query, Rows, Space, point_query, take
 from ivope.core.tabular import distinct_rows, find_rows
-from ivope.data.table import Table
+from ivope.data.tables.table import Table
 from ivope.problems.columns import Block, blocks_of, space_of
 from ivope.problems.problem import Draws, Problem
 

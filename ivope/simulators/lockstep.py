@@ -9,7 +9,7 @@ import dm_env
 import numpy as np
 
 from ivope.data import trees
-from ivope.data.policy import Policy, PolicyFunction, continuous_policy, discrete_policy
+from ivope.data.policies.policy import Policy, PolicyFunction, continuous_policy, discrete_policy
 from ivope.errors import InputError
 from ivope.simulators.adapters import as_dm_env, is_discrete
 

@@ -7,7 +7,7 @@ import dm_env
 import numpy as np
 
 from ivope.data import limits, trees
-from ivope.data.logs import Logs
+from ivope.data.logs.logs import Logs
 from ivope.errors import InputError
 from ivope.simulators import lockstep
 from ivope.simulators.adapters import Wrapper, as_dm_env, is_discrete

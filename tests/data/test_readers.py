@@ -11,7 +11,8 @@ import pyarrow.parquet as pq
 import pytest
 from PIL import Image
 
-from ivope.data import load_logs, tfrecords, trees
+from ivope.data import load_logs, trees
+from ivope.data.formats import tfrecords
 from ivope.errors import InputError
 from tests.data import samples
 from tests.data.samples import LOSSY, SOURCES, assert_holds, codes, random_episodes

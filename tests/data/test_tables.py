@@ -6,7 +6,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from ivope.data import frames, load_logs
+from ivope.data import load_logs
+from ivope.data.tables import frames
 from ivope.errors import InputError
 from tests.data.samples import assert_holds, random_episodes, table
 

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import ivope
-from ivope.data import pieces
+from ivope.data.logs import pieces
 from tests.worlds import Cart, Finite
 
 WORLD, CART = Finite(), Cart()

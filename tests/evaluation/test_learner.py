@@ -9,7 +9,7 @@ import pytest
 from acme.utils import counting, loggers
 
 import ivope
-from ivope.methods.base import NeuralMethod
+from ivope.methods.parts.base import NeuralMethod
 from ivope.methods.registry import BELLMAN_METHODS
 from tests.worlds import Cart, Finite
 

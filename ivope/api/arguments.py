@@ -1,0 +1,96 @@
+"""From the methods, settings and policies that a user names to checked objects."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from ivope.data.tables.table import Table
+from ivope.errors import InputError
+from ivope.estimators.tables import methods_for
+from ivope.methods.parts.settings import nearest, settings_for
+from ivope.methods.registry import TABLE_METHODS
+from ivope.training.runner import Grid, Progress, Runner, grid_points
+
+MAX_POLICIES = 1000
+
+
+class Choice(NamedTuple):
+    """A method's config, and the values of its settings to search over."""
+
+    config: Any
+    grid: Grid
+
+
+def choose_methods(
+    known: Mapping[str, type],
+    names: str | Sequence[str],
+    settings: Mapping[str, Any] | None,
+    grid: Grid | None = None,
+) -> list[Choice]:
+    """Builds a config for each name, and refuses any unknown name, setting or value."""
+    names = [names] if isinstance(names, str) else list(names)
+    if not names:
+        raise InputError(f"No method was given. Choose from: {', '.join(known)}.")
+    for name in names:
+        if name not in known:
+            raise InputError(
+                f"Unknown method {name!r}.{nearest(name, known)} Choose from: {', '.join(known)}."
+            )
+    configs = [known[name]() for name in names]
+    dealt = zip(
+        settings_for(configs, settings or {}), settings_for(configs, grid or {}), strict=True
+    )
+    choices = [Choice(replace(c, **own), g) for c, (own, g) in zip(configs, dealt, strict=True)]
+    for choice in choices:
+        if choice.grid and choice.config.name == "auto":
+            raise InputError(
+                "auto chooses for itself, so it takes no grid. Name the method whose settings to "
+                f"search, as in dfiv.{next(iter(choice.grid))}."
+            )
+        grid_points(*choice)
+    return choices
+
+
+def check_seed(seed: Any) -> int:
+    """Refuses a seed that NumPy would."""
+    if isinstance(seed, bool) or not hasattr(seed, "__index__") or seed < 0:
+        raise InputError(f"The seed is {seed!r}. Give a whole number from 0 up.")
+    return int(seed)
+
+
+def choose_table_methods(
+    table: Table, names: str | Sequence[str], settings: Mapping[str, Any] | None, grid: Grid | None
+) -> list[Choice]:
+    """`choose_methods`, among those that a table's roles allow."""
+    known = methods_for(table)
+    for name in [names] if isinstance(names, str) else names:
+        needs = [design for design, methods in TABLE_METHODS.items() if name in methods]
+        if needs and name not in known:
+            raise InputError(
+                f"The method {name} works with {' or '.join(needs)}, but the roles given identify "
+                f"the effect by {table.design}. Choose from: {', '.join(known)}."
+            )
+    return choose_methods(known, names, settings, grid)
+
+
+def make_runner(
+    seed: Any, progress: Progress | None, checkpoints: str | os.PathLike[str] | None
+) -> Runner:
+    """The runner for a call's arguments."""
+    folder = None if checkpoints is None else Path(checkpoints)
+    return Runner(check_seed(seed), progress or Runner().progress, folder)
+
+
+def named_policies(policy: Any) -> list[tuple[str | None, Any]]:
+    """Lists one policy or several, with the names that the user gave them."""
+    haiku_pair = isinstance(policy, tuple) and len(policy) == 2 and hasattr(policy[0], "apply")
+    named: list[tuple[str | None, Any]] = [(None, policy)]
+    if isinstance(policy, Mapping):
+        named = [(str(name), each) for name, each in policy.items()]
+    elif isinstance(policy, list | tuple) and not haiku_pair:
+        named = [(None, each) for each in policy]
+    if not 1 <= len(named) <= MAX_POLICIES:
+        raise InputError(f"{len(named):,} policies were given. Give from 1 to {MAX_POLICIES:,}.")
+    return named

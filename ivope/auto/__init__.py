@@ -1,0 +1,1 @@
+"""The default estimators: their candidates, and how those are combined."""

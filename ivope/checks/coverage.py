@@ -1,0 +1,103 @@
+"""Whether the logs hold the states and actions that a policy reaches."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ivope.auto.episodes import Reference
+from ivope.core.rows import Query, Space, count, subsample, take
+from ivope.core.tabular import Tabular
+from ivope.problems.bellman import Bellman
+
+_LOGGED_ROWS = 40_000
+_VISITS = 600
+_WIDEST = 64
+_DRAWN = 1500
+# A neighbourhood holds at least this share of the policy's steps. It is thin if the logs have
+# fewer than `_ROWS_NEEDED` rows there for each such share.
+_SHARE = 0.02
+_ROWS_NEEDED = 2
+
+
+class Coverage(NamedTuple):
+    """The share of the policy's steps that the logs barely cover, and points to draw."""
+
+    thin: float
+    picture: dict[str, Any]
+
+
+def coverage(problem: Bellman, reference: Reference) -> Coverage:
+    """Compares where the policy goes with where the logs are."""
+    rng, logged = np.random.default_rng(0), problem.rows.instrument
+    limit = min(_LOGGED_ROWS, max(1000, 20_000_000 // problem.x.columns))
+    sample = take(logged, subsample(np.arange(len(problem)), limit, rng))
+    visits = take(reference.visits, subsample(np.arange(count(reference.visits)), _VISITS, rng))
+    if reference.unseen is None:
+        thin = _thin(problem.x, visits, sample, len(problem))
+        share = float(thin.mean())
+    else:
+        assert reference.fit.solved is not None
+        cells = reference.fit.solved.x
+        assert isinstance(cells, Tabular)
+        thin = cells.unseen(visits) > 0
+        share = min(1.0, reference.unseen / float(np.abs(reference.weights).mean()))
+    drawn = take(sample, subsample(np.arange(count(sample)), _DRAWN, rng))
+    return Coverage(share, {**_plane(problem, drawn, visits), "thin": thin})
+
+
+def _points(space: Space, query: Query) -> np.ndarray:
+    points = space.matrix(query.points())
+    if space.columns <= _WIDEST:
+        return points
+    # A random projection keeps distances about as they are.
+    projection = np.random.default_rng(0).standard_normal((space.columns, _WIDEST), np.float32)
+    return points @ projection / np.float32(_WIDEST**0.5)
+
+
+def _squared_distances(x: np.ndarray, y: np.ndarray) -> np.ndarray:
+    distances = x @ (-2 * y.T)
+    distances += (x * x).sum(1)[:, None]
+    distances += (y * y).sum(1)
+    return distances
+
+
+def _thin(space: Space, visits: Query, sample: Query, rows: int) -> np.ndarray:
+    """Flags the visits around which the logs have few rows with the same discrete action."""
+    visited, logged = _points(space, visits), _points(space, sample)
+    visited_heads, logged_heads = (q.weights[:, 0].argmax(1) for q in (visits, sample))
+    among = _squared_distances(visited, visited)
+    radius = np.quantile(among, _SHARE, axis=1, keepdims=True)
+    # A policy that repeats one path has no spread of its own, so the logs' spacing is a floor.
+    spacing = _squared_distances(logged[:: max(1, len(logged) // 200)], logged)
+    floor = np.median(np.quantile(spacing, min(1.0, 10 / len(logged)), axis=1))
+    radius = np.maximum(radius, floor) + 1e-4
+    share = ((among <= radius) & (visited_heads[:, None] == visited_heads)).mean(1)
+    near = (_squared_distances(visited, logged) <= radius) & (
+        visited_heads[:, None] == logged_heads
+    )
+    return near.sum(1) * (rows / len(logged)) < _ROWS_NEEDED * share / _SHARE
+
+
+def _plane(problem: Bellman, logged: Query, visits: Query) -> dict[str, Any]:
+    """Lays both samples out in two dimensions."""
+    domain, rng = problem.domain, np.random.default_rng(0)
+    states = Space(domain.states.parts)
+    if domain.states.categories is not None or states.columns == 1:
+
+        def place(query: Query) -> np.ndarray:
+            state = np.ravel(query.inputs[0])
+            if domain.actions is not None:
+                return np.column_stack([state, query.inputs[-1][:, 0, 0]])
+            action = query.weights[:, 0].argmax(1) + rng.uniform(-0.25, 0.25, len(state))
+            return np.column_stack([state, action])
+
+        name = "state, standardised" if domain.states.categories is None else "state, numbered"
+        return {"logged": place(logged), "policy": place(visits), "axes": [name, "action"]}
+    first, second = (
+        _points(states, query._replace(inputs=query.inputs[: len(states.parts)]))
+        for query in (logged, visits)
+    )
+    center = first.mean(0)
+    axes = np.linalg.eigh((first - center).T @ (first - center))[1][:, :-3:-1]
+    names = ["state, first principal axis", "second principal axis"]
+    return {"logged": (first - center) @ axes, "policy": (second - center) @ axes, "axes": names}

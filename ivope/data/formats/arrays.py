@@ -1,0 +1,138 @@
+"""Named arrays with D4RL's keys, in memory or in an .npz file."""
+
+import math
+import zipfile
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+
+from ivope.data import limits, trees
+from ivope.data.logs import stamp
+from ivope.data.logs.steps import Steps, make_steps
+from ivope.errors import InputError, Notice
+
+# Each role, and the names that stand for it in order of preference.
+KEYS = {
+    "observations": ("observations", "observation", "obs", "states", "state"),
+    "actions": ("actions", "action", "acts", "act"),
+    "rewards": ("rewards", "reward", "rews", "rew"),
+    "next_observations": (
+        *("next_observations", "next_observation", "next_obs", "obs_next", "new_obs"),
+        *("next_states", "next_state"),
+    ),
+    "terminals": (
+        *("terminals", "terminal", "terminations", "termination", "terminated", "terminateds"),
+        *("is_terminal", "dones", "done", "discounts", "discount"),
+    ),
+    "timeouts": (
+        *("timeouts", "timeout", "truncations", "truncation", "truncated", "truncateds"),
+        *("is_last", "episode_terminals"),
+    ),
+    "episode": (
+        *("episode", "episode_id", "episode_ids", "episode_index", "eps_id"),
+        *("trajectory", "trajectory_id"),
+    ),
+    "step": ("step", "step_id", "step_index", "timestep", "time_step", "t"),
+    "time": ("time", "timestamp"),
+    "is_first": ("is_first", "episode_starts"),
+}
+REQUIRED = ("observations", "actions", "rewards", "terminals")
+
+
+def read_mapping(
+    arrays: Mapping[str, Any], layout: str | None = "transition", **known: Any
+) -> Steps:
+    """Reads the arrays that have a role. Keys such as `observations/cart` nest."""
+    columns, keys = pick(arrays)
+    found = arrays[stamp.KEY].item() if stamp.KEY in arrays else None
+    return with_roles(columns, keys, action_type=stamp.action_type(found), layout=layout, **known)
+
+
+def pick(arrays: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, list[str]]]:
+    """The array or tree for each role, and the key that it came from."""
+    columns, keys = {}, {}
+    for role, names in KEYS.items():
+        for name in names:
+            parts = [key for key in arrays if str(key).partition("/")[0].lower() == name]
+            if parts := [key for key in parts if arrays[key] is not None]:
+                columns[role] = trees.from_paths({p.partition("/")[2]: arrays[p] for p in parts})
+                keys[role] = [parts[0].partition("/")[0]]
+                break
+    for role in REQUIRED:
+        if role not in columns:
+            raise InputError(
+                f"There is no `{role}` among the keys ({', '.join(map(str, list(arrays)[:30]))}). "
+                "Logs need observations, actions, rewards and terminals, and may have "
+                "next_observations and timeouts."
+            )
+    return columns, keys
+
+
+def with_roles(columns: dict[str, Any], names: dict[str, list[str]], **known: Any) -> Steps:
+    """`make_steps`, with `terminals` read as its name says: a discount, a `done` or a flag."""
+    name = names["terminals"][0].lower()
+    if name.startswith("discount"):
+        terminals, notices = _from_discounts(columns["terminals"], name)
+        columns, known = columns | {"terminals": terminals}, known | {"notices": notices}
+    steps = make_steps(**columns, origin=names, **known)
+    cut = steps.timeouts == 1
+    marks_cuts = names.get("timeouts", [""])[0].lower() not in ("is_last", "episode_terminals")
+    if name in ("done", "dones") and marks_cuts and cut.any() and steps.terminals[cut].all():
+        return replace(steps, terminals=np.where(cut, False, steps.terminals)).noting(
+            "done_includes_time_limits",
+            f"`{name}` is set at every time limit, so it was taken to mark any ending, and those "
+            f"{cut.sum()} not to be terminations. If they are, rename it `terminals`.",
+        )
+    return steps
+
+
+def _from_discounts(values: Any, name: str) -> tuple[np.ndarray, tuple[Notice, ...]]:
+    discounts = trees.as_numbers(values, name, allow_nan=True)
+    others = np.unique(discounts[np.nan_to_num(discounts) != 0])
+    if len(others) > 1:
+        raise InputError(f"`{name}` varies from step to step. Add `terminals`, of 0 and 1.")
+    message = (
+        f"`{name}` was read only for its zeros, as terminations. Its other value is ignored: the "
+        "discount that you give applies, and each row must be a single step."
+    )
+    notices = (Notice("discounts_ignored", message),) if np.any(others != 1) else ()
+    return np.where(np.isnan(discounts), np.nan, discounts == 0), notices
+
+
+def read_npz(path: Path) -> dict[str, np.ndarray]:
+    """Reads the arrays of an .npz file."""
+    arrays = {}
+    with zipfile.ZipFile(path) as archive:
+        limits.check_size(nbytes=sum(member.file_size for member in archive.infolist()))
+        for member in archive.namelist():
+            if member.endswith(".npy"):
+                with archive.open(member) as file:
+                    name = member.removesuffix(".npy")
+                    arrays[name] = read_npy(file, name)
+    return arrays
+
+
+def read_header(file: IO[bytes], name: str) -> tuple[tuple[int, ...], bool, np.dtype]:
+    """Gives the shape of an array in NumPy's format, whether it lies by columns, and its type."""
+    npy = np.lib.format
+    is_first_version = npy.read_magic(file) == (1, 0)
+    read = npy.read_array_header_1_0 if is_first_version else npy.read_array_header_2_0
+    shape, by_columns, dtype = read(file)
+    if dtype.hasobject:
+        raise InputError(
+            f"`{name}` holds pickled Python objects, which are refused because loading them can "
+            "run code. Save only arrays of numbers, with keys such as `observations/position` "
+            "for the parts of a dict."
+        )
+    return shape, by_columns, dtype
+
+
+def read_npy(file: IO[bytes], name: str) -> np.ndarray:
+    """Reads one array in NumPy's format, after checking what its header declares."""
+    shape, _, dtype = read_header(file, name)
+    limits.check_size(rows=shape[0] if shape else 1, nbytes=math.prod(shape) * dtype.itemsize)
+    file.seek(0)
+    return np.lib.format.read_array(file, allow_pickle=False)

@@ -1,0 +1,107 @@
+"""Which columns of a step table play which role."""
+
+import re
+
+import pandas as pd
+
+from ivope.data.formats.arrays import KEYS, REQUIRED
+from ivope.data.tables import frames
+from ivope.errors import InputError
+
+# The keyword of `load_logs` that names each role's columns.
+OPTIONS = {
+    "observations": "observation_columns",
+    "actions": "action_columns",
+    "rewards": "reward_column",
+    "next_observations": "next_observation_columns",
+    "terminals": "terminal_column",
+    "timeouts": "timeout_column",
+    "episode": "episode_column",
+    "step": "step_column",
+    "time": "time_column",
+    "is_first": "start_column",
+}
+_NOT_A_PART = re.compile(r"(^|[_./])(next|prev|(log_?)?prob\w*|logp|logits?|propensity|mask)(\b|_)")
+
+
+def assign(frame: pd.DataFrame, given: dict[str, str]) -> dict[str, list[str]]:
+    """The columns of each role: those that `given` names by option, or else the usual names."""
+    roles = {
+        role: frames.resolve_columns(frame, given[option], flag(role))
+        for role, option in OPTIONS.items()
+        if option in given
+    }
+    named = {name for names in roles.values() for name in names}
+    free = [name for name in frame.columns if name not in named]
+    if "time" in roles:
+        roles.setdefault("step", [])
+    for role in KEYS:
+        if role not in roles and not (role == "time" and roles["step"]):
+            roles[role] = usual_columns(free, role)
+    for role in REQUIRED:
+        if not roles[role]:
+            add = " If no episode terminates, add one of zeros." if role == "terminals" else ""
+            raise InputError(
+                f"No column is recognised as the {role}. Pass {flag(role)}.{add} "
+                f"{frames.suggest_columns(frame, KEYS[role][1])}"
+            )
+    for role, names in roles.items():
+        if len(names) > 1 and not OPTIONS[role].endswith("s"):
+            raise InputError(f"Several columns could be the {role}: {names}. Pass {flag(role)}.")
+    explicit = OPTIONS["next_observations"] in given
+    following = roles["next_observations"]
+    roles["observations"] = [n for n in roles["observations"] if not explicit or n not in following]
+    roles["next_observations"] = _paired(roles["observations"], following, explicit, frame)
+    return {role: roles[role] for role in KEYS if roles.get(role)}
+
+
+def flag(role: str) -> str:
+    """The command-line flag that names a role's columns."""
+    return f"--{OPTIONS[role].replace('_', '-')}"
+
+
+def usual_columns(names: list[str], role: str) -> list[str]:
+    """The columns named as `role` usually is, such as `obs_0`, `obs_1`… in numerical order."""
+    for key in KEYS[role]:
+        exact = [name for name in names if _plain(name) == key]
+        if not OPTIONS[role].endswith("s") or (exact and role == "actions"):
+            if exact:
+                return exact
+            continue
+        suffixes = {
+            name: match[1] or ""
+            for name in names
+            if (match := re.fullmatch(rf"{key}([_./\[].+|\d+)?", _plain(name)))
+            and not _NOT_A_PART.search(match[1] or "")
+        }
+        numbers = {name: suffix.strip("_./[]") for name, suffix in suffixes.items()}
+        if suffixes and all(number.isdecimal() for number in numbers.values()):
+            return sorted(suffixes, key=lambda name: int(numbers[name]))
+        if suffixes:
+            return list(suffixes)
+    return []
+
+
+def _plain(name: str) -> str:
+    return re.sub(r"[\s-]+", "_", name).lower()
+
+
+def _paired(now: list[str], following: list[str], explicit: bool, frame: pd.DataFrame) -> list[str]:
+    """The next-observation column for each observation column, matched by name where possible."""
+    stems = "|".join(KEYS["observations"])
+
+    def bare(name: str) -> str:
+        name = re.sub(r"^(next|new)[_./]?|[_./]next(?=$|[_./\[])", "", _plain(name))
+        return re.sub(rf"^({stems})(?=$|[_./\[\d])", "", name)
+
+    candidates = following if explicit else [n for n in frame.columns if n not in now]
+    by_name = {bare(n): n for n in candidates if n in following or "next" in n.lower()}
+    paired = [by_name[bare(name)] for name in now if bare(name) in by_name]
+    if len(set(paired)) == len(now) and not (explicit and len(following) != len(now)):
+        return paired
+    if (explicit and len(following) == len(now)) or not (following or paired):
+        return following
+    raise InputError(
+        f"The next observations ({', '.join(following or paired)}) don't match the observations "
+        f"({', '.join(now)}). Name one for each, in order, with {flag('next_observations')}."
+    )

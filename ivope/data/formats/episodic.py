@@ -1,0 +1,113 @@
+"""Logs that come an episode at a time, from a file or from an iterable in memory."""
+
+import itertools
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from ivope.data import limits, trees
+from ivope.data.formats import arrays
+from ivope.data.logs.steps import Steps, make_steps
+from ivope.errors import InputError
+
+Episode = dict[str, Any]
+
+
+def read_iterable(source: Iterable[Any]) -> Steps:
+    """Reads RLDS, Minari or d3rlpy episodes, or a mapping of arrays for each episode."""
+    items = iter(source)
+    head = list(itertools.islice(items, 1))
+    items = itertools.chain(head, items)
+    if head and isinstance(head[0], Mapping) and "steps" in head[0]:
+        from ivope.data.formats import rlds
+
+        return rlds.read_episodes(items)
+    names: dict[str, list[str]] = {}
+    columns = join(_picked(item, names) for item in items)
+    return arrays.with_roles(columns, names)
+
+
+def read_episodes(episodes: Iterable[Episode], **known: Any) -> Steps:
+    """Reads episodes whose keys are roles. `known` sets fields of `Steps`."""
+    return make_steps(**join(episodes), **known)
+
+
+def noting_skipped(steps: Steps, skipped: set[str]) -> Steps:
+    """Says which parts of the observations or actions were left out, if any."""
+    if not skipped:
+        return steps
+    return steps.noting(
+        "parts_skipped",
+        f"These parts are not arrays of numbers, and were left out: {', '.join(sorted(skipped))}. "
+        "The policy does not get them. If they matter, encode them as numbers.",
+    )
+
+
+def join(episodes: Iterable[Episode]) -> dict[str, Any]:
+    """Puts episodes end to end, after checking each one's lengths, and adds their labels."""
+    kept = list(_checked(episodes))
+    if not kept:
+        raise InputError("The logs are empty. Give at least one episode with a step.")
+    sizes = [len(episode["rewards"]) for episode in kept]
+    return trees.concatenate(kept) | {"episode": np.repeat(np.arange(len(kept)), sizes)}
+
+
+def d3rlpy_episode(observations: Any, actions: Any, rewards: Any, terminated: Any) -> Episode:
+    """d3rlpy keeps one flag for a whole episode, and the parts of an observation in a list."""
+    return {
+        "observations": tuple(observations) if isinstance(observations, list) else observations,
+        "actions": actions,
+        "rewards": rewards,
+        "terminals": (np.arange(len(rewards)) == len(rewards) - 1) & bool(terminated),
+    }
+
+
+def _picked(item: Any, names: dict[str, list[str]]) -> Episode:
+    fields = item if isinstance(item, Mapping) else getattr(item, "__dict__", {})
+    if not fields:
+        raise InputError(
+            f"An item of type {type(item).__name__} is not an episode. Give RLDS, Minari or "
+            "d3rlpy episodes, or a dict of arrays for each episode."
+        )
+    if not isinstance(item, Mapping) and "terminated" in fields:
+        fields = d3rlpy_episode(item.observations, item.actions, item.rewards, item.terminated)
+    columns, keys = arrays.pick(fields)
+    if any(np.ndim(columns[role]) == 0 for role in ("rewards", "terminals")):
+        raise InputError(
+            "An episode's rewards or terminals are a single value. Give an array with a row for "
+            "each step; if each item is one step, pass pandas.DataFrame(items)."
+        )
+    names.update({role: key for role, key in keys.items() if role != "episode"})
+    return {role: columns[role] for role in names if role in columns}
+
+
+def _checked(episodes: Iterable[Episode]) -> Iterator[Episode]:
+    budget, model = limits.Budget(), None
+    for index, episode in enumerate(episodes):
+        try:
+            episode = trees.map_leaves(np.asarray, episode)
+            size = len(episode["rewards"])
+            form = {
+                path: (len(leaf) - size, leaf.shape[1:])
+                for path, leaf in trees.named_leaves(episode)
+            }
+        except (ValueError, TypeError) as error:
+            raise InputError(
+                f"Episode {index} holds something other than arrays with a row for each step. "
+                "Give all its steps the same shapes."
+            ) from error
+        nbytes = sum(leaf.nbytes for leaf in trees.leaves(episode))
+        budget.spend(rows=max(size, 1), nbytes=nbytes)
+        if size == 0:
+            continue
+        model = model or form
+        for path in sorted(form.keys() | model.keys()):
+            spare = (0, 1) if path.startswith("observations") else (0,)
+            if form.get(path) != model.get(path) or form[path][0] not in spare:
+                raise InputError(
+                    f"In episode {index}, `{path}` is missing, or does not fit the {size} rewards "
+                    "or the other episodes. Give every episode the same parts and shapes, with T "
+                    "rows each, or T + 1 for the observations."
+                )
+        yield episode

@@ -1,0 +1,134 @@
+"""From checked steps to the fields of `Logs`: episodes, endings, starts and usable rows."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from ivope.data import limits, trees
+from ivope.data.logs import endings, episodes, layouts, ordering
+from ivope.data.logs.steps import Steps
+from ivope.errors import InputError
+
+ACTION_TYPES = ("discrete", "continuous")
+
+
+def assemble(
+    steps: Steps,
+    *,
+    action_type: str | None = None,
+    endings_are_time_limits: bool = False,
+    time_limit: int | None = None,
+    layout: str | None = None,
+) -> dict[str, Any]:
+    """The fields of `Logs`. `Logs.from_arrays` describes the options."""
+    steps = _complete(layouts.as_transitions(ordering.in_time_order(steps), layout))
+    actions = _actions(steps.actions, action_type or steps.action_type)
+    ends = steps.ends()
+    if time_limit is not None:
+        if not isinstance(time_limit, int | np.integer) or time_limit < 1:
+            raise InputError(f"`time_limit` is {time_limit!r}. Give a whole number from 1 up.")
+        ends |= (episodes.positions(ends) + 1) % time_limit == 0
+    steps, ends = endings.check_continuity(steps, ends)
+    if endings_are_time_limits:
+        steps = replace(steps, terminals=steps.terminals & ~episodes.longest_endings(ends))
+    else:
+        steps = endings.check_terminations(steps, ends)
+    steps, start_rows = _starts(steps, ends)
+
+    size, following, dropped = len(steps), steps.next_observations, dict(steps.dropped)
+    usable = np.ones(size, bool)
+    if following is None:
+        following = trees.take(steps.observations, np.arange(size) + ~ends)
+        unlinked = {"last row of a cut episode, with no next observation": ends & ~steps.terminals}
+        if steps.before_gap is not None:
+            unlinked["row before a gap"] = steps.before_gap & ~ends
+        dropped |= {reason: int(rows.sum()) for reason, rows in unlinked.items() if rows.any()}
+        usable = ~np.any(list(unlinked.values()), axis=0)
+    if not usable.any():
+        raise InputError(
+            "No row has a next observation: every episode is cut after one step. "
+            "Add `next_observations`."
+        )
+    rows = slice(None) if usable.all() else usable
+    numbers = episodes.numbering(ends)
+    kept_ends = episodes.run_ends(numbers[rows])
+    renumbered = np.full(numbers[-1] + 1, -1)
+    renumbered[numbers[rows][kept_ends]] = np.arange(kept_ends.sum())
+    return {
+        "observations": trees.take(steps.observations, rows),
+        "actions": actions[rows],
+        "rewards": steps.rewards[rows],
+        "next_observations": trees.take(following, rows),
+        "terminals": steps.terminals[rows],
+        "timeouts": kept_ends & ~steps.terminals[rows],
+        "episode": renumbered[numbers[rows]],
+        "start_observations": trees.take(steps.observations, start_rows),
+        "start_episode": renumbered[numbers[start_rows]],
+        "notices": steps.notices,
+        "dropped": dropped,
+        "origin": steps.origin,
+    }
+
+
+def _complete(steps: Steps) -> Steps:
+    """Refuses the blanks that are left once padding is gone, and makes the flags boolean."""
+    for name in ("rewards", "actions", "terminals", "timeouts", "is_first"):
+        column = getattr(steps, name)
+        if column is not None and column.dtype.kind == "f":
+            blank = np.isnan(column.reshape(len(steps), -1)).any(axis=1)
+            if blank.any():
+                raise InputError(
+                    f"`{name}` is NaN or empty in {blank.sum()} row(s), first in "
+                    f"{steps.where(blank)}. Correct those values or remove their episodes. If "
+                    "they pad each episode's first or last row, pass --layout."
+                )
+    _check_magnitudes(steps)
+    return replace(steps, terminals=steps.terminals == 1, timeouts=steps.timeouts == 1)
+
+
+def _check_magnitudes(steps: Steps) -> None:
+    """In a format without checksums, absurd numbers are often the only sign of damage."""
+    for role in ("observations", "actions", "rewards", "next_observations"):
+        for name, leaf in trees.named_leaves(getattr(steps, role), role):
+            if leaf is not None and max(float(leaf.max()), -float(leaf.min())) > limits.MAX_NUMBER:
+                huge = np.abs(leaf).reshape(len(leaf), -1).max(axis=1) > limits.MAX_NUMBER
+                raise InputError(
+                    f"`{name}` is past ±{limits.MAX_NUMBER:g} in {huge.sum()} row(s), first in "
+                    f"{steps.where(huge)}. The data may be corrupt, or use such a number for a "
+                    "missing value. Correct those values or remove their episodes."
+                )
+
+
+def _starts(steps: Steps, ends: np.ndarray) -> tuple[Steps, np.ndarray]:
+    first = episodes.first_rows(ends)
+    rows = first if steps.is_first is None else first[steps.is_first[first] == 1]
+    if len(rows) == 0:
+        message = "No episode is logged from its start. Give start states with --starts."
+        steps = steps.noting("no_start_states", message)
+    elif len(rows) < len(first):
+        steps = steps.noting(
+            "mid_episode_starts",
+            f"{len(first) - len(rows)} of {len(first)} episodes begin after their first step. "
+            "Their transitions are used, but start states come from the others alone, unless you "
+            "give them with --starts.",
+        )
+    return steps, rows
+
+
+def _actions(actions: np.ndarray, action_type: str | None) -> np.ndarray:
+    if action_type not in (None, *ACTION_TYPES):
+        raise InputError(f"Unknown action type {action_type!r}. Use 'discrete' or 'continuous'.")
+    actions = actions.reshape(len(actions), -1)
+    if actions.dtype.kind != "f":
+        actions = actions.astype(np.float64)
+    whole = actions.shape[1] == 1 and bool(np.all((actions >= 0) & (actions % 1 == 0)))
+    if whole and actions.max() < limits.MAX_ACTIONS and action_type != "continuous":
+        return actions[:, 0].astype(np.int64)
+    if action_type == "discrete":
+        raise InputError(
+            f"Discrete actions must be one column of whole numbers from 0 to "
+            f"{limits.MAX_ACTIONS - 1}, but the logs have {actions.shape[1]} column(s) from "
+            f"{actions.min():g} to {actions.max():g}. Renumber them."
+        )
+    return actions

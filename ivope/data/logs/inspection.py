@@ -1,0 +1,126 @@
+"""What was understood of some logs."""
+
+import dataclasses
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ivope.data import trees
+from ivope.data.logs.loading import load_logs
+from ivope.errors import Notice
+
+_LISTED = 12
+
+
+@dataclass(frozen=True)
+class Inspection:
+    """A description of logs. Each spread is a dict of `min`, `median`, `mean` and `max`.
+
+    Attributes:
+        data: The numbers of episodes and transitions, and how the episodes ended.
+        origin: The format, and the keys or columns that played each role.
+        starts: How many episodes are logged from their start.
+        lengths: The spread of the number of transitions in an episode.
+        returns: The spread of the episodes' undiscounted sums of rewards.
+        rewards: The spread of single rewards.
+        observations: The `name`, `shape`, `dtype`, `min` and `max` of each part.
+        actions: Their `type`, and `counts` of each action or the `min` and `max` of each column.
+        dropped: How many rows were left out, by reason.
+        warnings: Whatever looked suspicious.
+    """
+
+    data: dict[str, int]
+    origin: dict[str, Any]
+    starts: int
+    lengths: dict[str, float]
+    returns: dict[str, float]
+    rewards: dict[str, float]
+    observations: tuple[dict[str, Any], ...]
+    actions: dict[str, Any]
+    dropped: dict[str, int]
+    warnings: tuple[Notice, ...]
+
+    def to_dict(self) -> dict[str, Any]:
+        """The fields, in types that JSON can hold."""
+        return dataclasses.asdict(self)
+
+    def summary(self) -> str:
+        """A readable table of all but the warnings."""
+        data = self.data
+        ended = f"{data['terminated']:,} terminated, {data['truncated']:,} truncated"
+        rows = [
+            ("Episodes", f"{data['episodes']:,} ({ended})"),
+            ("Transitions", f"{data['transitions']:,}"),
+            ("Start states", f"{self.starts:,}"),
+            ("Episode length", _describe_spread(self.lengths)),
+            ("Undiscounted return", _describe_spread(self.returns)),
+            ("Reward", _describe_spread(self.rewards)),
+        ]
+        for part in self.observations:
+            found = f"{part['dtype']} {part['shape']}, {part['min']:.5g} to {part['max']:.5g}"
+            rows.append((f"Observation {part['name']}".strip(), found))
+        rows.append(("Actions", self._describe_actions()))
+        dropped = [f"{count:,}: {reason}" for reason, count in self.dropped.items()]
+        rows += [("Rows dropped", line) for line in dropped or ["none"]]
+        for role, found in self.origin.items():
+            if isinstance(found, str):
+                rows.append((role.capitalize(), found))
+            elif found and found != [role]:
+                label = "Unused columns" if role == "unused" else f"Read as {role}"
+                rows.append((label, _listed(found)))
+        width = max(len(label) for label, _ in rows)
+        return "\n".join(f"{label:<{width}}  {found}" for label, found in rows)
+
+    def _describe_actions(self) -> str:
+        if self.actions["type"] == "discrete":
+            items = [f"{action} ({n:,} times)" for action, n in enumerate(self.actions["counts"])]
+        else:
+            ranges = zip(self.actions["min"], self.actions["max"], strict=True)
+            items = [f"[{low:.4g}, {high:.4g}]" for low, high in ranges]
+        return f"{self.actions['type']}: {_listed(items)}"
+
+
+def inspect_logs(source: Any, **options: Any) -> Inspection:
+    """Describes logs as they are understood. It takes what `load_logs` takes."""
+    logs = load_logs(source, **options)
+    actions: dict[str, Any]
+    if logs.discrete:
+        actions = {"type": "discrete", "counts": np.bincount(logs.actions).tolist()}
+    else:
+        low, high = logs.actions.min(axis=0).tolist(), logs.actions.max(axis=0).tolist()
+        actions = {"type": "continuous", "min": low, "max": high}
+    return Inspection(
+        data=logs.counts(),
+        origin=dict(logs.origin),
+        starts=len(logs.start_episode),
+        lengths=_spread(np.bincount(logs.episode)),
+        returns=_spread(logs.returns(1.0)),
+        rewards=_spread(logs.rewards),
+        observations=tuple(
+            {
+                "name": name,
+                "shape": leaf.shape[1:],
+                "dtype": leaf.dtype.name,
+                "min": float(leaf.min()),
+                "max": float(leaf.max()),
+            }
+            for name, leaf in trees.named_leaves(logs.observations)
+        ),
+        actions=actions,
+        dropped=dict(logs.dropped),
+        warnings=logs.notices,
+    )
+
+
+def _listed(items: list[str]) -> str:
+    more = f", … ({len(items)} in all)" if len(items) > _LISTED else ""
+    return ", ".join(items[:_LISTED]) + more
+
+
+def _spread(values: np.ndarray) -> dict[str, float]:
+    return {name: float(getattr(np, name)(values)) for name in ("min", "median", "mean", "max")}
+
+
+def _describe_spread(spread: dict[str, float]) -> str:
+    return ", ".join(f"{name} {value:.5g}" for name, value in spread.items())

@@ -1,0 +1,207 @@
+"""Logged transitions in one checked form, whatever they were read from."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from ivope.data import trees
+from ivope.data.logs.assembly import assemble
+from ivope.data.logs.steps import make_steps
+from ivope.data.trees import Tree
+from ivope.errors import Notice
+
+_COLUMNS = (
+    *("observations", "actions", "rewards", "next_observations"),
+    *("terminals", "timeouts", "episode"),
+)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Logs:
+    """Transitions, with each episode's rows together and in time order.
+
+    Build one with `from_arrays` or `load_logs`, which check the data.
+
+    Attributes:
+        observations: An array with rows first, or dicts and tuples of such arrays.
+        actions: Integers of shape (n,) if discrete, floats of shape (n, d) if continuous.
+        rewards: Shape (n,), float64.
+        next_observations: Like `observations`. After a termination it may be a placeholder.
+        terminals: Whether the task ended with this step, so that no reward can follow.
+        timeouts: Whether the log of an episode stops here although the task went on.
+        episode: Each row's episode, numbered from 0.
+        start_observations: The first observations of episodes that begin at a true start. There
+            may be none, and then the start states must be given.
+        start_episode: Each start's episode, or -1 if that episode has no usable row.
+        notices: Whatever looked suspicious.
+        dropped: How many rows were left out, by reason.
+        origin: The format that was read, and the keys or columns that played each role.
+    """
+
+    observations: Tree
+    actions: np.ndarray
+    rewards: np.ndarray
+    next_observations: Tree
+    terminals: np.ndarray
+    timeouts: np.ndarray
+    episode: np.ndarray
+    start_observations: Tree
+    start_episode: np.ndarray
+    notices: tuple[Notice, ...] = ()
+    dropped: dict[str, int] = field(default_factory=dict)
+    origin: dict[str, Any] = field(default_factory=dict)
+
+    def __len__(self) -> int:
+        return len(self.rewards)
+
+    def __repr__(self) -> str:
+        return f"Logs({', '.join(f'{name}={count}' for name, count in self.counts().items())})"
+
+    @property
+    def num_episodes(self) -> int:
+        """The number of episodes that have a usable row."""
+        return int(self.episode[-1]) + 1
+
+    @property
+    def discrete(self) -> bool:
+        """Whether the actions are numbered choices."""
+        return self.actions.ndim == 1
+
+    @property
+    def row_bytes(self) -> int:
+        """The memory that a row takes."""
+        return sum(leaf[:1].nbytes for leaf in trees.leaves(self._columns()))
+
+    def _columns(self) -> dict[str, Tree]:
+        return {name: getattr(self, name) for name in _COLUMNS}
+
+    def only(self, kept: np.ndarray) -> "Logs":
+        """The episodes that a mask marks."""
+        if kept.all():
+            return self
+        number = np.append(np.where(kept, kept.cumsum() - 1, -1), -1)
+        columns, starts = (
+            trees.take(self._columns(), kept[self.episode]),
+            number[self.start_episode],
+        )
+        return replace(
+            self,
+            **columns | {"episode": number[columns["episode"]]},
+            start_observations=trees.take(self.start_observations, starts >= 0),
+            start_episode=starts[starts >= 0],
+        )
+
+    @classmethod
+    def joined(cls, parts: Sequence["Logs"]) -> "Logs":
+        """Logs of one task, end to end. Each kind of notice is kept once."""
+        if len(parts) == 1:
+            return parts[0]
+        offsets = list(zip(parts, np.cumsum([0, *(p.num_episodes for p in parts)]), strict=False))
+        notices = {notice.code: notice for part in parts[::-1] for notice in part.notices}
+        return cls(
+            **trees.concatenate([p._columns() | {"episode": p.episode + k} for p, k in offsets]),
+            start_observations=trees.concatenate([part.start_observations for part in parts]),
+            start_episode=np.concatenate(
+                [np.where(p.start_episode < 0, -1, p.start_episode + k) for p, k in offsets]
+            ),
+            notices=tuple(notices.values()),
+            dropped=dict(sum((Counter(part.dropped) for part in parts), Counter[str]())),
+            origin=parts[0].origin,
+        )
+
+    def counts(self) -> dict[str, int]:
+        """The numbers of episodes and transitions, and how the episodes ended."""
+        terminated = int(self.terminals.sum())
+        return {
+            "episodes": self.num_episodes,
+            "transitions": len(self),
+            "terminated": terminated,
+            "truncated": self.num_episodes - terminated,
+        }
+
+    def steps(self) -> np.ndarray:
+        """Each row's position in its episode, from 0."""
+        return np.arange(len(self)) - np.searchsorted(self.episode, self.episode)
+
+    def returns(self, discount: float) -> np.ndarray:
+        """The discounted sum of each episode's logged rewards, shape (episodes,)."""
+        return np.bincount(self.episode, self.rewards * float(discount) ** self.steps())
+
+    @classmethod
+    def from_arrays(
+        cls,
+        *,
+        observations: Tree,
+        actions: Any,
+        rewards: Any,
+        next_observations: Tree = None,
+        terminals: Any = None,
+        timeouts: Any = None,
+        episode: Any = None,
+        step: Any = None,
+        time: Any = None,
+        is_first: Any = None,
+        action_type: str | None = None,
+        endings_are_time_limits: bool = False,
+        time_limit: int | None = None,
+        layout: str | None = None,
+    ) -> "Logs":
+        """Checks arrays that have a row for each step, and finds their episodes.
+
+        Args:
+            observations: What was seen before acting. Without `next_observations`, each episode
+                may also have a final observation, so T + 1 in all.
+            actions: What was done.
+            rewards: What each action earned, shape (n,) or (n, 1).
+            next_observations: What was seen after acting. By default it is the following row's
+                observation, and the last row of a cut episode, which has none, is dropped.
+            terminals: Flags the steps that ended the task. It overrides `timeouts`.
+            timeouts: Flags the steps after which an episode was cut.
+            episode: Each row's episode id, a number or text. Episodes may be interleaved.
+            step: Each row's number in its episode, from 0 or 1. It orders the rows, and shows
+                missing steps and episodes that are not logged from their start.
+            time: Numbers that only order the rows. Without either, they must be in time order.
+            is_first: Flags the rows that are true starts. By default, each episode's first.
+            action_type: "discrete" or "continuous". By default, actions are discrete if they are
+                one column of whole numbers from 0 up.
+            endings_are_time_limits: Treat the terminations of the longest episodes as time limits.
+            time_limit: Cut episodes after this many steps, for logs that don't mark it.
+            layout: For episodes of T + 1 rows: "final-row" if the last row's action and reward
+                are padding, "late-reward" if rewards and flags stand one row after their action,
+                "late-action" if that action does too.
+
+        Raises:
+            InputError: If the arrays are empty, not finite, or don't fit together.
+        """
+        steps = make_steps(
+            observations=observations,
+            actions=actions,
+            rewards=rewards,
+            next_observations=next_observations,
+            terminals=terminals,
+            timeouts=timeouts,
+            episode=episode,
+            step=step,
+            time=time,
+            is_first=is_first,
+        )
+        fields = assemble(
+            steps,
+            action_type=action_type,
+            endings_are_time_limits=endings_are_time_limits,
+            time_limit=time_limit,
+            layout=layout,
+        )
+        return cls(**fields)
+
+    def to_arrays(self) -> dict[str, Any]:
+        """The columns, as `from_arrays` takes them."""
+        # A start whose own row was dropped must not pass to the row that now leads its episode.
+        rows = np.searchsorted(self.episode, self.start_episode)
+        leading = trees.as_matrix(trees.take(self.observations, rows))
+        kept = (leading == trees.as_matrix(self.start_observations)).all(axis=1)
+        is_first = np.isin(np.arange(len(self)), rows[kept & (self.start_episode >= 0)])
+        return self._columns() | {"is_first": is_first}

@@ -1,0 +1,98 @@
+"""Start states that the user gives."""
+
+import os
+import re
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ivope.data import trees
+from ivope.data.files import reading
+from ivope.data.formats import arrays
+from ivope.data.logs.loading import CSV_OPTIONS
+from ivope.data.logs.logs import Logs
+from ivope.errors import InputError
+
+
+def load_starts(source: Any, logs: Logs, **options: Any) -> trees.Tree:
+    """Reads start states, and checks them against the logs' observations.
+
+    Args:
+        source: Observations with rows first, a single observation, a DataFrame, or the path of an
+            .npy, .npz, CSV or Parquet file.
+        logs: The logs that they belong to.
+        **options: The options of `load_logs`, of which those about CSV apply.
+    """
+    if not isinstance(source, str | os.PathLike):
+        source = _from_table(source, logs, {}) if hasattr(source, "iloc") else source
+        return as_observations(source, logs.observations)
+    path = Path(source).expanduser()
+    with reading(path, "start states"):
+        if path.suffix.lower() == ".npy":
+            with open(path, "rb") as file:
+                return as_observations(arrays.read_npy(file, "starts"), logs.observations)
+        if path.suffix.lower() == ".npz":
+            return as_observations(_from_npz(path, logs), logs.observations)
+        csv_options = {key: options[key] for key in CSV_OPTIONS if key in options}
+        return as_observations(_from_table(path, logs, csv_options), logs.observations)
+
+
+def _from_npz(path: Path, logs: Logs) -> trees.Tree:
+    found = trees.from_paths(arrays.read_npz(path))
+    if trees.row_shapes(found).keys() == trees.row_shapes(logs.observations).keys():
+        return found
+    if isinstance(found, dict) and len(found) == 1:
+        return next(iter(found.values()))
+    for key in ("starts", "start_observations"):
+        if isinstance(found, dict) and key in found:
+            return found[key]
+    raise InputError("This holds several arrays. Save the start states under the key `starts`.")
+
+
+def _from_table(source: Any, logs: Logs, options: dict[str, Any]) -> trees.Tree:
+    from ivope.data.formats import columns, table
+    from ivope.data.tables import frames
+
+    frame = frames.read_frame(source, **options)
+    if "unused" in logs.origin:  # The logs are a table too, so the names must agree.
+        names = frames.resolve_columns(frame, logs.origin["observations"], "the start states")
+    else:
+        names = columns.usual_columns(list(frame.columns), "observations") or list(frame.columns)
+    is_text = frame.index.name == "line"
+    if is_text and all(
+        re.fullmatch(r"[-+]?[\d.,]+(e[-+]?\d+)?", name, re.IGNORECASE) for name in names
+    ):
+        raise InputError("The first row holds numbers. Put a header of column names above it.")
+    found = table.read_values(frame, names)
+    logged = logs.observations
+    if isinstance(found, np.ndarray) and isinstance(logged, np.ndarray):
+        return found.reshape(-1, *logged.shape[1:]) if found[0].size == logged[0].size else found
+    return found
+
+
+def as_observations(source: Any, logged: trees.Tree) -> trees.Tree:
+    """Checks states against logged observations, and gives them the same types."""
+    wanted = trees.row_shapes(logged)
+    try:
+        if {path: np.shape(leaf) for path, leaf in trees.named_leaves(source)} == wanted:
+            source = trees.stack([source])
+    except ValueError:  # Ragged rows, which the next line reports.
+        pass
+    starts = trees.as_numbers(source, "starts")
+    if trees.row_shapes(starts) != wanted:
+        raise InputError(
+            f"A start state has shape {trees.describe_shapes(starts)}, but a logged observation "
+            f"has {trees.describe_shapes(logged)}. Give a row for each start, shaped "
+            "as in the logs."
+        )
+    if trees.num_rows(starts) == 0:
+        raise InputError("There are no start states. Give at least one.")
+    return trees.map_leaves(_as_logged, logged, starts)
+
+
+def _as_logged(logged: np.ndarray, starts: np.ndarray) -> np.ndarray:
+    """Gives the starts the logs' type, unless that would change whole numbers' values."""
+    with np.errstate(invalid="ignore", over="ignore"):
+        cast = starts.astype(logged.dtype)
+    return cast if np.allclose(cast, starts, rtol=1e-3 * (cast.dtype.kind == "f")) else starts

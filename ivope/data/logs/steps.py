@@ -1,0 +1,184 @@
+"""Logged steps as a reader finds them: checked column by column, but not yet in episodes."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from ivope.data import limits, trees
+from ivope.data.logs import episodes
+from ivope.data.trees import Tree
+from ivope.errors import InputError, Notice
+
+_PER_ROW = (
+    *("observations", "actions", "rewards", "terminals", "timeouts", "rows"),
+    *("next_observations", "episode", "step", "time", "is_first", "before_gap"),
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Steps:
+    """Columns of equal length. `Logs.from_arrays` describes those that a user can give.
+
+    Actions, rewards and flags may still hold NaN, which some layouts use for padding.
+
+    Attributes:
+        rows: Each row's number in its source.
+        row_name: How a message names such a number.
+        episode: Episode labels, as integers in order of first appearance.
+        before_gap: Flags the rows after which steps are missing.
+        layout: The layout that the format prescribes, or None to tell it from blank cells.
+        action_type: The type of action that the format declares.
+    """
+
+    observations: Tree
+    actions: np.ndarray
+    rewards: np.ndarray
+    terminals: np.ndarray
+    timeouts: np.ndarray
+    rows: np.ndarray
+    next_observations: Tree = None
+    episode: np.ndarray | None = None
+    step: np.ndarray | None = None
+    time: np.ndarray | None = None
+    is_first: np.ndarray | None = None
+    before_gap: np.ndarray | None = None
+    row_name: str = "row {} (counting from 0)"
+    layout: str | None = "transition"
+    action_type: str | None = None
+    notices: tuple[Notice, ...] = ()
+    dropped: dict[str, int] = field(default_factory=dict)
+    origin: dict[str, Any] = field(default_factory=dict)
+
+    def __len__(self) -> int:
+        return len(self.rewards)
+
+    def take(self, rows: np.ndarray) -> "Steps":
+        """The given rows of every column."""
+        columns = {name: getattr(self, name) for name in _PER_ROW}
+        return replace(
+            self, **{name: trees.take(v, rows) for name, v in columns.items() if v is not None}
+        )
+
+    def where(self, flagged: np.ndarray) -> str:
+        """Names the flagged row that comes first in the source."""
+        return self.row_name.format(self.rows[flagged].min())
+
+    def noting(self, code: str, message: str) -> "Steps":
+        """These steps with one more notice."""
+        return replace(self, notices=(*self.notices, Notice(code, message)))
+
+    def label_ends(self) -> np.ndarray:
+        """Flags the last row of each run of equal episode labels."""
+        return episodes.run_ends(np.zeros(len(self)) if self.episode is None else self.episode)
+
+    def ends(self) -> np.ndarray:
+        """Flags the rows that anything marks as the last of an episode."""
+        ends = (self.terminals == 1) | (self.timeouts == 1) | self.label_ends()
+        if self.is_first is not None:
+            ends[:-1] |= self.is_first[1:] == 1
+        return ends
+
+
+def make_steps(
+    *,
+    observations: Tree,
+    actions: Any,
+    rewards: Any,
+    next_observations: Tree = None,
+    terminals: Any = None,
+    timeouts: Any = None,
+    episode: Any = None,
+    step: Any = None,
+    time: Any = None,
+    is_first: Any = None,
+    **known: Any,
+) -> Steps:
+    """Checks the columns' types and lengths. `known` sets other fields of `Steps`."""
+    rewards = _column(rewards, "rewards", allow_nan=True).astype(np.float64)
+    size = len(rewards)
+    if size == 0:
+        raise InputError("The logs are empty. Give at least one step.")
+    limits.check_size(rows=size)
+    actions = trees.as_numbers(actions, "actions", allow_nan=True)
+    steps = Steps(
+        observations=trees.as_numbers(observations, "observations"),
+        next_observations=next_observations,
+        actions=actions if isinstance(actions, np.ndarray) else trees.as_matrix(actions),
+        rewards=rewards,
+        terminals=_flags(terminals, "terminals", size),
+        timeouts=_flags(timeouts, "timeouts", size),
+        episode=None if episode is None else _labels(episode),
+        step=None if step is None else _column(step, "step").astype(np.float64),
+        time=None if time is None else _column(time, "time"),
+        is_first=None if is_first is None else _flags(is_first, "is_first", size),
+        rows=known.pop("rows", np.arange(size)),
+        **known,
+    )
+    for name in ("actions", "terminals", "timeouts", "episode", "step", "time", "is_first"):
+        if (column := getattr(steps, name)) is not None:
+            _check_length(len(column), name, size)
+    for name in ("terminals", "timeouts", "is_first"):
+        flags = getattr(steps, name)
+        if flags is not None and (bad := (flags != 0) & (flags != 1) & ~np.isnan(flags)).any():
+            raise InputError(f"`{name}` is {flags[bad][0]:g} in {steps.where(bad)}. Use 0 or 1.")
+    if not isinstance(actions, np.ndarray):
+        steps = steps.noting(
+            "actions_joined",
+            f"The parts of each action were joined in this order: {trees.describe_shapes(actions)}"
+            ". The policy must return the same dict, or one array in that order.",
+        )
+    return _with_next_observations(steps)
+
+
+def _with_next_observations(steps: Steps) -> Steps:
+    size, found = len(steps), trees.num_rows(steps.observations)
+    if steps.next_observations is None and found != size:
+        ends = steps.ends() if steps.episode is None else steps.label_ends()
+        if found == size + ends.sum():  # Each episode also has its final observation.
+            rows = np.arange(size) + episodes.numbering(ends)
+            now, following = (trees.take(steps.observations, rows + shift) for shift in (0, 1))
+            return replace(steps, observations=now, next_observations=following)
+    _check_length(found, "observations", size)
+    if steps.next_observations is None:
+        return steps
+    now, following = (
+        steps.observations,
+        trees.as_numbers(steps.next_observations, "next_observations"),
+    )
+    _check_length(trees.num_rows(following), "next_observations", size)
+    if trees.row_shapes(following) != trees.row_shapes(now):
+        raise InputError(
+            f"A row of `next_observations` has shape {trees.describe_shapes(following)}, but one "
+            f"of `observations` has {trees.describe_shapes(now)}. Make them the same."
+        )
+    return replace(steps, next_observations=following)
+
+
+def _check_length(found: int, name: str, size: int) -> None:
+    if found != size:
+        raise InputError(
+            f"`{name}` has {found} rows but `rewards` has {size}. Give arrays of the same "
+            "length, with a row for each step."
+        )
+
+
+def _column(values: Any, name: str, allow_nan: bool = False) -> np.ndarray:
+    values = list(values) if isinstance(values, tuple) else values
+    array = trees.as_numbers(values, name, allow_nan=allow_nan)
+    if not isinstance(array, np.ndarray) or array.size != len(array):
+        raise InputError(
+            f"A row of `{name}` has shape {trees.describe_shapes(array)}. Give one number a step."
+        )
+    return array.reshape(-1)
+
+
+def _flags(values: Any, name: str, size: int) -> np.ndarray:
+    return np.zeros(size, bool) if values is None else _column(values, name, allow_nan=True)
+
+
+def _labels(values: Any) -> np.ndarray:
+    labels = np.asarray(values).reshape(-1)
+    labels = labels.astype(str) if labels.dtype.kind in "OSU" else _column(labels, "episode")
+    _, first, codes = np.unique(labels, return_index=True, return_inverse=True)
+    return np.argsort(np.argsort(first))[codes]

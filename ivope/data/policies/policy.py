@@ -1,0 +1,308 @@
+"""A user's policy behind one checked interface."""
+
+import inspect
+import re
+import sys
+from collections.abc import Callable, Mapping
+from contextlib import redirect_stdout
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ivope.data import limits, trees
+from ivope.data.logs.logs import Logs
+from ivope.data.policies.loading import load_function
+from ivope.data.trees import Tree
+from ivope.errors import InputError, Notice
+
+_CHUNK_ROWS = 8192
+_PROBE_ROWS = 2048
+# Wide enough for half precision and for probabilities rounded to three places.
+_SUM_TOLERANCE = 2e-3
+
+
+class PolicyFunction:
+    """Calls a user's function in chunks, on copies, and turns its failures into `InputError`."""
+
+    def __init__(self, policy: Any, name: str | None = None):
+        if isinstance(policy, Policy):
+            policy, name = policy.function, name or policy.name
+        elif isinstance(policy, str | Path):
+            name = name or str(policy)
+        self.name: str = name or str(getattr(policy, "__name__", type(policy).__name__))
+        self._call = _with_rng(load_function(policy))
+        self._given, self._folder = policy, Path.cwd()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A Dask worker loads a named policy itself, since what a file defines can't be sent."""
+        given = self._given
+        if isinstance(given, str | Path) and re.search(r"\.(py|onnx)(:|$)", str(given)):
+            given = self._folder / given
+        return PolicyFunction, (given, self.name)
+
+    def __call__(self, observations: Tree, rng: np.random.Generator) -> np.ndarray:
+        """Returns the function's finite output as a matrix with a row for each observation."""
+        chunks = [
+            self._call_once(trees.take(observations, slice(start, start + _CHUNK_ROWS)), rng)
+            for start in range(0, trees.num_rows(observations), _CHUNK_ROWS)
+        ]
+        if len({chunk.shape[1] for chunk in chunks}) > 1:
+            raise self.error("returned rows of changing width. Return one row per observation.")
+        return np.concatenate(chunks)
+
+    def error(self, problem: str) -> InputError:
+        """An error that names this policy."""
+        return InputError(f"The policy {self.name} {problem}")
+
+    def _call_once(self, observations: Tree, rng: np.random.Generator) -> np.ndarray:
+        size = trees.num_rows(observations)
+        try:
+            with redirect_stdout(sys.stderr):
+                result = self._call(trees.map_leaves(np.array, observations), rng)
+        except InputError:
+            raise
+        except (Exception, SystemExit) as error:
+            raise self.error(
+                f"raised {type(error).__name__}: {error}. It was given a batch of {size} "
+                f"observations, each of shape {trees.describe_shapes(observations)}; it must take "
+                "such a batch, as policy(observations) or policy(observations, rng)."
+            ) from error
+        try:
+            if isinstance(result, Mapping):  # The parts of an action, joined as in the logs.
+                output = trees.as_matrix(trees.map_leaves(_to_numpy, result))
+            else:
+                output = _to_numpy(result)
+        except (ValueError, TypeError, RuntimeError):
+            output = np.array(None)
+        if output.dtype.kind not in "biuf":
+            raise self.error(
+                f"returned a {type(result).__name__} that is not an array of numbers. Return one "
+                "array, of action probabilities or of actions."
+            )
+        if size == 1 and output.shape[:1] != (1,):
+            output = output[None]  # A function that squeezes its result loses a batch of one.
+        if output.shape[:1] != (size,) or output.size == 0:
+            raise self.error(
+                f"returned shape {output.shape} for {size} observations. It gets a batch: "
+                "return a row of probabilities, or an action, for each observation."
+            )
+        output = output.reshape(size, -1)
+        if not np.isfinite(output).all():
+            row = np.isfinite(output).all(axis=1).argmin()
+            seen = np.concatenate(trees.leaves(trees.take(observations, [row])), axis=None)
+            raise self.error(
+                f"returned NaN or infinity for the observation {_brief(seen)}. Make it return "
+                "finite probabilities or actions everywhere."
+            )
+        return output
+
+
+@dataclass(frozen=True)
+class Policy:
+    """A policy whose every answer is checked.
+
+    Attributes:
+        name: What results call it.
+        function: The user's function.
+        discrete: Whether actions are numbered choices.
+        num_actions: How many choices there are; 0 if actions are continuous.
+        width: How many numbers the function returns for each observation.
+        gives_probabilities: Whether those numbers are probabilities rather than an action.
+        stochastic: Whether the function draws, so that repeated calls differ.
+        notices: Whatever looked suspicious.
+    """
+
+    name: str
+    function: PolicyFunction
+    discrete: bool
+    num_actions: int
+    width: int
+    gives_probabilities: bool
+    stochastic: bool = False
+    notices: tuple[Notice, ...] = ()
+
+    def probabilities(self, observations: Tree, rng: np.random.Generator) -> np.ndarray:
+        """Shape (n, num_actions). One-hot if the function returns or draws an action."""
+        if not self.discrete:
+            raise self.function.error("has continuous actions, which have no probabilities.")
+        if self.gives_probabilities:
+            return _as_probabilities(self._output(observations, rng), self.function)
+        return (self.sample(observations, rng)[:, None] == np.arange(self.num_actions)) * 1.0
+
+    def sample(self, observations: Tree, rng: np.random.Generator) -> np.ndarray:
+        """An action for each observation: integers of shape (n,), or floats of shape (n, d)."""
+        if self.gives_probabilities:
+            cumulative = self.probabilities(observations, rng).cumsum(axis=1)
+            return (cumulative[:, :-1] <= rng.random((len(cumulative), 1))).sum(axis=1)
+        output = self._output(observations, rng)
+        if self.discrete:
+            return _as_numbered(output, self.num_actions, self.function)
+        return output.astype(np.float64)
+
+    def _output(self, observations: Tree, rng: np.random.Generator) -> np.ndarray:
+        if trees.num_rows(observations) == 0:
+            return np.zeros((0, self.width))
+        output = self.function(observations, rng)
+        if output.shape[1] != self.width:
+            raise self.function.error(
+                f"returned {output.shape[1]} number(s) for each observation where {self.width} "
+                "are needed. Return the same shape on every call."
+            )
+        return output
+
+
+def bind_policy(policy: Any, logs: Logs, name: str | None = None, starts: Tree = None) -> Policy:
+    """Tries a policy on logged observations, and works out what it returns.
+
+    Args:
+        policy: A batched function, an `acme.Actor`, a pair of a transformed Haiku function and its
+            parameters, "FILE.py:NAME", "module:NAME", "FILE.onnx[:OUTPUT]" or a `Policy`.
+        logs: The logs it will be evaluated on.
+        name: What results call it. By default, the string given or the function's name.
+        starts: Start states other than the logs' own, which it must also handle.
+
+    Raises:
+        InputError: If it can't be loaded, raises, or returns something that doesn't fit the logs.
+    """
+    function = PolicyFunction(policy, name)
+    rng = np.random.default_rng(0)
+    probe = trees.take(logs.observations, rng.permutation(len(logs))[:_PROBE_ROWS])
+    unused_state = rng.bit_generator.state
+    output, again = function(probe, rng), function(probe, rng)
+    stochastic = (
+        rng.bit_generator.state != unused_state
+        or output.shape != again.shape
+        or not np.allclose(output, again, rtol=1e-5, atol=1e-7)
+    )
+    if not logs.discrete:
+        bound = continuous_policy(function, output, logs.actions.shape[1])
+        notices = _range_notices(function.name, output, logs.actions)
+        return replace(bound, stochastic=stochastic, notices=notices)
+
+    bound = discrete_policy(function, output, int(logs.actions.max()) + 1)
+    if bound.gives_probabilities:
+        usage = bound.probabilities(probe, rng).sum(axis=0)
+    else:
+        # The highest action may be rare, so look wherever the policy will be asked.
+        asked = [logs.observations, trees.take(logs.next_observations, ~logs.terminals)]
+        asked += [logs.start_observations] + ([] if starts is None else [starts])
+        unbounded = replace(bound, num_actions=limits.MAX_ACTIONS)
+        chosen = np.concatenate([unbounded.sample(part, rng) for part in asked])
+        usage = np.bincount(chosen, minlength=bound.num_actions)
+    notices = _unlogged_notices(function.name, usage / usage.sum(), logs.actions)
+    return replace(bound, num_actions=len(usage), stochastic=stochastic, notices=notices)
+
+
+def discrete_policy(function: PolicyFunction, output: np.ndarray, num_actions: int) -> Policy:
+    """Reads `output`, a trial of `function`, as choices among at least `num_actions` actions."""
+    width = output.shape[1]
+    only_choice = num_actions == 1 and output.dtype.kind == "f" and bool(np.all(output == 1))
+    if width == 1 and not only_choice:
+        return Policy(function.name, function, True, num_actions, 1, gives_probabilities=False)
+    if not num_actions <= width <= limits.MAX_ACTIONS:
+        raise function.error(
+            f"returned shape {output.shape}, but the actions go up to {num_actions - 1}. Return "
+            f"a probability for each action from 0 up: {num_actions} columns, or more up to "
+            f"{limits.MAX_ACTIONS}. If the actions are numbered from 1, subtract 1 from them."
+        )
+    return Policy(function.name, function, True, width, width, gives_probabilities=True)
+
+
+def continuous_policy(function: PolicyFunction, output: np.ndarray, width: int) -> Policy:
+    """Reads `output`, a trial of `function`, as actions of `width` numbers."""
+    if output.shape[1] != width:
+        raise function.error(
+            f"returned shape {output.shape}, but the actions are continuous, with {width} "
+            f"number(s) each. Return shape (n, {width}). If the actions are choices, log them as "
+            "one column of whole numbers from 0 up."
+        )
+    return Policy(function.name, function, False, 0, width, gives_probabilities=False)
+
+
+def _to_numpy(result: Any) -> np.ndarray:
+    return np.asarray(result.detach().cpu() if hasattr(result, "detach") else result).copy()
+
+
+def _with_rng(function: Callable[..., Any]) -> Callable[[Tree, np.random.Generator], Any]:
+    """Passes the generator to a parameter named `rng`, or else to a second required one."""
+    try:
+        parameters = list(inspect.signature(function).parameters.values())[1:]
+    except (TypeError, ValueError):  # Compiled functions may have no signature.
+        parameters = []
+    if any(p.name == "rng" and p.kind != p.POSITIONAL_ONLY for p in parameters):
+        return lambda observations, rng: function(observations, rng=rng)
+    if any(p.default is p.empty and p.kind <= p.POSITIONAL_OR_KEYWORD for p in parameters[:1]):
+        return function
+    return lambda observations, rng: function(observations)
+
+
+def _as_probabilities(output: np.ndarray, function: PolicyFunction) -> np.ndarray:
+    output = output.astype(np.float64)
+    sums = output.sum(axis=1)
+    bad = (np.abs(sums - 1) > _SUM_TOLERANCE) | (output < -1e-6).any(axis=1)
+    if bad.any():
+        row = bad.argmax()
+        raise function.error(
+            f"returned {_brief(output[row])}, with sum {sums[row]:.4g}, but probabilities must be "
+            "at least 0 and sum to 1. If these are logits, apply a softmax; if they are Q-values, "
+            "return their argmax."
+        )
+    output = output.clip(min=0)
+    return output / output.sum(axis=1, keepdims=True)
+
+
+def _as_numbered(output: np.ndarray, num_actions: int, function: PolicyFunction) -> np.ndarray:
+    actions = output[:, 0].astype(np.float64)
+    if np.any(actions % 1):
+        raise function.error(
+            f"returned {actions[(actions % 1).argmax()]:.4g}, but the actions are whole numbers. "
+            "Return action numbers, or a column of probabilities for each action. If the actions "
+            "are continuous, pass --action-type continuous (action_type='continuous')."
+        )
+    bad = (actions < 0) | (actions >= num_actions)
+    if bad.any():
+        raise function.error(
+            f"returned action {actions[bad.argmax()]:.0f}, outside 0 to {num_actions - 1}. Number "
+            "the actions as the logs do, or return a probability for every action."
+        )
+    return actions.astype(np.int64)
+
+
+def _unlogged_notices(name: str, usage: np.ndarray, logged: np.ndarray) -> tuple[Notice, ...]:
+    unlogged = np.flatnonzero((np.bincount(logged, minlength=len(usage)) == 0) & (usage > 1e-6))
+    if len(unlogged) == 0:
+        return ()
+    message = (
+        f"The policy {name} takes action(s) {_brief(unlogged)}, which the logs never show, "
+        f"{100 * usage[unlogged].sum():.3g}% of the time. Their effect can't be learned from "
+        "these logs: check that both number the actions alike, or log those actions."
+    )
+    return (Notice("unlogged_action", message),)
+
+
+def _range_notices(name: str, chosen: np.ndarray, logged: np.ndarray) -> tuple[Notice, ...]:
+    low, high = logged.min(axis=0).astype(float), logged.max(axis=0).astype(float)
+    margin = 0.1 * (high - low) + 1e-6
+    outside = ((chosen < low - margin) | (chosen > high + margin)).mean(axis=0)
+    reach = np.maximum(np.abs(low), np.abs(high))
+    # A policy that idles near zero lies within [-1, 1] on any scale, which is no evidence.
+    unit_scaled = 0.25 < np.abs(chosen).max() <= 1 + 1e-6 and np.ptp(chosen, axis=0).any()
+    if outside.max() > 0.02:
+        column, advice = outside.argmax(), "Scale or clip its actions as the logged ones were."
+    elif unit_scaled and reach.max() > 1.25:
+        column, advice = reach.argmax(), "If it is scaled to [-1, 1], rescale it to the logs."
+    else:
+        return ()
+    where = f" in action column {column}" if logged.shape[1] > 1 else ""
+    message = (
+        f"The policy {name} acts in [{chosen[:, column].min():.3g}, {chosen[:, column].max():.3g}]"
+        f"{where}, while the logs hold [{low[column]:.3g}, {high[column]:.3g}]. {advice}"
+    )
+    return (Notice("action_range", message),)
+
+
+def _brief(values: np.ndarray) -> str:
+    shown = ", ".join(x if isinstance(x, str) else f"{x:.4g}" for x in values[:8])
+    return f"[{shown}{', …' if len(values) > 8 else ''}]"

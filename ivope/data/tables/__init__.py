@@ -1,0 +1,1 @@
+"""Tables of independent rows: their columns, and the role of each."""

@@ -1,0 +1,229 @@
+"""The columns of an analyst's table: numbers, categories and images, from names or from arrays."""
+
+import math
+import re
+import unicodedata
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+
+from ivope.data import limits
+from ivope.data.tables import frames
+from ivope.errors import InputError
+
+MAX_LEVELS = 1000
+MAX_MAGNITUDE = 1e100
+_FEWEST_PIXELS = 256
+_NUMBER_LIKE = re.compile(r"[-+−($€£\s]*[\d.,'\s]*\d[.,]?([eE][-+]?\d+)?[)%$€£\s]*")
+_TRUTH_WORDS = {"true", "false", "yes", "no"}
+
+
+@dataclass(frozen=True, eq=False)
+class Column:
+    """One variable.
+
+    Attributes:
+        name: What the user calls it.
+        values: Floats (n,), a category's codes (n,), or images (n, height, width[, channels]).
+            A missing value is NaN, or the code −1.
+        levels: The labels of a category's codes.
+        dummies: The codes that get a coefficient in a linear model.
+        pixels: The flat columns that an image was gathered from, if it was.
+    """
+
+    name: str
+    values: np.ndarray
+    levels: tuple[str, ...] = ()
+    dummies: tuple[int, ...] = ()
+    pixels: tuple[str, ...] = ()
+
+    @property
+    def kind(self) -> Literal["number", "category", "image"]:
+        return "image" if self.values.ndim > 1 else "category" if self.levels else "number"
+
+    @property
+    def terms(self) -> list[str]:
+        """The names of its coefficients in a linear model. An image has none."""
+        if self.kind == "number":
+            return [self.name]
+        return [f"{self.name}[{self.levels[code]}]" for code in self.dummies]
+
+    def missing(self) -> np.ndarray:
+        """Marks the rows without a value."""
+        if self.levels:
+            return self.values < 0
+        return np.isnan(self.values).reshape(len(self.values), -1).any(1)
+
+    def only(self, rows: np.ndarray) -> "Column":
+        """Keeps some rows, and the levels that occur in them."""
+        if not self.levels:
+            return replace(self, values=self.values[rows])
+        seen, codes = np.unique(self.values[rows], return_inverse=True)
+        levels = tuple(self.levels[code] for code in seen)
+        return Column(self.name, codes.astype(np.int32), levels, tuple(range(1, len(levels))))
+
+    def raw(self) -> np.ndarray:
+        """The values as the user knows them, with labels in place of codes."""
+        return np.array(self.levels, object)[self.values] if self.levels else self.values
+
+
+def is_names(spec: Any) -> bool:
+    """Whether a role is given by the names of columns, and not by its values."""
+    listed = isinstance(spec, list | tuple | pd.Index)
+    return isinstance(spec, str) or (listed and all(isinstance(item, str) for item in spec))
+
+
+def named_arrays(values: Any, name: str) -> dict[str, Any]:
+    """Names an array for its role, unless pandas has named it."""
+    if isinstance(values, pd.DataFrame):
+        return {str(label): column for label, column in values.items()}
+    if isinstance(values, pd.Series):
+        return {values.name if isinstance(values.name, str) else name: values}
+    if np.isscalar(values):
+        raise InputError(f"`{name}` is {values!r}. Give names of columns, or a value for each row.")
+    return {name: values}
+
+
+class Source:
+    """A table and any arrays given beside it, under one set of names."""
+
+    def __init__(self, table: Any, beside: Mapping[str, Any], options: Mapping[str, Any]) -> None:
+        self._images: dict[str, np.ndarray] = {}
+        self._groups: dict[str, list[str]] = {}
+        given = [table, *beside.values()]
+        indexes = [x.index for x in given if isinstance(x, pd.DataFrame | pd.Series)]
+        if any(len(x) == len(indexes[0]) and not x.equals(indexes[0]) for x in indexes):
+            raise InputError("The table and a Series beside it differ in index. Align them first.")
+        if table is None or isinstance(table, Mapping):
+            self.frame = self._from_arrays({**(table or {}), **beside})
+            return
+        self.frame = frames.read_frame(table, **options)
+        if beside:
+            extra = self._from_arrays(beside)
+            if len(extra) != len(self.frame):
+                raise InputError(
+                    f"`{next(iter(beside))}` has {len(extra):,} rows, but the table has "
+                    f"{len(self.frame):,}. Make them equal."
+                )
+            self.frame = self.frame.assign(**dict(extra.set_axis(self.frame.index).items()))
+
+    def _from_arrays(self, arrays: Mapping[str, Any]) -> pd.DataFrame:
+        flat, typed = {}, {}
+        for key, values in arrays.items():
+            name = str(key).strip()
+            try:
+                array = np.asarray(values)
+            except ValueError as error:
+                raise InputError(f"The rows of `{name}` differ in shape. Mend that.") from error
+            if array.ndim > 2:
+                self._images[name], array = array, np.zeros(len(array))
+            elif array.ndim == 2 and array.shape[1] > 1:
+                self._groups[name] = [f"{name}_{k}" for k in range(array.shape[1])]
+            elif isinstance(values, pd.Series | pd.Categorical):
+                typed[name] = pd.Series(values).array
+            flat[name] = array
+        return frames.read_frame(flat).assign(**typed)
+
+    def resolve(self, spec: str | Sequence[str], role: str) -> list[str]:
+        """The columns that names and globs stand for. A matrix's name stands for all of its own."""
+        if isinstance(spec, str):
+            spec = [spec] if spec in self.frame.columns else spec.split(",")
+        patterns = [name for part in spec for name in self._groups.get(part.strip(), [part])]
+        return frames.resolve_columns(self.frame, patterns, role)
+
+    def columns(
+        self, names: Sequence[str], categorical: Sequence[str] = (), squares: bool = False
+    ) -> list[Column]:
+        """Reads columns. With `squares`, enough of them to fill a square are an image's pixels."""
+        side = math.isqrt(len(names))
+        if squares and side**2 == len(names) >= _FEWEST_PIXELS:
+            pixels = self.numbers(names).astype(np.float32).reshape(-1, side, side)
+            return [Column(f"{names[0]}…{names[-1]}", pixels, pixels=tuple(names))]
+        return [self.column(name, name in categorical or None) for name in names]
+
+    def column(self, name: str, categorical: bool | None = None) -> Column:
+        """Reads a column. Unless told, it is a category if its cells are mostly not numbers."""
+        cells = self.frame[name]
+        if name in self._images or _holds_arrays(cells):
+            return Column(name, self._image(name))
+        if cells.dtype.kind in "mM" and not categorical:
+            origin = pd.Timestamp(0, tz=cells.dt.tz) if cells.dtype.kind == "M" else pd.Timedelta(0)
+            days = (cells - origin) / pd.Timedelta(days=1)
+            return Column(name, days.to_numpy(np.float64, na_value=np.nan))
+        if categorical is None and cells.dtype.kind not in "biuf":
+            category = _category(name, cells)
+            if isinstance(cells.dtype, pd.CategoricalDtype) or _mostly_text(category):
+                return category
+            try:
+                return self.column(name, False)
+            except InputError as error:
+                raise InputError(
+                    f"{error} If it holds categories, list it under --categorical."
+                ) from error
+        return _category(name, cells) if categorical else Column(name, self.numbers([name])[:, 0])
+
+    def numbers(self, names: Sequence[str]) -> np.ndarray:
+        """Reads numeric columns, shape (n, len(names))."""
+        matrix = frames.numeric_columns(self.frame, names, allow_missing=True)
+        for row, column in np.argwhere(np.abs(matrix) > MAX_MAGNITUDE)[:1]:
+            raise InputError(
+                f"Column `{names[column]}` holds {matrix[row, column]:g} in "
+                f"{frames.where(self.frame, row)}, past the limit of {MAX_MAGNITUDE:g}. Rescale it."
+            )
+        return matrix
+
+    def _image(self, name: str) -> np.ndarray:
+        try:
+            cells = self._images[name] if name in self._images else self.frame[name].tolist()
+            images = np.asarray(cells, np.float32)
+        except (ValueError, TypeError) as error:
+            raise InputError(
+                f"`{name}` holds arrays that are missing, not numeric or differ in shape. Give "
+                "images of one shape."
+            ) from error
+        limits.check_size(nbytes=images.nbytes)
+        side = math.isqrt(images.shape[1])
+        if images.ndim == 2 and side**2 == images.shape[1] >= _FEWEST_PIXELS:
+            images = images.reshape(-1, side, side)
+        if images.ndim not in (3, 4) or np.isinf(images).any():
+            raise InputError(
+                f"`{name}` has shape {images.shape}, or infinite pixels. Give finite images of "
+                "shape (n, height, width[, channels]), or a column for each number."
+            )
+        return images
+
+
+def _holds_arrays(cells: pd.Series) -> bool:
+    return cells.dtype.kind == "O" and any(
+        isinstance(cell, np.ndarray | list) for cell in cells.iloc[:20].tolist()
+    )
+
+
+def label(cell: Any) -> str:
+    """A category's name, the same whether a whole number was read as 1, 1.0 or text."""
+    whole = isinstance(cell, float | np.floating) and float(cell).is_integer()
+    return str(int(cell)) if whole else unicodedata.normalize("NFKC", str(cell)).strip()
+
+
+def _category(name: str, cells: pd.Series) -> Column:
+    try:
+        codes, distinct = pd.factorize(cells, sort=True)
+    except TypeError as error:
+        raise InputError(f"Column `{name}` holds nested values. Give numbers or text.") from error
+    labels = [label(cell) for cell in distinct]
+    ordered = list(dict.fromkeys(filter(None, labels)))
+    if not isinstance(cells.dtype, pd.CategoricalDtype) and cells.dtype.kind not in "biuf":
+        ordered.sort()
+    place = {level: code for code, level in enumerate(ordered)}
+    recoded = np.array([place.get(level, -1) for level in labels] + [-1], np.int32)[codes]
+    return Column(name, recoded, tuple(ordered) or ("",))
+
+
+def _mostly_text(category: Column) -> bool:
+    counts = np.bincount(category.values[category.values >= 0], minlength=len(category.levels))
+    numeric = np.array([bool(_NUMBER_LIKE.fullmatch(level)) for level in category.levels])
+    words = {level.lower() for level in category.levels} <= _TRUTH_WORDS
+    return not words and counts[numeric].sum() < counts.sum() / 2

@@ -1,0 +1,1 @@
+"""The one path from a problem to a checked answer."""

@@ -1,0 +1,1 @@
+"""An answer with its errors, and how those follow from a fit."""

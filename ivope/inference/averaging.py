@@ -1,0 +1,120 @@
+"""An effect as an average of the fitted function over logged rows, with the treatment set."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from ivope.core import smoothing
+from ivope.core.embeddings import Mixture, factorises
+from ivope.core.features import DenseFeatures, Joined
+from ivope.core.products import Affine
+from ivope.core.rows import Part, Space, chunks
+from ivope.data.tables.points import Points
+from ivope.methods.parts.table_kernels import kernel_features
+from ivope.problems.columns import Block, encode, space_of
+
+_POINTS_AT_ONCE = 2000
+_NUMBERS = 10_000_000
+_PAIRS = 1_000_000
+_LANDMARKS = 100
+_TARGETS = 4
+
+
+@dataclass(frozen=True, eq=False)
+class Question:
+    """The points at which an effect is wanted.
+
+    Attributes:
+        points: The treatments to set, and any covariates that narrow the population.
+        covariates: Those covariates alone.
+        treated: The treatment that the population really got, for each point, if that is given.
+    """
+
+    points: Points
+    covariates: Points
+    treated: Points = field(default_factory=dict)
+
+    def __len__(self) -> int:
+        return len(next(iter(self.points.values())).values)
+
+    @property
+    def population(self) -> Points:
+        """What is known of the rows that each point is about."""
+        return self.covariates | self.treated
+
+    def only(self, index: np.ndarray) -> "Question":
+        """The question at some of its points."""
+        sides = (self.points, self.covariates, self.treated)
+        return Question(
+            *({k: replace(c, values=c.values[index]) for k, c in side.items()} for side in sides)
+        )
+
+
+class Averaging:
+    """Turns a question into mixtures of the rows that some blocks hold.
+
+    Attributes:
+        index: The rows that are averaged over: all, or as many as the features make affordable.
+    """
+
+    def __init__(
+        self,
+        question: Question,
+        features: DenseFeatures,
+        blocks: Sequence[Block],
+        mediated: bool = False,
+    ) -> None:
+        """If `mediated`, the features read the blocks twice: as logged, and then as set."""
+        self._question, self._blocks, self._mediated = question, tuple(blocks), mediated
+        fixed, rows = self._encode(question.only(np.arange(1)))[1], len(blocks[0].values)
+        images = any(block.part.kind == "image" for block in blocks)
+        limit = int(np.clip(_PAIRS // len(question), 200, 2000)) // (1 + images)
+        if factorises(features, fixed):
+            limit = max(2000, _NUMBERS // max(features.width, features.space.columns))
+        self.index = np.random.default_rng(0).permutation(rows)[:limit]
+        self._rows = tuple(block.values[self.index] for block in blocks)
+        self._given: DenseFeatures | None = None
+        self._right = np.full((1, len(self.index)), 1 / len(self.index))
+        if not all(map(np.all, fixed)):
+            self._condition(isinstance(features, Affine))
+
+    def _encode(self, question: Question) -> tuple[tuple, tuple]:
+        points, fixed = encode(self._blocks, question.points, len(question))
+        if not self._mediated:
+            return points, fixed
+        logged, known = encode(self._blocks, question.population, len(question))
+        return logged + points, known + fixed
+
+    def _known(self, question: Question) -> tuple[np.ndarray, np.ndarray]:
+        """What the question says of its population, as a matrix, and which columns those are."""
+        space = space_of(self._blocks)
+        points, fixed = encode(self._blocks, question.population, len(question))
+        columns = space.marked(fixed)
+        return space.matrix(points)[:, columns], columns
+
+    def _condition(self, linear: bool) -> None:
+        """Weights the rows by a regression on what is known, which gives conditional means."""
+        columns = self._known(self._question.only(np.arange(1)))[1]
+        if not columns.any():
+            return
+        logged = space_of(self._blocks).matrix(self._rows)
+        known, others = logged[:, columns], logged[:, ~columns][:, -_TARGETS:]
+        space = Space((Part("given", "vector", known.shape[1:]),))
+        self._given = Affine(space, (tuple(range(space.columns)),))
+        if not linear:
+            others = np.hstack([others, others**2 / 2])
+            rng = np.random.default_rng(0)
+            kernel = kernel_features(space, (known,), others, (0.5,), _LANDMARKS, rng)
+            self._given = Joined((self._given, *kernel))
+        self._right = smoothing.smoother(self._given.basis((known,)), others)
+
+    def mixtures(self) -> Iterator[Mixture]:
+        """Runs of the points, each led by the very first point, which they are compared with."""
+        for index in chunks(np.arange(len(self._question)), _POINTS_AT_ONCE):
+            some = self._question.only(np.append(0, index))
+            left = np.ones((len(some), 1))
+            if self._given is not None:
+                left = self._given.basis((self._known(some)[0],))
+            rows = self._rows * (1 + self._mediated)
+            yield Mixture(*self._encode(some), rows, left, self._right)

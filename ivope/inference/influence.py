@@ -1,0 +1,68 @@
+"""How each episode moves a policy's estimated value, which is what its interval is built from.
+
+A linear IV estimate is a weighted mean of the rewards. Its implied weights w estimate how much
+more often the policy takes each step than the logs do, and mean(w · residual) is its error.
+"""
+
+import numpy as np
+
+from ivope.core.features import Linear
+from ivope.core.rows import chunks, count, take
+from ivope.core.tabular import Tabular
+from ivope.inference.answer import Answer
+from ivope.methods.parts.base import Solved
+from ivope.problems.bellman import Bellman
+from ivope.problems.problem import Problem
+
+
+def implied_weights(problem: Problem, solved: Solved) -> Linear:
+    """The weight that a solve gives to a row's outcome, as a function of the row's Z."""
+    total = np.sum([solved.x.design(chunk).sum(0) for chunk in chunks(problem.target)], axis=0)
+    return Linear(solved.z, solved.solution.dual(total / count(problem.target)))
+
+
+def answer(problem: Bellman, value: float, terms: np.ndarray, by_start: np.ndarray) -> Answer:
+    """Clusters an estimate's errors by episode.
+
+    Args:
+        problem: What was estimated.
+        value: The estimate.
+        terms: w · residual for each row, in the problem's units.
+        by_start: The value of each start state, in the problem's units.
+    """
+    episodes = problem.spread * np.bincount(problem.blocks, terms) / len(terms)
+    starts = problem.spread * (by_start - by_start.mean()) / len(by_start)
+    # An episode's start and its steps are one draw, unless the episode was cut into blocks.
+    if problem.blocks is problem.groups and (problem.start_groups >= 0).all():
+        episodes += np.bincount(problem.start_groups, starts, len(episodes))
+        return Answer(value, {"episodes": episodes})
+    return Answer(value, {"episodes": episodes, "starts": starts})
+
+
+def sandwich(problem: Bellman, solved: Solved) -> tuple[Answer, np.ndarray]:
+    """Gives the answer of a solve on all the problem's rows, and each row's implied weight."""
+    function = Linear(solved.x, solved.solution.theta)
+    weights = implied_weights(problem, solved)(problem.rows.instrument)
+    residuals = unfitted_residuals(problem, np.arange(len(problem)), solved)
+    by_start = function(problem.target)
+    value = problem.level + problem.spread * float(by_start.mean())
+    return answer(problem, value, weights * residuals, by_start), weights
+
+
+def unfitted_residuals(problem: Problem, index: np.ndarray, solved: Solved) -> np.ndarray:
+    """The residuals of the rows that a solve was done on, with the noise it absorbed put back."""
+    function = Linear(solved.x, solved.solution.theta)
+    pieces = (take(problem.rows, part).residual(function) for part in chunks(index, 1 << 16))
+    residuals = np.concatenate(list(pieces))
+    if not isinstance(solved.z, Tabular):
+        return residuals / np.sqrt(1 - min(solved.x.size / len(index), 0.75))
+    counts = solved.z.counts[solved.z.counts > 0]
+    seen = solved.z.predict(take(problem.rows.instrument, index), counts.astype(float)).round()
+    residuals *= np.sqrt(seen / np.maximum(seen - 1, 1))
+    # A cell that was seen once fits exactly, so it borrows the noise of the other rare cells.
+    once = seen == 1
+    if once.any() and not once.all():
+        rare = ~once & (seen <= np.quantile(seen[~once], 0.1))
+        signs = np.random.default_rng(0).choice([-1, 1], once.sum())
+        residuals[once] = signs * np.sqrt(np.mean(residuals[rare] ** 2))
+    return residuals

@@ -1,0 +1,1 @@
+"""What the named methods are built from."""

@@ -1,0 +1,179 @@
+"""A mixture density network for X given Z, which also predicts the mean outcome."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from scipy import special
+
+from ivope.core.features import Function
+from ivope.core.networks import Network, Neural, Params, in_batches
+from ivope.core.rows import Array, Inputs, Part, Query, Rows, Space, take
+from ivope.errors import FitError
+from ivope.methods.parts.base import Snapshots, State
+from ivope.problems.problem import Draws, Problem
+
+_SCALE_FLOOR = 0.01
+_SCORED_ROWS = 4096
+
+
+class Examples(NamedTuple):
+    """What the density model learns from. `outcome` is the user's, standardised."""
+
+    inputs: Inputs
+    draws: Draws
+    outcome: Array
+
+
+class _Mixture(NamedTuple):
+    outcome: Array  # Its mean given label 0, which on transitions is a termination, and otherwise.
+    label_logits: Array
+    logits: Array
+    means: Array
+    scales: Array
+
+
+@dataclass(frozen=True)
+class Density:
+    """A softmax over labels and a diagonal Gaussian mixture over values, on one trunk."""
+
+    network: Network
+    classes: int
+    columns: int
+    components: int
+
+    @classmethod
+    def of(
+        cls, problem: Problem, widths: tuple[int, ...], components: int, normalise: bool = True
+    ) -> "Density":
+        """Sizes the model for a problem."""
+        classes, columns = problem.randomness.classes, problem.randomness.columns
+        # A head for each action would multiply the many outputs, so the action is an input.
+        head = (Part("action", "category", (problem.z.heads,)),) * (problem.z.heads > 1)
+        outputs = 2 + classes + components * (1 + 2 * columns)
+        space = Space(problem.z.parts + head)
+        network = Network(space, widths, outputs, head_scale=0.3, normalise=normalise)
+        return cls(network, classes, columns, components)
+
+    def inputs(self, instrument: Query) -> Inputs:
+        """The model's inputs for a query with one head in each row."""
+        weights = instrument.weights[:, 0]
+        return instrument.points() + (weights.argmax(1).astype(np.int32),) * (weights.shape[1] > 1)
+
+    def init(self, key: Array) -> Params:
+        return self.network.init(key)
+
+    def _split(self, outputs: Array) -> _Mixture:
+        outputs, k = outputs[:, 0], self.components
+        first = 2 + self.classes
+        gaussians = outputs[:, first + k :].reshape(len(outputs), 2, k, self.columns)
+        logits = outputs[:, first : first + k]
+        return _Mixture(
+            outputs[:, :2], outputs[:, 2:first], logits, gaussians[:, 0], gaussians[:, 1]
+        )
+
+    def _terms(self, outputs: Array, batch: Examples) -> tuple[Array, Array]:
+        """Each row's negative log-likelihood, and its squared error in the outcome."""
+        mixture, (label, values, present) = self._split(outputs), batch.draws
+        chosen = jax.nn.one_hot(label, self.classes) * jax.nn.log_softmax(mixture.label_logits)
+        surprise = -chosen.sum(1)
+        if self.columns:
+            scales = _SCALE_FLOOR + jnp.exp(jnp.minimum(mixture.scales, 3))
+            each = ((values[:, None] - mixture.means) / scales) ** 2 / 2 + jnp.log(scales)
+            joint = jax.nn.log_softmax(mixture.logits) - each.sum(2)
+            surprise -= present * jax.nn.logsumexp(joint, 1)
+        return surprise, (jnp.where(label == 0, *mixture.outcome.T) - batch.outcome) ** 2
+
+    def loss(self, params: Params, state: State, batch: Examples) -> Array:
+        surprise, squares = self._terms(self.network.apply(params, batch.inputs)[1], batch)
+        # The outcome's term is a Gaussian likelihood with its variance profiled out.
+        return surprise.mean() + jnp.log(squares.mean() + _SCALE_FLOOR**2) / 2
+
+    def best(self, snapshots: Snapshots, held: Examples) -> tuple[Params, float]:
+        """Gives the snapshot with the least held-out loss, and that loss."""
+        held = take(held, slice(_SCORED_ROWS))
+        losses = []
+        for params in snapshots:
+            surprise, squares = in_batches(partial(_held_terms, self, params), held)
+            # One row that no component reaches would otherwise decide alone.
+            capped = np.minimum(surprise, np.median(surprise) + 20 * (1 + self.columns))
+            losses.append(capped.mean() + np.log(np.mean(squares) + _SCALE_FLOOR**2) / 2)
+        if not np.isfinite(losses[-1]):
+            raise FitError("The density model collapsed. Lower `model_learning_rate`.")
+        best = int(np.nanargmin(losses))
+        return snapshots[best], float(losses[best])
+
+    def means(self, params: Params, batch: Examples) -> np.ndarray:
+        """Gives each row's mean values and then its mean outcome, given a label other than 0."""
+        mixture = self._split(Neural(self.network, params).outputs(batch.inputs))
+        values = np.einsum("nk,nkc->nc", special.softmax(mixture.logits, 1), mixture.means)
+        return np.column_stack([values, mixture.outcome[:, 1]])
+
+    def sample(
+        self, params: Params, instrument: Query, draws: int, rng: np.random.Generator
+    ) -> tuple[np.ndarray, list[Draws]]:
+        """Gives each row's mean outcome, standardised, and independent draws of its X."""
+        mixture = self._split(Neural(self.network, params).outputs(self.inputs(instrument)))
+        rows, drawn = np.arange(len(mixture.outcome)), []
+        for _ in range(draws):
+            label, which = _choose(mixture.label_logits, rng), _choose(mixture.logits, rng)
+            scales = _SCALE_FLOOR + np.exp(np.minimum(mixture.scales[rows, which], 3))
+            noise = rng.standard_normal(scales.shape, np.float32)
+            drawn.append(Draws(label, mixture.means[rows, which] + scales * noise, True))
+        first = special.softmax(mixture.label_logits, 1)[:, 0]
+        return first * mixture.outcome[:, 0] + (1 - first) * mixture.outcome[:, 1], drawn
+
+
+@partial(jax.jit, static_argnums=0)
+def _held_terms(density: Density, params: Params, batch: Examples) -> tuple[Array, Array]:
+    return density._terms(density.network.apply(params, batch.inputs)[1], batch)
+
+
+def _choose(logits: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    cumulative = np.exp(logits - logits.max(1, keepdims=True)).cumsum(1)
+    return (cumulative[:, :-1] < rng.random((len(logits), 1)) * cumulative[:, -1:]).sum(1)
+
+
+def raw_outcome(problem: Problem, rows: Rows) -> np.ndarray:
+    """The outcome in the user's units."""
+    return problem.spread * rows.outcome + problem.level * rows.transform(_total_weight)
+
+
+def _total_weight(query: Query) -> np.ndarray:
+    return query.weights.sum((1, 2), dtype=np.float64)
+
+
+class Model:
+    """A density model on one problem: its training examples, and the rows that it simulates."""
+
+    def __init__(
+        self, problem: Problem, widths: tuple[int, ...], components: int, normalise: bool = True
+    ) -> None:
+        self.problem = problem
+        self.density = Density.of(problem, widths, components, normalise)
+        outcome = raw_outcome(problem, problem.rows)
+        self._center, self._scale = outcome.mean(), outcome.std()
+        self._scale = self._scale if self._scale > 1e-5 * abs(self._center) else 0.0
+
+    def examples(self, rows: Rows) -> Examples:
+        """What the density learns from some rows."""
+        outcome = (raw_outcome(self.problem, rows) - self._center) / (self._scale or np.inf)
+        draws = self.problem.randomness.observed(rows)
+        return Examples(self.density.inputs(rows.instrument), draws, outcome.astype(np.float32))
+
+    def expect(self, params: Params, function: Function, rows: Rows) -> np.ndarray:
+        """Gives Tf for each row, with a few of the model's draws in place of what happened."""
+        noisy = self.step(params, rows.instrument, 4, np.random.default_rng(0))[1]
+        return rows._replace(noisy=noisy).transform(function)
+
+    def step(
+        self, params: Params, instrument: Query, draws: int, rng: np.random.Generator
+    ) -> tuple[np.ndarray, Query]:
+        """Gives each row's mean outcome in the user's units, and its simulated noisy term."""
+        outcome, drawn = self.density.sample(params, instrument, draws, rng)
+        each = [self.problem.randomness.noisy(instrument, draw, rng) for draw in drawn]
+        noisy = jax.tree.map(lambda *xs: np.concatenate(xs, 1), *each)
+        return self._center + self._scale * outcome, noisy._replace(weights=noisy.weights / draws)

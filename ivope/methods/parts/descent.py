@@ -1,0 +1,63 @@
+"""Gradient descent on any objective, with the schedule that all trained methods share."""
+
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import jax
+import jax.numpy as jnp
+import optax
+
+from ivope.core.networks import Params
+from ivope.core.rows import Array
+from ivope.methods.parts.base import Metrics, State
+
+
+class Objective(Protocol):
+    """A loss and the parameters it is a function of. It must hash by value."""
+
+    def init(self, key: Array) -> Params:
+        """Draws the first parameters."""
+
+    def loss(self, params: Params, state: State, batch: Any) -> Array:
+        """The loss of a batch. `state` gives the step, a key and the frozen parameters."""
+
+
+def schedule(peak: float, steps: int) -> optax.Schedule:
+    """A short warm-up, then a cosine to 0, so that the last parameters carry little noise."""
+    warmup = min(200, steps // 10)
+    return optax.warmup_cosine_decay_schedule(peak / 100, peak, warmup, max(steps, warmup + 1))
+
+
+@dataclass(frozen=True)
+class Descent:
+    """AdamW on an objective.
+
+    Attributes:
+        refresh: The steps between updates of the frozen copy. At 0 there is no such copy.
+    """
+
+    objective: Objective
+    learning_rate: float
+    steps: int
+    weight_decay: float = 0.0
+    refresh: int = 0
+
+    @property
+    def _optimizer(self) -> optax.GradientTransformation:
+        rate = schedule(self.learning_rate, self.steps)
+        # Bellman losses are tiny in the problem's units, so the usual epsilon would damp them.
+        adam = optax.adamw(rate, b2=0.99, eps=1e-12, weight_decay=self.weight_decay)
+        return optax.flatten(adam)
+
+    def init(self, key: Array) -> State:
+        params = self.objective.init(key)
+        frozen = params if self.refresh else ()
+        return State(params, frozen, self._optimizer.init(params), key, jnp.zeros((), jnp.int32))
+
+    def update(self, state: State, batch: Any) -> tuple[State, Metrics]:
+        loss, gradient = jax.value_and_grad(self.objective.loss)(state.params, state, batch)
+        updates, optimizer = self._optimizer.update(gradient, state.optimizer, state.params)
+        params, step, frozen = optax.apply_updates(state.params, updates), state.step + 1, ()
+        if self.refresh:
+            frozen = optax.periodic_update(params, state.frozen, step, self.refresh)
+        return State(params, frozen, optimizer, state.key, step), {"loss": loss}

@@ -1,0 +1,244 @@
+"""What estimating an effect gives."""
+
+import copy
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ivope.errors import Notice
+from ivope.results import storage, text
+from ivope.results.evaluation import fields_as_json, jsonable
+from ivope.results.text import number, span, table
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from matplotlib.figure import Figure
+
+_SHOWN_POINTS = 30
+_SHOWN_TERMS = 12
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Curve:
+    """One method's estimate of the mean outcome at each point.
+
+    Attributes:
+        method: The method's name.
+        effect: The estimates, or None if the fit failed.
+        interval: The 95% interval of each, shape (points, 2).
+        difference: Each estimate less the first. For a binary treatment, the last is its effect.
+        difference_interval: The 95% interval of each difference.
+        covers: Which errors the intervals allow for, in words.
+        coefficients: For a linear fit, each term's `estimate`, `stderr` (robust, or clustered),
+            `interval` and `unadjusted_stderr`.
+        warnings: Reasons to doubt the curve.
+        diagnostics: What the method chose and what the checks measured.
+        settings: The method's settings. Those at None were derived from the data.
+        seconds: How long it took.
+        error: Why the fit failed, if it did.
+        function: The fitted function, which takes a table of all the columns that it reads.
+    """
+
+    method: str
+    effect: np.ndarray | None
+    interval: np.ndarray | None = field(default=None, repr=False)
+    difference: np.ndarray | None = field(default=None, repr=False)
+    difference_interval: np.ndarray | None = field(default=None, repr=False)
+    covers: str = ""
+    coefficients: dict[str, dict[str, Any]] | None = field(default=None, repr=False)
+    warnings: tuple[Notice, ...] = ()
+    diagnostics: dict[str, Any] = field(default_factory=dict, repr=False)
+    settings: dict[str, Any] = field(default_factory=dict, repr=False)
+    seconds: float = 0.0
+    error: str | None = None
+    function: Any = field(default=None, repr=False)
+
+    def __post_init__(self) -> None:
+        for value in vars(self).values():
+            if isinstance(value, np.ndarray):
+                value.flags.writeable = False
+
+    def to_dict(self) -> dict[str, Any]:
+        """All but the function, as JSON can hold it."""
+        whole = fields_as_json(self)
+        return {k: v for k, v in whole.items() if k != "coefficients" or v is not None}
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Effect:
+    """A curve for each method. It can be indexed and iterated over.
+
+    `effect`, `interval`, `coefficients` and `warnings` are those of the first curve.
+
+    Attributes:
+        data: What was read: the counts of rows used and dropped, and the columns in each role.
+        design: What identifies the effect: instruments, proxies, mediators or covariates.
+        at: The points, by column.
+        treated: The treatment whose recipients the curves are about, if any.
+        results: The curves, in the order given.
+        extrapolated: Marks the points that the table doesn't cover.
+        naive: The plain regression at each point. With images it is fitted only if asked for.
+        seed: The seed of the call.
+    """
+
+    data: dict[str, Any]
+    design: str
+    at: dict[str, list[Any]] = field(repr=False)
+    treated: dict[str, Any]
+    results: tuple[Curve, ...]
+    extrapolated: np.ndarray = field(repr=False)
+    naive: np.ndarray | None = field(repr=False)
+    seed: int = 0
+
+    def __len__(self) -> int:
+        return len(self.results)
+
+    def __iter__(self) -> Iterator[Curve]:
+        return iter(self.results)
+
+    def __getitem__(self, index: int) -> Curve:
+        return self.results[index]
+
+    def __str__(self) -> str:
+        return self.summary()
+
+    @property
+    def effect(self) -> np.ndarray | None:
+        return self.results[0].effect
+
+    @property
+    def interval(self) -> np.ndarray | None:
+        return self.results[0].interval
+
+    @property
+    def coefficients(self) -> dict[str, dict[str, Any]] | None:
+        return self.results[0].coefficients
+
+    @property
+    def warnings(self) -> tuple[Notice, ...]:
+        return self.results[0].warnings
+
+    def headline(self) -> str:
+        """What was asked, in one line."""
+        data, got = self.data, ", ".join(f"{k} = {_cell(v)}" for k, v in self.treated.items())
+        return (
+            f"The mean {data['outcome']} if {', '.join(data['treatment'])} were set"
+            f"{f', among rows with {got}' if got else ''}, by {self.design}, from "
+            f"{data['rows']:,} rows"
+        ) + (
+            f" ({data['dropped_rows']:,} incomplete ones left out)" if data["dropped_rows"] else ""
+        )
+
+    def curve_rows(self) -> list[list[str]]:
+        """The curves as text, header first, at evenly spread points if they are many."""
+        curves, size = [c for c in self if c.effect is not None], len(self.extrapolated)
+        naive = [] if self.naive is None or "naive" in (c.method for c in self) else [self.naive]
+        names = [name for curve in curves for name in (curve.method, "95% interval")]
+        rows = [[*self.at, *names, *["naive"] * len(naive), ""]]
+        for k in np.unique(np.linspace(0, size - 1, _SHOWN_POINTS).round().astype(int)):
+            row = [_cell(column[k]) for column in self.at.values()]
+            for curve in curves:
+                row += _estimate(curve.effect, curve.interval, k)
+            row += [number(values[k]) for values in naive]
+            rows.append([*row, "extrapolated" if self.extrapolated[k] else ""])
+        return rows if self.extrapolated.any() else [row[:-1] for row in rows]
+
+    def coefficient_rows(self) -> list[list[str]]:
+        """The terms of the first linear fit as text, without the covariates' if they are many."""
+        terms = next((curve.coefficients for curve in self if curve.coefficients), None)
+        if not terms:
+            return []
+        hidden = self.data.get("covariates", []) if len(terms) > _SHOWN_TERMS else []
+        return [["term", "estimate", "standard error", "95% interval"]] + [
+            [name, f"{term['estimate']:.6g}", f"{term['stderr']:.4g}", span(term["interval"])]
+            for name, term in terms.items()
+            if name not in hidden and name.rpartition("[")[0] not in hidden
+        ]
+
+    def notes(self) -> list[str]:
+        """The difference between two points, a linear fit's tests, and what the methods did."""
+        size, notes = len(self.extrapolated), []
+        if size > _SHOWN_POINTS:
+            notes.append(f"{_SHOWN_POINTS} of {size:,} points are shown. The JSON has them all.")
+        for curve in self:
+            if size == 2 and curve.effect is not None:
+                gap = " ".join(_estimate(curve.difference, curve.difference_interval, 1))
+                notes.append(f"By {curve.method}, the second point less the first is {gap}.")
+            notes += _linear_notes(curve.diagnostics) if curve.coefficients else []
+        return list(dict.fromkeys(notes + text.method_notes(self.results)))
+
+    def warning_lines(self) -> list[str]:
+        """Each distinct warning once, with the methods that it concerns unless that is all."""
+        return text.warning_lines([(curve.method, curve.warnings) for curve in self])
+
+    def summary(self, warnings: bool = True) -> str:
+        """The curves beside the naive one, any coefficients, and the warnings in full."""
+        tables = [table(t[0], t[1:]) for t in (self.curve_rows(), self.coefficient_rows()) if t]
+        lines = [self.notes(), self.warning_lines() if warnings else []]
+        return "\n\n".join([self.headline(), *tables, *("\n".join(x) for x in lines if x)])
+
+    def to_dict(self) -> dict[str, Any]:
+        """What `--json` prints."""
+        return {
+            "data": copy.deepcopy(self.data),
+            "design": self.design,
+            "at": jsonable(self.at),
+            "treated": jsonable(self.treated),
+            "results": [curve.to_dict() for curve in self],
+            "extrapolated": jsonable(self.extrapolated),
+            "naive": jsonable(self.naive),
+            "seed": self.seed,
+        }
+
+    def to_frame(self) -> "pd.DataFrame":
+        """A row for each method and point."""
+        import pandas as pd
+
+        def rows(curve: Curve) -> pd.DataFrame:
+            low, high = (None, None) if curve.interval is None else curve.interval.T
+            own = {"method": curve.method, "effect": curve.effect, "low": low, "high": high}
+            own |= {"extrapolated": self.extrapolated}
+            at = {f"at_{name}" if name in own else name: x for name, x in self.at.items()}
+            return pd.DataFrame(at | own)
+
+        return pd.concat([rows(c) for c in self if c.effect is not None], ignore_index=True)
+
+    def plot(self) -> "Figure":
+        """A Matplotlib figure of the curves and their bands, beside the naive one."""
+        from ivope.results import effect_plots
+
+        return effect_plots.curves(self)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes a folder that `ivope.load_result` reads."""
+        storage.save(self, path)
+
+
+def _cell(value: Any) -> str:
+    return value if isinstance(value, str) else f"{value:,.0f}" if value % 1 == 0 else number(value)
+
+
+def _estimate(values: Any, intervals: Any, point: int) -> list[str]:
+    return [number(values[point]), span(intervals[point])]
+
+
+def _linear_notes(found: dict[str, Any]) -> list[str]:
+    notes = [
+        f"The first-stage F of {name} is {number(f['f'])} (robust: {number(f['robust_f'])})."
+        for name, f in found.get("first_stage", {}).items()
+    ][:_SHOWN_TERMS]
+    if test := found.get("sargan"):
+        statistic, p_value = test["statistic"], test["p_value"]
+        notes.append(
+            f"Sargan's over-identification test gives {statistic:.3g} (p = {p_value:.3g})."
+        )
+    for name, pieces in found.get("anderson_rubin", {}).items():
+        ends = (
+            ("-∞" if a is None else number(a), "∞" if b is None else number(b)) for a, b in pieces
+        )
+        where = " and ".join(f"[{low}, {high}]" for low, high in ends) or "empty"
+        notes.append(f"The Anderson–Rubin 95% interval of {name} is {where}.")
+    return notes

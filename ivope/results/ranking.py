@@ -1,0 +1,31 @@
+"""Paired comparisons among policies, and with the logging policy."""
+
+import itertools
+from collections.abc import Iterable, Mapping
+
+from ivope.inference.answer import Answer
+from ivope.results.evaluation import Comparison
+
+
+def unique_names(names: Iterable[str]) -> list[str]:
+    """Numbers the names that repeat, so that each policy has its own."""
+    found: list[str] = []
+    for name in names:
+        numbered = (f"{name} ({k})" for k in itertools.count(2))
+        found.append(next(n for n in itertools.chain([name], numbered) if n not in found))
+    return found
+
+
+def compare(method: str, answers: Mapping[str, Answer], logging: Answer | None) -> list[Comparison]:
+    """Sets each of one method's policies against the logging policy and those ranked below it."""
+
+    def pair(policy: str, other: str | None, theirs: Answer) -> Comparison:
+        gap = answers[policy] - theirs
+        interval = gap.interval if answers[policy].samples else None
+        return Comparison(
+            method=method, policy=policy, other=other, difference=gap.value, interval=interval
+        )
+
+    ranked = sorted(answers, key=lambda policy: -answers[policy].value)
+    pairs = [pair(a, b, answers[b]) for a, b in itertools.combinations(ranked, 2)]
+    return [pair(policy, None, logging) for policy in answers if logging] + pairs

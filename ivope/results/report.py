@@ -1,0 +1,50 @@
+"""Renders a template, with figures as embedded images and all text escaped."""
+
+import base64
+import io
+import os
+from importlib import metadata
+from typing import TYPE_CHECKING, Any
+
+import jinja2
+
+from ivope.data.atomic import atomic_path
+from ivope.errors import InputError
+from ivope.results import text
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+# The template for each class of result.
+_TEMPLATES = {"Evaluation": "evaluation.html", "Effect": "effect.html"}
+
+
+def _data_url(figure: "Figure") -> str:
+    output = io.BytesIO()
+    figure.savefig(output, format="png", dpi=160, metadata={"Software": None})
+    return "data:image/png;base64," + base64.b64encode(output.getvalue()).decode()
+
+
+def write_page(template: str, path: str | os.PathLike[str], **context: Any) -> None:
+    """Fills a template of this package, and writes it atomically."""
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("ivope.results"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters.update(data_url=_data_url, number=text.number, span=text.span)
+    page = environment.get_template(template).render(version=metadata.version("ivope"), **context)
+    with atomic_path(path) as temporary:
+        temporary.write_text(page, encoding="utf-8", errors="replace")
+
+
+def write_report(result: Any, path: str | os.PathLike[str]) -> None:
+    """Writes a result as one HTML page that needs no network and runs no script."""
+    from ivope.results import plots  # Importing Matplotlib writes to the home folder.
+
+    kind = type(result).__name__
+    if kind not in _TEMPLATES:
+        raise InputError(f"A {kind} has no report. Give one of: {', '.join(_TEMPLATES)}.")
+    write_page(_TEMPLATES[kind], path, result=result, plots=plots)

@@ -1,0 +1,45 @@
+"""The classes that a saved result may hold, under names that never change.
+
+A class may move if its path here follows. Its fields are stored by name, so a new field needs a
+default, and any other change needs a new format version and a migration in `storage`.
+"""
+
+import pkgutil
+from typing import Any
+
+STORED_TYPES = {
+    "notice": "ivope.errors.Notice",
+    "part": "ivope.core.rows.Part",
+    "space": "ivope.core.rows.Space",
+    "query": "ivope.core.rows.Query",
+    "linear": "ivope.core.features.Linear",
+    "polynomial": "ivope.core.features.Polynomial",
+    "fourier": "ivope.core.features.Fourier",
+    "nystrom": "ivope.core.features.Nystrom",
+    "joined": "ivope.core.features.Joined",
+    "average": "ivope.core.features.Average",
+    "tabular": "ivope.core.tabular.Tabular",
+    "network": "ivope.core.networks.Network",
+    "neural": "ivope.core.networks.Neural",
+    "categorical_mean": "ivope.methods.dfqe.CategoricalMean",
+    "scaler": "ivope.problems.encoding.Scaler",
+    "encoder": "ivope.problems.encoding.Encoder",
+    "domain": "ivope.problems.domain.Domain",
+    "q_function": "ivope.results.q_function.QFunction",
+    "estimate": "ivope.results.evaluation.Estimate",
+    "comparison": "ivope.results.evaluation.Comparison",
+    "evaluation": "ivope.results.evaluation.Evaluation",
+    "affine": "ivope.core.products.Affine",
+    "projected": "ivope.core.products.Projected",
+    "product": "ivope.core.products.Product",
+    "column": "ivope.data.tables.columns.Column",
+    "block": "ivope.problems.columns.Block",
+    "fitted_function": "ivope.results.fitted_function.FittedFunction",
+    "curve": "ivope.results.effect.Curve",
+    "effect": "ivope.results.effect.Effect",
+}
+
+
+def stored_type(tag: str) -> Any:
+    """The class with a name in `STORED_TYPES`."""
+    return pkgutil.resolve_name(STORED_TYPES[tag])

@@ -1,0 +1,225 @@
+"""The one Acme learner, which drives every method."""
+
+import functools
+import itertools
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import acme
+import jax
+import jax.numpy as jnp
+import numpy as np
+from acme.utils import counting, loggers
+
+from ivope.core.rows import Array, Rows, count, take
+from ivope.errors import FitError, InputError
+from ivope.methods.parts.base import Algorithm, Fit, Metrics, Plan, Snapshots, Stage, State
+
+SNAPSHOTS = 20
+_LONGEST_SCAN = 2000
+
+
+class Resident(NamedTuple):
+    """Rows that stay on the device, and those of them that batches are drawn from."""
+
+    rows: Rows
+    pool: np.ndarray
+
+
+class Stream(NamedTuple):
+    """Batches that arrive one by one, and the function that joins several into rows."""
+
+    batches: Iterator[Any]
+    encode: Callable[[Sequence[Any], np.random.Generator], Rows]
+
+
+class Checkpoint(NamedTuple):
+    """All that a learner needs to go on exactly as if it had not stopped.
+
+    Attributes:
+        stage: The stage under way, or the number of stages once all are done.
+        state: That stage's state, or None before its first step.
+        snapshots: The snapshots so far, by stage.
+        counts: The counter's counts.
+    """
+
+    stage: int
+    state: State | None
+    snapshots: tuple[Snapshots, ...]
+    counts: dict[str, float]
+
+
+@functools.partial(
+    jax.jit, static_argnums=0, compiler_options={"xla_backend_optimization_level": 0}
+)
+def _init(algorithm: Algorithm, key: Array) -> State:
+    return algorithm.init(key)
+
+
+@functools.partial(jax.jit, static_argnums=0, compiler_options={"xla_cpu_prefer_vector_width": 512})
+def _scan(
+    algorithm: Algorithm, state: State, data: Any, index: Array, steps: Array
+) -> tuple[State, Metrics]:
+    """Makes an update for each of the first `steps` rows of `index`, and averages the metrics."""
+
+    def update(step: Array, carry: tuple[State, Metrics]) -> tuple[State, Metrics]:
+        batch = jax.tree.map(lambda x: x.at[index[step]].get(mode="promise_in_bounds"), data)
+        state, metrics = algorithm.update(carry[0], batch)
+        return state, jax.tree.map(lambda total, x: total + x / steps, carry[1], metrics)
+
+    # TensorFloat-32, a GPU's default, is too coarse for the difference of two close values of Q.
+    with jax.default_matmul_precision("highest"):
+        shapes = jax.eval_shape(algorithm.update, state, take(data, index[0]))[1]
+        return jax.lax.fori_loop(0, steps, update, (state, jax.tree.map(jnp.zeros_like, shapes)))
+
+
+def _padded(values: np.ndarray) -> Array:
+    """Puts rows on the device, padded so that samples of similar size share a compilation."""
+    step = max(1 << 14, (1 << len(values).bit_length()) // 4) if values[0].size < 256 else 256
+    return jax.device_put(np.pad(values, [(0, -len(values) % step)] + [(0, 0)] * (values.ndim - 1)))
+
+
+class Learner(acme.Learner):
+    """Runs a method's stages. One call of `step` makes many updates in one compiled loop."""
+
+    def __init__(
+        self,
+        plan: Plan,
+        source: Resident | Stream,
+        seed: int = 0,
+        counter: counting.Counter | None = None,
+        logger: loggers.Logger | None = None,
+    ) -> None:
+        """Use `ivope.make_learner` to build one."""
+        self._plan, self._source, self._seed = plan, source, seed
+        self._counter = counter or counting.Counter()
+        self._logger = logger or loggers.NoOpLogger()
+        self._stage = 0
+        self._state: State | None = None
+        self._snapshots: tuple[Snapshots, ...] = ((),) * len(plan.stages)
+        self._prepared: Any = None
+
+    @property
+    def done(self) -> bool:
+        """Whether all planned updates were made."""
+        return self._stage == len(self._plan.stages)
+
+    @property
+    def progress(self) -> float:
+        """The share of the planned updates that were made."""
+        steps = [stage.steps for stage in self._plan.stages]
+        made = sum(steps[: self._stage]) + (0 if self._state is None else int(self._state.step))
+        return made / sum(steps) if steps else 1.0
+
+    def step(self) -> None:
+        """Makes the next run of updates, if any are left.
+
+        Raises:
+            FitError: If the fit diverges.
+            StopIteration: If the iterator of batches has run out.
+        """
+        if self.done:
+            return
+        stage = self._plan.stages[self._stage]
+        state = self._state or self._begin(stage)
+        made = int(state.step)
+        period = math.ceil(stage.steps / SNAPSHOTS)
+        span = min(period, _LONGEST_SCAN)
+        wanted = min(span, period - made % period, stage.steps - made)
+        # Draws depend on the position alone, which is what makes a restored run exact.
+        rng = np.random.default_rng([self._seed, self._stage, made])
+        data, index, steps = self._batches(stage, span, wanted, rng)
+        state, metrics = _scan(stage.algorithm, state, data, index, steps)
+        params, metrics = jax.device_get((state.params, metrics))
+        if not all(np.isfinite(x).all() for x in jax.tree.leaves((params, metrics))):
+            raise FitError(
+                f"Training diverged in its {stage.name} stage, within {made + steps:,} steps. "
+                "Lower `learning_rate`."
+            )
+        self._state, made = state, made + steps
+        if made % period == 0 or made == stage.steps:
+            self._snapshots = self._with(params)
+        if made == stage.steps:
+            self._stage, self._state, self._prepared = self._stage + 1, None, None
+        counts = self._counter.increment(steps=steps)
+        self._logger.write({"stage": stage.name, **jax.tree.map(float, metrics), **counts})
+
+    def run(self, num_steps: int | None = None) -> None:
+        """Calls `step` until the plan or the batches run out, or at most `num_steps` times."""
+        for _ in itertools.islice(itertools.count(), num_steps):
+            if self.done:
+                return
+            try:
+                self.step()
+            except StopIteration:
+                return
+
+    def fit(self) -> Fit:
+        """Closes the fit with the parameters so far."""
+        snapshots = self._latest()
+        if not all(snapshots):
+            raise FitError("The last stage of the fit has not begun. Run the learner further.")
+        return self._plan.finalize(snapshots)
+
+    def get_variables(self, names: Iterable[str]) -> list[Any]:
+        """The latest parameters of each named stage."""
+        latest = zip(self._plan.stages, self._latest(), strict=True)
+        begun = {stage.name: snapshots[-1] for stage, snapshots in latest if snapshots}
+        if unknown := set(names) - set(begun):
+            raise InputError(f"No stage {sorted(unknown)} has begun. Name one of {list(begun)}.")
+        return [begun[name] for name in names]
+
+    def save(self) -> Checkpoint:
+        """Gives the state. The position in an iterator is its owner's to keep."""
+        counts = dict(self._counter.get_counts())
+        return Checkpoint(self._stage, jax.device_get(self._state), self._snapshots, counts)
+
+    def restore(self, state: Checkpoint) -> None:
+        """Goes back to a state that a learner of the same plan gave."""
+        self._stage, self._state, self._snapshots = state[:3]
+        self._prepared = None
+        self._counter.restore({"counts": dict(state.counts), "cache": {}})
+
+    def blank(self) -> list[State]:
+        """The shapes of each stage's state, for rebuilding a checkpoint from bare arrays."""
+        return [jax.eval_shape(stage.algorithm.init, self._key()) for stage in self._plan.stages]
+
+    def _begin(self, stage: Stage) -> State:
+        state = _init(stage.algorithm, self._key())
+        if stage.start is None:
+            return state
+        return state._replace(params=stage.start, frozen=state.frozen and stage.start)
+
+    def _key(self) -> Array:
+        return np.random.SeedSequence([self._seed, self._stage]).generate_state(2)
+
+    def _with(self, params: Any) -> tuple[Snapshots, ...]:
+        stages = enumerate(self._snapshots)
+        return tuple((*kept, params) if k == self._stage else kept for k, kept in stages)
+
+    def _latest(self) -> tuple[Snapshots, ...]:
+        if self._state is None:
+            return self._snapshots
+        return self._with(jax.device_get(self._state.params))
+
+    def _batches(
+        self, stage: Stage, span: int, steps: int, rng: np.random.Generator
+    ) -> tuple[Any, np.ndarray, int]:
+        """Gives data, the rows of it in each of `span` batches, and how many of those to use."""
+        earlier = self._snapshots[: self._stage]
+        if isinstance(self._source, Resident):
+            rows, pool = self._source
+            if self._prepared is None:
+                fixed = np.random.default_rng([self._seed, self._stage])
+                self._prepared = jax.tree.map(_padded, stage.prepare(rows, earlier, fixed))
+            index = pool[rng.integers(len(pool), size=(span, stage.batch_size))]
+            return self._prepared, index.astype(np.int32), steps
+        batches = list(itertools.islice(self._source.batches, steps))
+        if not batches:
+            raise StopIteration
+        data = stage.prepare(self._source.encode(batches, rng), earlier, rng)
+        # Rows repeat to fill a fixed shape, so that a short last run doesn't compile anew.
+        size = math.ceil(count(data) / len(batches))
+        index = np.arange(span * size, dtype=np.int32)
+        return take(data, index % count(data)), index.reshape(span, size), len(batches)

@@ -1,1 +1,0 @@
-"""How far to trust an estimate: intervals, diagnostics, and choice among methods."""

@@ -1,1 +1,0 @@
-"""Bands, checks and the choice of method, for effects and bandit values from tables."""
