@@ -2,18 +2,22 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from ivope.auto.episodes import Auto
+from ivope.auto.tables import TableAuto
 from ivope.data.tables.table import Table
 from ivope.errors import InputError
-from ivope.estimators.tables import methods_for
-from ivope.methods.parts.settings import nearest, settings_for
-from ivope.methods.registry import TABLE_METHODS
+from ivope.estimators.protocol import Estimator
+from ivope.estimators.searched import Searched
+from ivope.methods.parts.base import Method
+from ivope.methods.parts.settings import Config, nearest, settings_for
+from ivope.methods.registry import BELLMAN_METHODS, TABLE_METHODS
 from ivope.training.runner import Grid, Progress, Runner, grid_points
 
 MAX_POLICIES = 1000
+METHODS: dict[str, Config] = {"auto": Auto(), **BELLMAN_METHODS}  # For logged episodes.
 
 
 class Choice(NamedTuple):
@@ -22,9 +26,19 @@ class Choice(NamedTuple):
     config: Any
     grid: Grid
 
+    @property
+    def estimator(self) -> Estimator[Any, Any, Any]:
+        """A method that fits a function becomes one. Any other config is one already."""
+        return Searched(*self) if isinstance(self.config, Method) else self.config
+
+
+def methods_for(table: Table) -> dict[str, Config]:
+    """The estimators that a table's roles allow, by name."""
+    return {"auto": TableAuto(), **TABLE_METHODS[table.design]}
+
 
 def choose_methods(
-    known: Mapping[str, type],
+    known: Mapping[str, Config],
     names: str | Sequence[str],
     settings: Mapping[str, Any] | None,
     grid: Grid | None = None,
@@ -38,16 +52,16 @@ def choose_methods(
             raise InputError(
                 f"Unknown method {name!r}.{nearest(name, known)} Choose from: {', '.join(known)}."
             )
-    configs = [known[name]() for name in names]
+    configs = [known[name] for name in names]
     dealt = zip(
         settings_for(configs, settings or {}), settings_for(configs, grid or {}), strict=True
     )
-    choices = [Choice(replace(c, **own), g) for c, (own, g) in zip(configs, dealt, strict=True)]
+    choices = [Choice(c.changed(**own), g) for c, (own, g) in zip(configs, dealt, strict=True)]
     for choice in choices:
-        if choice.grid and choice.config.name == "auto":
+        if choice.grid and not isinstance(choice.config, Method):
             raise InputError(
-                "auto chooses for itself, so it takes no grid. Name the method whose settings to "
-                f"search, as in dfiv.{next(iter(choice.grid))}."
+                f"{choice.config.name} chooses for itself, so it takes no grid. Name the method "
+                f"whose settings to search, as in dfiv.{next(iter(choice.grid))}."
             )
         grid_points(*choice)
     return choices

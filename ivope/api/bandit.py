@@ -1,23 +1,25 @@
 """What a new policy would earn, from a table of actions that a hidden cause helped to choose."""
 
 import os
-import time
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from functools import partial
 from typing import Any
 
-from ivope.api.arguments import Choice, choose_table_methods, make_runner, named_policies
+from ivope.api.arguments import choose_table_methods, make_runner, named_policies
+from ivope.auto.tables import referee
+from ivope.checks import extrapolation
 from ivope.checks.findings import Findings
 from ivope.data.policies.policy import PolicyFunction
 from ivope.data.tables.table import read_table
-from ivope.errors import FitError, InputError, Notice
-from ivope.estimators.tables import Fitted, Fitter
-from ivope.inference import bandit as values
-from ivope.inference.answer import Answer
-from ivope.problems.bandit import Actions, act, read_context
-from ivope.results.evaluation import Estimate, Evaluation, jsonable
+from ivope.errors import InputError
+from ivope.estimators.assessment import Assessor
+from ivope.estimators.tables import TableQuestion, identify
+from ivope.inference.bandit import logged_mean, policy_value
+from ivope.problems.bandit import act, read_context
+from ivope.results.assembly import Valuations
+from ivope.results.evaluation import Evaluation
 from ivope.results.fitted_function import FittedFunction
-from ivope.results.ranking import compare, unique_names
+from ivope.results.ranking import unique_names
 from ivope.training.runner import Grid, Progress
 
 
@@ -74,75 +76,14 @@ def evaluate_bandit(
     actions = {
         n: act(data, f, contexts, runner.seed) for n, f in zip(names, functions, strict=True)
     }
-    fitter = Fitter(data, runner)
-    logged = values.logged_mean(fitter.problem)
-    covered = {name: values.coverage(fitter.problem, each) for name, each in actions.items()}
-    shared = {name: Findings(list(data.notices)) + found for name, (found, _) in covered.items()}
-    by_method = [_estimates(fitter, choice, actions, shared) for choice in choices]
-    results = tuple(estimates[name] for name in names for estimates, _ in by_method)
-    if all(estimate.error for estimate in results):
-        raise FitError(" ".join(dict.fromkeys(f"{e.method}: {e.error}" for e in results)))
-    pairs = zip(choices, by_method, strict=True)
-    return Evaluation(
-        data=data.facts(),
-        results=results,
-        comparisons=tuple(
-            c for (m, _), (_, found) in pairs for c in compare(m.name, found, logged)
-        ),
-        logged_return=logged.value,
-        logging_value=logged.value,
-        logging_interval=logged.interval,
-        seed=runner.seed,
-        coverage={name: picture for name, (_, picture) in covered.items()},
+    problem, valuations = identify(data), Valuations(FittedFunction.of)
+    for name, acted in actions.items():
+        covered, valuations.pictures[name] = extrapolation.of_actions(problem, acted)
+        question = TableQuestion(data, problem, partial(policy_value, actions=acted))
+        assess = Assessor(question, runner, referee(data))
+        for choice in choices:
+            valuations.add(name, assess(choice.estimator), Findings(list(data.notices)) + covered)
+    logged = logged_mean(problem)
+    return valuations.evaluation(
+        logged, data=data.facts(), logged_return=logged.value, seed=runner.seed
     )
-
-
-def _estimates(
-    fitter: Fitter, choice: Choice, actions: Mapping[str, Actions], shared: Mapping[str, Findings]
-) -> tuple[dict[str, Estimate], dict[str, Answer]]:
-    """One fit serves every policy."""
-    began, method, estimates = time.perf_counter(), choice.config.name, {}
-    try:
-        fitted = fitter(*choice)
-        answers = {name: _answer(fitter, fitted, each) for name, each in actions.items()}
-    except FitError as error:
-        facts = (method, error, choice.config.settings(), time.perf_counter() - began)
-        return {name: Estimate.failure(name, *facts) for name in actions}, {}
-    for name, answer in answers.items():
-        findings = shared[name] + fitted.findings
-        estimates[name] = Estimate(
-            policy=name,
-            method=method,
-            value=answer.value,
-            interval=answer.interval,
-            stderr=answer.stderr,
-            covers=fitted.covers(fitter.kernel.name if answer.check else None),
-            warnings=(*findings.notices, *_disagreement(answer, fitter)),
-            diagnostics=jsonable(fitted.fit.diagnostics | findings.measured),
-            settings=fitted.settings,
-            seconds=fitted.seconds,
-            function=FittedFunction.of(fitted),
-        )
-    return estimates, answers
-
-
-def _answer(fitter: Fitter, fitted: Fitted, actions: Actions) -> Answer:
-    answer = values.policy_value(fitted.problem, fitted.fit, actions)
-    if answer.samples:
-        rivals = [values.policy_value(fitter.problem, fit, actions) for _, fit in fitted.rivals]
-        return values.doubting(answer, rivals)
-    check = values.policy_value(*fitter(fitter.kernel)[:2], actions)
-    return replace(answer, samples=check.samples, check=check)
-
-
-def _disagreement(answer: Answer, fitter: Fitter) -> list[Notice]:
-    check = answer.check
-    if not check or abs(answer.value - check.value) < max(
-        2 * check.half_width, 0.1 * fitter.problem.spread
-    ):
-        return []
-    message = (
-        f"The estimate {answer.value:.4g} is far from the {check.value:.4g} of "
-        f"{fitter.kernel.name}. Its interval was widened to hold that one's. Prefer auto."
-    )
-    return [Notice("methods_disagree", message)]

@@ -1,28 +1,27 @@
 """The main job: what policies would earn, from logs."""
 
 import os
-import time
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from ivope.api.arguments import Choice, choose_methods, make_runner, named_policies
-from ivope.auto.episodes import Auto, AutoRunner, Effort
+from ivope.api.arguments import METHODS, Choice, choose_methods, make_runner, named_policies
+from ivope.auto.episodes import Auto, Effort
+from ivope.checks.findings import Findings
 from ivope.data import bind_policy, load_starts
 from ivope.data.logs.archive import open_archive
 from ivope.errors import FitError
 from ivope.estimators.assessment import Assessor
+from ivope.estimators.episodes import PolicyValue
 from ivope.inference.answer import Answer
 from ivope.inference.logging_policy import logging_value
-from ivope.methods.registry import BELLMAN_METHODS
 from ivope.problems.bellman import Bellman, bellman, check_discount
-from ivope.results.evaluation import Estimate, Evaluation, jsonable
+from ivope.results.assembly import Valuations
+from ivope.results.evaluation import Evaluation
 from ivope.results.q_function import QFunction
-from ivope.results.ranking import compare, unique_names
+from ivope.results.ranking import unique_names
 from ivope.training.runner import Grid, Progress
 from ivope.training.sweep import Sweep
-
-METHODS: dict[str, type] = {"auto": Auto, **BELLMAN_METHODS}
 
 
 def evaluate(
@@ -79,31 +78,22 @@ def evaluate(
         starts = archive.starts
     policies = [bind_policy(each, logs, name, starts) for name, each in named_policies(policy)]
     names = unique_names(each.name for each in policies)
-    automatic = AutoRunner(auto, runner, Sweep(archive, runner.seed, runner.progress, client))
-    results, pictures, logging = [], dict[str, Any](), None
-    answers: list[dict[str, Answer]] = [{} for _ in choices]
+    sweep = Sweep(archive, runner.seed, runner.progress, client)
+    valuations, logging = Valuations(QFunction.of), None
     for name, bound in zip(names, policies, strict=True):
         problem = bellman(logs, bound, float(discount), starts, runner.seed)
-        assessor = Assessor(problem, runner, automatic, checks)
-        for choice, by_policy in zip(choices, answers, strict=True):
-            estimate, answer = _estimate(name, problem, assessor, choice)
-            results.append(estimate)
-            by_policy |= {name: answer} if answer else {}
-        pictures |= {name: assessor.picture} if assessor.picture else {}
+        assess = Assessor(PolicyValue(problem, sweep), runner, auto if checks else None)
+        for choice in choices:
+            valuations.add(
+                name, assess(choice.estimator), Findings([*logs.notices, *bound.notices])
+            )
         logging = logging or _logging(problem, own_starts)
-    if all(estimate.error for estimate in results):
-        raise FitError(" ".join(dict.fromkeys(f"{e.method}: {e.error}" for e in results)))
-    by_method = {choice.config.name: found for choice, found in zip(choices, answers, strict=True)}
-    return Evaluation(
+    return valuations.evaluation(
+        logging,
         data=archive.counts | ({} if archive.complete else {"sampled": len(logs)}),
-        results=tuple(results),
-        comparisons=tuple(c for m, found in by_method.items() for c in compare(m, found, logging)),
         logged_return=archive.logged_return,
-        logging_value=logging.value if logging else None,
-        logging_interval=logging.interval if logging else None,
         discount=float(discount),
         seed=runner.seed,
-        coverage=pictures,
     )
 
 
@@ -121,7 +111,7 @@ def _choose(
     return choices[names.index("auto")].config, choices
 
 
-def _logging(problem: Bellman, own_starts: bool) -> Answer | None:
+def _logging(problem: Bellman, own_starts: bool) -> Answer[float] | None:
     if own_starts:  # In a sample too, the logged returns of those are known.
         starts = problem.domain.states(problem.logs.start_observations)
         problem = replace(problem, starts=starts, start_groups=problem.logs.start_episode)
@@ -129,30 +119,3 @@ def _logging(problem: Bellman, own_starts: bool) -> Answer | None:
         return logging_value(problem)
     except FitError:
         return None
-
-
-def _estimate(
-    name: str, problem: Bellman, assessor: Assessor, choice: Choice
-) -> tuple[Estimate, Answer | None]:
-    began, method = time.perf_counter(), choice.config.name
-    try:
-        found = assessor.assess(*choice)
-    except FitError as error:
-        seconds = time.perf_counter() - began
-        return Estimate.failure(name, method, error, choice.config.settings(), seconds), None
-    answer = found.answer
-    estimate = Estimate(
-        policy=name,
-        method=method,
-        value=answer.value,
-        interval=answer.interval if answer.samples else None,
-        stderr=answer.stderr if answer.samples else None,
-        covers=found.covers,
-        warnings=(*problem.logs.notices, *problem.policy.notices, *found.findings.notices),
-        diagnostics=jsonable(found.fit.diagnostics | found.findings.measured),
-        settings=found.settings,
-        seconds=found.seconds,
-        curve=tuple(map(float, found.fit.curve)),
-        function=QFunction.of(problem, found.fit.function, found.fit.value),
-    )
-    return estimate, answer

@@ -11,13 +11,15 @@ from ivope.api.arguments import check_seed, choose_methods
 from ivope.core.rows import Rows
 from ivope.data import bind_policy, load_logs, load_starts, trees
 from ivope.errors import InputError
+from ivope.estimators.protocol import Fitted
+from ivope.methods.parts.base import Fit
 from ivope.methods.registry import BELLMAN_METHODS
 from ivope.problems.bellman import Bellman, bellman
 from ivope.results.q_function import QFunction
 from ivope.training.learner import Learner, Resident, Stream
 
 
-class PolicyLearner(Learner):
+class PolicyLearner(Learner[Fit]):
     """An `acme.Learner` that estimates a policy's value. `make_learner` builds one."""
 
     def __init__(self, problem: Bellman, *args: Any) -> None:
@@ -26,13 +28,11 @@ class PolicyLearner(Learner):
 
     def value(self) -> float:
         """The estimate with the parameters so far. It comes with no interval or check."""
-        fit = self.fit()
-        return self._problem.value(fit.function) if fit.value is None else fit.value
+        return self.fit().value_on(self._problem)
 
     def q_function(self) -> QFunction:
         """Q with the parameters so far."""
-        fit = self.fit()
-        return QFunction.of(self._problem, fit.function, fit.value)
+        return QFunction.of(Fitted(self._problem, self.fit()))
 
 
 def make_learner(

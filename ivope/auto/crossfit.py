@@ -7,12 +7,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ivope.core.features import Average, DenseFeatures, Fourier, Function, Joined, Linear
-from ivope.core.networks import Params
+from ivope.core.networks import Neural, Params
 from ivope.core.rows import take
 from ivope.inference.answer import Answer
 from ivope.inference.influence import answer, implied_weights, unfitted_residuals
 from ivope.methods.fqe import FQE
-from ivope.methods.parts.base import Fit, Plan
+from ivope.methods.parts.base import Plan, Snapshots, Solved
 from ivope.methods.parts.criterion import learning_curve
 from ivope.methods.parts.kernels import typical_distance
 from ivope.methods.parts.two_stage import moments_of, solve
@@ -107,17 +107,16 @@ def cross_fit(
     folds = []
     for k, (train, held) in enumerate(splits):
         label = f"auto: Q {k + 1} of {len(splits)}"
-        plan = Plan(
+        plan: Plan[Snapshots] = Plan(
             (replace(stage, start=earlier[k] if earlier else None),), operator.itemgetter(0)
         )
         source = Resident(problem.rows, train)
         snapshots = runner.reseeded(k).run(plan, source, label, td.settings())
         functions = [network.function(params) for params in snapshots]
         fit = _solve(problem, held, functions[-1], ridge, np.random.default_rng([runner.seed, k]))
-        assert fit.solved is not None
-        weighting = implied_weights(problem, fit.solved)
+        weighting = implied_weights(problem, fit)
         weights = weighting(take(problem.rows.instrument, held))
-        residuals = unfitted_residuals(problem, held, fit.solved)
+        residuals = unfitted_residuals(problem, held, fit)
         curve = learning_curve(problem, functions)
         folds.append(
             Fold(
@@ -135,14 +134,18 @@ def cross_fit(
 
 
 def _solve(
-    problem: Bellman, held: np.ndarray, start: Linear, ridge: float, rng: np.random.Generator
-) -> Fit:
+    problem: Bellman,
+    held: np.ndarray,
+    start: Linear[Neural],
+    ridge: float,
+    rng: np.random.Generator,
+) -> Solved:
     """Solves on the network's features, shrunk towards its own last layer.
 
     Those features suit Q, but not the implied weights, which random features give room to.
     """
-    x, heads = start.features, problem.x.heads
-    assert isinstance(x, DenseFeatures)
+    x: DenseFeatures = start.features
+    heads = problem.x.heads
     extra = min(_FOURIER, _COEFFICIENTS // heads - x.width, len(held) // (20 * heads))
     prior = start.theta
     if extra > 0:

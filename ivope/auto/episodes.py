@@ -1,28 +1,35 @@
 """The default method: it picks a recipe from the data, and measures its own approximation error."""
 
 import math
-from dataclasses import dataclass, field, replace
-from typing import Any, ClassVar, Literal
+from dataclasses import dataclass, replace
+from typing import Literal, NamedTuple
 
 import numpy as np
 
 from ivope.auto import simulation
 from ivope.auto.crossfit import cross_fit
 from ivope.checks import history
+from ivope.checks.convergence import not_converged, starved
+from ivope.checks.coverage import Unseen, check_coverage
+from ivope.checks.few_groups import check_episodes
+from ivope.checks.findings import Findings
+from ivope.checks.returns import check_range, material_error
 from ivope.core.networks import Params, Trunk
-from ivope.core.rows import Query, Space, take
-from ivope.core.tabular import Tabular
+from ivope.core.rows import Query, take
 from ivope.errors import FitError
+from ivope.estimators.episodes import PolicyValue, Valuation
+from ivope.estimators.protocol import Estimation, Fitted
 from ivope.inference.answer import Answer
+from ivope.inference.influence import closed_form, corrected
 from ivope.methods.fqe import FQE
 from ivope.methods.parts.base import Fit, scaled_steps
 from ivope.methods.parts.density import Model
 from ivope.methods.parts.rollouts import one_head
-from ivope.methods.parts.settings import check_fields, describe
+from ivope.methods.parts.settings import Config, Count, Flag, Penalty, Positive, Widths
 from ivope.methods.parts.two_stage import MAX_COEFFICIENTS, cell_fit
 from ivope.problems.bellman import Bellman
 from ivope.training.runner import Runner
-from ivope.training.sweep import Sweep, closed_form
+from ivope.training.sweep import Sweep
 
 Effort = Literal["quick", "normal", "thorough"]
 
@@ -33,8 +40,7 @@ _WARM_SHARE = 0.25
 _NARROW_STATE = 8
 
 
-@dataclass(frozen=True, kw_only=True)
-class Auto:
+class Auto(Config):
     """Counts exactly where states repeat. Otherwise it solves on learned features, and corrects
     that answer by its bias in a learned model, as far as the logs bear the model out.
 
@@ -51,74 +57,76 @@ class Auto:
         model_steps: Its number of updates.
     """
 
-    name: ClassVar[str] = "auto"
+    name: str = "auto"
     effort: Effort = "normal"
-    widths: tuple[int, ...] = (64, 64)
+    widths: Widths = (64, 64)
     network: Trunk | None = None
-    steps: int | None = None
-    batch_size: int = 256
-    learning_rate: float = 3e-3
-    ridge: float = 1.0
-    model: bool = True
-    model_widths: tuple[int, ...] = (64, 64, 64, 64)
-    model_steps: int | None = None
+    steps: Count | None = None
+    batch_size: Count = 256
+    learning_rate: Positive = 3e-3
+    ridge: Penalty = 1.0
+    model: Flag = True
+    model_widths: Widths = (64, 64, 64, 64)
+    model_steps: Count | None = None
 
-    def __post_init__(self) -> None:
-        check_fields(self)
+    def estimate(self, question: PolicyValue, runner: Runner) -> Valuation:
+        problem, found = question.problem, None
+        if problem.finite and self.network is None:
+            found = _count(problem, question.sweep)
+            # States that are mere names give a network nothing to generalise from.
+            named = problem.domain.states.categories is not None
+            found = (
+                found
+                if named or (found.unseen and found.unseen.share <= _UNSEEN_TO_GENERALISE)
+                else None
+            )
+        found = found or _Learning(self, runner, question.sweep).learn(problem)
+        fit, answer, weights = found.fit, found.answer, found.weights
+        covered, picture = check_coverage(problem, found.visits, answer.value, found.unseen)
+        effective = float(np.abs(weights).sum() ** 2 / max(np.sum(weights**2), 1e-300))
+        covered.measured["effective_rows"] = effective
+        measured = fit.diagnostics | {"approximation_error": answer.bias}
+        return Estimation(
+            answer=answer,
+            covers=f"{question.noise}, and {found.covers}",
+            settings=self.settings(),
+            findings=Findings(measured=measured)
+            + check_range(problem, answer.value)
+            + found.findings,
+            limits=covered
+            + history.check_history(problem, found.history)
+            + check_episodes(problem),
+            fitted=Fitted(problem, fit),
+            weights=weights,
+            picture=picture,
+        )
 
-    def settings(self) -> dict[str, Any]:
-        """The settings as JSON can hold them."""
-        return describe(self)
 
-
-@dataclass(frozen=True, eq=False)
-class Reference:
-    """What `auto` found, which is also what other methods are checked against.
-
-    Attributes:
-        fit: Q, and what was done to get it.
-        answer: The value and its errors.
-        weights: Each row's implied weight.
-        visits: A sample of the states and actions that the policy reaches.
-        unseen: For a table, the policy's expected number of steps in cells without data.
-        history: The share of a transition's variance that the step before explains, if testable.
-    """
+class _Found(NamedTuple):
+    """What one recipe found. `history` is the share of a transition that the past explains."""
 
     fit: Fit
-    answer: Answer
+    answer: Answer[float]
+    covers: str
     weights: np.ndarray
     visits: Query
-    unseen: float | None = None
-    history: float | None = None
+    history: float | None
+    findings: Findings
+    unseen: Unseen | None = None
 
 
 @dataclass(frozen=True, eq=False)
-class AutoRunner:
-    """Runs `auto` for policies on the same logs, which share one model of the transitions.
-
-    The networks of later policies begin from the first one's, and train for a part of the time.
-    """
+class _Learning:
+    """Policies share the models, and later ones begin from the first one's networks."""
 
     config: Auto
     runner: Runner
     sweep: Sweep
-    _networks: dict[Space, list[Params]] = field(default_factory=dict)
-    _models: dict[Any, tuple[list[Params], float | None]] = field(default_factory=dict)
 
-    def __call__(self, problem: Bellman) -> Reference:
-        if problem.finite and self.config.network is None:
-            counted = _count(problem, self.sweep)
-            assert counted.unseen is not None
-            # States that are mere names give a network nothing to generalise from.
-            named = problem.domain.states.categories is not None
-            if named or counted.unseen <= _UNSEEN_TO_GENERALISE * np.abs(counted.weights).mean():
-                return counted
-        return self._learn(problem)
-
-    def _learn(self, problem: Bellman) -> Reference:
+    def learn(self, problem: Bellman) -> _Found:
         config, runner, work = self.config, self.runner, _WORK[self.config.effort]
         last = min(config.widths[-1], max(1, MAX_COEFFICIENTS // 3 // problem.x.heads - 1))
-        earlier = self._networks.get(problem.x, [])
+        earlier = runner.once((config, problem.x), list[Params])
         usual = 8000 * work * (_WARM_SHARE if earlier else 1)
         td = FQE(
             widths=(*config.widths[:-1], last),
@@ -128,11 +136,11 @@ class AutoRunner:
             learning_rate=config.learning_rate,
         )
         crossed = cross_fit(problem, td, config.ridge, 2 if work > 1 else 1, runner, earlier)
-        self._networks.setdefault(problem.x, [fold.params for fold in crossed.folds])
+        earlier[:] = earlier or [fold.params for fold in crossed.folds]
         answer, weights = crossed.answer(), crossed.weights
         if not self.sweep.archive.complete:
             probes = [(fold.network, fold.weighting) for fold in crossed.folds]
-            answer = replace(self.sweep.correct(problem, probes), doubts=answer.doubts)
+            answer = replace(corrected(problem, self.sweep, probes), biases=answer.biases)
         recipe = (
             f"an IV solve on learned features, cross-fitted over {len(crossed.folds)} network(s)"
         )
@@ -167,7 +175,19 @@ class AutoRunner:
             diagnostics={"recipe": recipe, **diagnostics},
         )
         past = history.in_cells(problem, fit.function) if problem.finite else past
-        return Reference(fit, answer, weights, visits, history=past)
+        findings, tolerance = Findings(), material_error(problem, answer.value)
+        moved = abs(answer.value - crossed.curve[-1])
+        if starved(problem, replace(fit, steps=td.steps)) and moved > tolerance:
+            findings += not_converged(f"the networks' own estimate is {moved:.3g} away")
+        if answer.bias > max(tolerance / 2, answer.stderr):
+            findings.warn(
+                "methods_disagree",
+                "The methods and seeds within auto disagree by more than noise explains. The "
+                "interval allows for that. Try --effort thorough, or log closer to the policy.",
+            )
+        sources = "seeds and families of methods" if models else "seeds"
+        covers = f"approximation error, from how {sources} disagree"
+        return _Found(fit, answer, covers, weights, visits, past, findings)
 
     def _model(self, problem: Bellman) -> tuple[Model, list[Params], float | None]:
         """The model, its parameters under each seed, and what the past explains of its errors."""
@@ -175,13 +195,15 @@ class AutoRunner:
             simulation.model_of(problem, self.config.model_widths),
             _WORK[self.config.effort],
         )
-        if model.density not in self._models:
+
+        def train() -> tuple[list[Params], float | None]:
             usual = 25_000 if problem.randomness.columns > _NARROW_STATE else 10_000
             steps = self.config.model_steps or scaled_steps(problem, int(usual * work))
             runners = map(self.runner.reseeded, range(3 if work > 1 else 2))
             trained = [simulation.fit_model(model, steps, runner) for runner in runners]
-            self._models[model.density] = trained, history.in_model(model, trained[0])
-        return model, *self._models[model.density]
+            return trained, history.in_model(model, trained[0])
+
+        return model, *self.runner.once((self.config, model.density), train)
 
 
 def _combine(answer: Answer, trial: simulation.Trial, suspect: bool) -> tuple[Answer, float]:
@@ -197,41 +219,41 @@ def _combine(answer: Answer, trial: simulation.Trial, suspect: bool) -> tuple[An
     seen = answer.value - trial.estimate
     seen *= max(0.0, 1 - (2 * trial.noise) ** 2 / (seen**2 or 1.0))
     bias = answer.value - (trial.rollouts + seen)
-    error = bias**2 + answer.doubt**2
+    error = bias**2 + answer.bias**2
     own = (2 * max(abs(seen), suspect * abs(bias))) ** 2 + trial.noise**2
     trust = error / (error + own or 1.0)
-    doubts = {name: doubt * np.sqrt(1 - trust) for name, doubt in answer.doubts.items()}
-    doubts["families"] = bias * np.sqrt(1 - trust)
+    biases = {name: doubt * np.sqrt(1 - trust) for name, doubt in answer.biases.items()}
+    biases["families"] = bias * np.sqrt(1 - trust)
     # What the logs seem to say of the model may also be the solve's overfitting.
-    doubts["correction"] = seen / 2
-    doubts["models"] = trust * trial.seeds
-    return Answer(answer.value - trust * bias, answer.samples, doubts), trust
+    biases["correction"] = seen / 2
+    biases["models"] = trust * trial.seeds
+    return Answer(answer.value - trust * bias, answer.samples, biases), trust
 
 
-def _count(problem: Bellman, sweep: Sweep) -> Reference:
+def _count(problem: Bellman, sweep: Sweep) -> _Found:
     """The exact solve on a table. Its only approximation is in the cells without data."""
     fit, answer, weights = closed_form(problem, cell_fit(problem), sweep)
-    assert fit.solved is not None
-    cells = fit.solved.x
-    assert isinstance(cells, Tabular)
+    cells = fit.z
     unseen = (
         np.mean(weights * cells.unseen(problem.rows.noisy)) + cells.unseen(problem.target).mean()
     )
     # An unseen cell stands for its state's average. The rarest cells show how wrong that can be.
     values, counts = np.zeros(cells.counts.shape), cells.counts
-    values[counts > 0] = fit.solved.solution.theta
+    values[counts > 0] = fit.solution.theta
     gaps = values - (values * counts).sum(1, keepdims=True) / counts.sum(1, keepdims=True)
     comparable = (counts > 0) & (counts <= counts.sum(1, keepdims=True) / 2)
     rare = (
         comparable & (counts <= np.quantile(counts[comparable], 0.25)) if comparable.any() else None
     )
     typical = 1.0 if rare is None else np.sqrt(np.mean(gaps[rare] ** 2))
-    doubts = {"unseen": float(problem.spread * min(unseen * typical, 2 + typical))}
+    biases = {"unseen": float(problem.spread * min(unseen * typical, 2 + typical))}
     recipe = f"an exact solve on a table of {cells.size:,} states and actions"
-    fit = Fit(fit.function, fit.solved, diagnostics={"recipe": recipe, **fit.diagnostics})
-    answer = Answer(answer.value, answer.samples, doubts)
+    fit = replace(fit, diagnostics={"recipe": recipe, **fit.diagnostics})
+    answer = Answer(answer.value, answer.samples, biases)
     visits, past = _visits(problem, weights, sweep.seed), history.in_cells(problem, fit.function)
-    return Reference(fit, answer, weights, visits, float(unseen), past)
+    share = min(1.0, float(unseen / np.abs(weights).mean()))
+    covers, missing = "the states and actions without data", Unseen(cells, share, biases["unseen"])
+    return _Found(fit, answer, covers, weights, visits, past, Findings(), missing)
 
 
 def _visits(problem: Bellman, weights: np.ndarray, seed: int) -> Query:

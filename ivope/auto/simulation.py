@@ -77,7 +77,7 @@ def try_in_models(
 ) -> Trial:
     """Rolls the policy out in each model, and repeats the IV estimate on their transitions."""
     problem, rng, each = fit.problem, np.random.default_rng(seed), paths // len(trained)
-    rolled = [roll_out(model, params, fit.function, each, rng) for params in trained]
+    rolled = [roll_out(problem, model, params, fit.function, each, rng) for params in trained]
     draws = _DRAWS_PER_PATH * each // len(fit.folds)
     terms = np.concatenate(
         [_residuals(problem, f, model, params, draws, rng) for f in fit.folds for params in trained]

@@ -1,14 +1,21 @@
 """The default method on tables: the simplest candidate that held-out rows don't speak against."""
 
-from dataclasses import dataclass, replace
-from typing import Any, ClassVar, NamedTuple
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
+from ivope.checks.findings import Findings
+from ivope.data.tables.table import Table
 from ivope.errors import FitError
-from ivope.methods.parts.base import Fit, Method
+from ivope.estimators.protocol import Estimation, Fitted
+from ivope.estimators.searched import Searched
+from ivope.estimators.tables import TableQuestion
+from ivope.inference.answer import Value
+from ivope.methods.parts.base import Method
 from ivope.methods.parts.criterion import Criterion, Score
-from ivope.methods.parts.settings import check_fields, describe
+from ivope.methods.parts.settings import Config, Count, Flag
+from ivope.methods.registry import TABLE_METHODS
 from ivope.methods.two_sls import TwoSLS, obstacle
 from ivope.problems.tables import TableProblem
 from ivope.training.runner import Runner
@@ -17,8 +24,21 @@ _SEARCH_ROWS = 20_000
 _FEWEST_FOR_NETWORKS = 500
 
 
-@dataclass(frozen=True, kw_only=True)
-class TableAuto:
+# The kernel and the network that are tried. The kernel also checks methods that give no errors.
+_FAMILIES = {
+    "instruments": ("kiv", "dfiv"),
+    "proxies": ("kpv", "dfpv"),
+    "covariates": ("kernel", "neural"),
+    "mediators": ("kernel", "neural"),
+}
+
+
+def referee(table: Table) -> Searched[TableProblem]:
+    """The estimator that checks those which give no errors of their own."""
+    return Searched(TABLE_METHODS[table.design][_FAMILIES[table.design][0]])
+
+
+class TableAuto(Config):
     """Chooses among a line, a kernel and a network.
 
     Attributes:
@@ -26,32 +46,48 @@ class TableAuto:
         steps: Its number of updates.
     """
 
-    name: ClassVar[str] = "auto"
-    networks: bool = True
-    steps: int | None = None
+    name: str = "auto"
+    networks: Flag = True
+    steps: Count | None = None
 
-    def __post_init__(self) -> None:
-        check_fields(self)
-
-    def settings(self) -> dict[str, Any]:
-        """The settings as JSON can hold them."""
-        return describe(self)
+    def estimate(
+        self, question: TableQuestion[Value], runner: Runner
+    ) -> Estimation[TableProblem, Value]:
+        design = question.table.design
+        kernel, network = (TABLE_METHODS[design][name] for name in _FAMILIES[design])
+        method, scores, rivals = runner.once(
+            self, lambda: _choose(self, question.problem, kernel, network, runner)
+        )
+        others = [question.read(*rival) for rival in rivals]
+        found = question.answer_with(method, {}, runner, others)
+        recipe = f"{method.name}, the simplest of {', '.join(scores)} that held-out rows bear out"
+        facts = {
+            "recipe": recipe if scores else method.name,
+            "chosen": method.name,
+            "scores": scores,
+        }
+        findings = Findings(measured=facts) + found.findings
+        return replace(found, settings=self.settings(), findings=findings)
 
 
 class Chosen(NamedTuple):
     """The method to fit on all rows, the scores, and the trial fits that did about as well."""
 
-    method: Method
+    method: Method[TableProblem]
     scores: dict[str, float | None]
-    rivals: list[tuple[TableProblem, Fit]]
+    rivals: list[Fitted[TableProblem]]
 
 
-def choose(
-    config: TableAuto, problem: TableProblem, kernel: Method, network: Method, runner: Runner
+def _choose(
+    config: TableAuto,
+    problem: TableProblem,
+    kernel: Method[TableProblem],
+    network: Method[TableProblem],
+    runner: Runner,
 ) -> Chosen:
     """Fits each candidate on most of the rows, and scores it on the rest."""
     if config.steps:
-        network = replace(network, **{"steps": config.steps})
+        network = network.changed(steps=config.steps)
     if problem.has_images and config.networks:
         return Chosen(network, {}, [])
     candidates = [kernel] if problem.regression or obstacle(problem) else [TwoSLS(), kernel]
@@ -95,5 +131,7 @@ def choose(
     scores = {
         m.name: criterion.of_residuals(residuals).violation for m, (_, residuals) in trials.items()
     }
-    rivals = [(training, trials[m][0]) for m in trials if m is not best and not beaten(m, 2.0)]
+    rivals = [
+        Fitted(training, trials[m][0]) for m in trials if m is not best and not beaten(m, 2.0)
+    ]
     return Chosen(best, {m.name: scores.get(m.name) for m in candidates}, rivals)

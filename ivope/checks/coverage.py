@@ -4,11 +4,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ivope.auto.episodes import Reference
+from ivope.checks.findings import Findings
+from ivope.checks.returns import material_error
 from ivope.core.rows import Query, Space, count, subsample, take
 from ivope.core.tabular import Tabular
 from ivope.problems.bellman import Bellman
 
+_THIN = 0.05
 _LOGGED_ROWS = 40_000
 _VISITS = 600
 _WIDEST = 64
@@ -19,30 +21,40 @@ _SHARE = 0.02
 _ROWS_NEEDED = 2
 
 
-class Coverage(NamedTuple):
-    """The share of the policy's steps that the logs barely cover, and points to draw."""
+class Unseen(NamedTuple):
+    """A table's cells, the share of the policy's steps in none, and the error that may bring."""
 
-    thin: float
-    picture: dict[str, Any]
+    cells: Tabular
+    share: float
+    error: float
 
 
-def coverage(problem: Bellman, reference: Reference) -> Coverage:
-    """Compares where the policy goes with where the logs are."""
+def check_coverage(
+    problem: Bellman, visits: Query, value: float, unseen: Unseen | None
+) -> tuple[Findings, dict[str, Any]]:
+    """Compares where the policy goes with where the logs are, and gives points to draw."""
     rng, logged = np.random.default_rng(0), problem.rows.instrument
     limit = min(_LOGGED_ROWS, max(1000, 20_000_000 // problem.x.columns))
     sample = take(logged, subsample(np.arange(len(problem)), limit, rng))
-    visits = take(reference.visits, subsample(np.arange(count(reference.visits)), _VISITS, rng))
-    if reference.unseen is None:
-        thin = _thin(problem.x, visits, sample, len(problem))
-        share = float(thin.mean())
-    else:
-        assert reference.fit.solved is not None
-        cells = reference.fit.solved.x
-        assert isinstance(cells, Tabular)
-        thin = cells.unseen(visits) > 0
-        share = min(1.0, reference.unseen / float(np.abs(reference.weights).mean()))
+    visits = take(visits, subsample(np.arange(count(visits)), _VISITS, rng))
+    flagged = (
+        unseen.cells.unseen(visits) > 0
+        if unseen
+        else _thin(problem.x, visits, sample, len(problem))
+    )
+    thin = unseen.share if unseen else float(flagged.mean())
+    found = Findings(measured={"thin_share": thin})
+    unlogged = any(notice.code == "unlogged_action" for notice in problem.policy.notices)
+    # In a table, rare steps into cells without data matter if they add up over an episode.
+    if thin > _THIN or unlogged or (unseen and unseen.error > material_error(problem, value)):
+        found.warn(
+            "low_coverage",
+            f"About {thin:.0%} of the policy's steps are at states or actions that the logs barely "
+            "cover, so the estimate rests on extrapolation. Log more there, or evaluate a policy "
+            "closer to the logging one.",
+        )
     drawn = take(sample, subsample(np.arange(count(sample)), _DRAWN, rng))
-    return Coverage(share, {**_plane(problem, drawn, visits), "thin": thin})
+    return found, {**_plane(problem, drawn, visits), "thin": flagged}
 
 
 def _points(space: Space, query: Query) -> np.ndarray:

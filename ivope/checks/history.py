@@ -7,6 +7,7 @@ explains, or None if it can't be made.
 
 import numpy as np
 
+from ivope.checks.findings import Findings
 from ivope.core.features import Function
 from ivope.core.networks import Params
 from ivope.core.rows import subsample, take
@@ -87,3 +88,17 @@ def in_model(model: Model, params: Params) -> float | None:
     batches = np.array([part.mean(0) for part in np.array_split(gains, 20)])
     sure = batches.mean(0) - _STANDARD_ERRORS * batches.std(0, ddof=1) / np.sqrt(len(batches))
     return max(0.0, float(sure.max()))
+
+
+def check_history(problem: Bellman, share: float | None) -> Findings:
+    """Judges the share that one of the tests above gave."""
+    found = Findings(measured={"history_share": share})
+    if share is not None and share > (MOST_IN_CELLS if problem.finite else MOST_IN_MODEL):
+        found.warn(
+            "hidden_state",
+            f"The moment condition fails given the past: the step before explains {share:.0%} "
+            "of how transitions vary, beyond the observation and action. Part of the state is "
+            "hidden, which biases every method, or the dynamics are too abrupt for auto's model. "
+            "Add any missing quantities, or recent history, to the observations.",
+        )
+    return found

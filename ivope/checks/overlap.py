@@ -7,7 +7,7 @@ from scipy import spatial
 
 from ivope.core.rows import Inputs, chunks
 from ivope.core.solve import ridge
-from ivope.inference.averaging import Question
+from ivope.inference.averaging import Interventions
 from ivope.problems.columns import encode
 from ivope.problems.tables import TableProblem
 
@@ -70,10 +70,10 @@ class Overlap:
     def _thin(self, placed: np.ndarray) -> np.ndarray:
         return np.isinf(self._tree.query(placed, [_NEIGHBOURS], 0.1, 2, self._reach)[0][..., 0])
 
-    def of_question(self, question: Question) -> np.ndarray:
+    def of_points(self, at: Interventions) -> np.ndarray:
         """For each point, the share of its population that was never logged near its treatment."""
-        points = self._space.matrix(encode(self._blocks, question.points, len(question))[0])
-        known, fixed = encode(self._blocks, question.population, len(question))
+        points = self._space.matrix(encode(self._blocks, at.points, len(at))[0])
+        known, fixed = encode(self._blocks, at.population, len(at))
         given = self._space.marked(fixed)
         count = 1 if self._own == self._axes.shape[1] else min(_PARTNERS, len(self._logged))
         partners = np.broadcast_to(np.arange(count), (len(points), count))

@@ -1,16 +1,13 @@
-"""The reasons to doubt a fit to a table. docs/warnings.md lists their codes."""
+"""Whether instruments or proxies say enough about what is confounded."""
 
 import numpy as np
 
-from ivope.checks.findings import Findings, check_first_stage
+from ivope.checks.findings import Findings
 from ivope.checks.overlap import leading_axes
 from ivope.core import smoothing
 from ivope.core.features import Nystrom
 from ivope.core.rows import Inputs
-from ivope.inference import sampling
 from ivope.inference.linear import ReducedForm
-from ivope.methods.parts.base import Fit
-from ivope.methods.parts.criterion import Criterion
 from ivope.methods.parts.evidence import with_linear
 from ivope.methods.two_sls import obstacle
 from ivope.problems.columns import Block, space_of
@@ -20,20 +17,6 @@ WEAK_F = 10.0
 _WEAK_GAIN = 30.0
 _ROWS = 5000
 _LANDMARKS = 150
-_FEW_CLUSTERS = 20
-_VIOLATION = 0.01  # As a share of the outcome's variance.
-
-
-def check_table(problem: TableProblem) -> Findings:
-    """What limits every method on a table."""
-    found, count = Findings(), sampling.clusters(problem)
-    if count < min(_FEW_CLUSTERS, len(problem)):
-        found.warn(
-            "few_clusters",
-            f"There are only {count} clusters, so standard errors are themselves uncertain and "
-            "tend to be too small. Gather more clusters.",
-        )
-    return found
 
 
 def check_strength(problem: TableProblem, linear: bool) -> Findings:
@@ -42,12 +25,12 @@ def check_strength(problem: TableProblem, linear: bool) -> Findings:
         return Findings()
     found, seen, weak = Findings(), "", True
     if not obstacle(problem):
-        found.measured = ReducedForm(problem).strength()
-        each = {name: f["robust_f"] for name, f in found.measured["first_stage"].items()}
+        terms, joint = ReducedForm(problem).strength()
+        found.measured = {"first_stage": terms, "cragg_donald": joint}
+        each = {name: f["robust_f"] for name, f in terms.items()}
         name = min(each, key=each.__getitem__)
         weak, seen = each[name] < WEAK_F, f" (the first-stage F of `{name}` is {each[name]:.3g})"
         # Proxies of one cause move together, which does a bridge no harm.
-        joint = found.measured["cragg_donald"]
         if not weak and len(each) > 1 and joint < WEAK_F / 2 and not _proxies(problem):
             weak, seen = True, f" apart from each other (the joint F is {joint:.3g})"
     if weak and not linear:
@@ -97,17 +80,3 @@ def _nonlinear_gain(problem: TableProblem) -> float:
     without, given = errors(sample.instruments[: problem.shared]), errors(sample.instruments)
     gains = len(sample) * (without / np.maximum(given, 1e-12) - 1)
     return float(gains.max() if _proxies(problem) or problem.has_images else gains.min())
-
-
-def check_fit(problem: TableProblem, fit: Fit) -> Findings:
-    """Whether a fit meets the moment condition that it was to solve."""
-    score = Criterion(problem, np.arange(len(problem)))(fit.function)
-    found = Findings(list(fit.notices), {"moment_violation": score.violation})
-    if score.violation - 4 * score.stderr > _VIOLATION:
-        found.warn(
-            "moment_violation",
-            f"The fit misses structure in the data: its residuals can still be predicted, by "
-            f"{score.violation:.1%} of the outcome's variance. Use a more flexible method, such "
-            "as auto, or more steps.",
-        )
-    return found + check_first_stage(problem, fit, 0.1)

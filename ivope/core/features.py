@@ -8,12 +8,16 @@ import abc
 import itertools
 import math
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Generic, Protocol, TypeAlias, TypeVar
 
 import numpy as np
+from jaxtyping import Float
+from scipy import sparse
 from scipy.spatial import distance
 
-from ivope.core.rows import Array, Inputs, Query, Space, chunks
+from ivope.core.rows import Inputs, Query, Space, chunks
+
+Matrix: TypeAlias = np.ndarray | sparse.csr_array  # Indicator features are sparse.
 
 
 class Function(Protocol):
@@ -30,19 +34,22 @@ class Features(Protocol):
     def size(self) -> int:
         """The length of the full feature vector."""
 
-    def design(self, query: Query) -> Array:
+    def design(self, query: Query) -> Matrix:
         """Gives the query's weighted sum of feature vectors, shape (rows, size), in float64."""
 
     def predict(self, query: Query, theta: np.ndarray) -> np.ndarray:
         """Gives `design(query) @ theta`, in bounded memory."""
 
 
+FeatureMap = TypeVar("FeatureMap", bound=Features, covariant=True)
+
+
 @dataclass(frozen=True, eq=False)
-class Linear:
+class Linear(Generic[FeatureMap]):
     """The function with coefficients `theta` on some features."""
 
-    features: Features
-    theta: np.ndarray
+    features: FeatureMap
+    theta: Float[np.ndarray, "size ..."]
 
     def __call__(self, query: Query) -> np.ndarray:
         return self.features.predict(query, self.theta)
@@ -59,15 +66,15 @@ class DenseFeatures(abc.ABC):
         """The number of basis functions, the constant included."""
 
     @abc.abstractmethod
-    def expand(self, inputs: Inputs) -> np.ndarray:
-        """Gives the basis functions other than the constant, shape (points, width − 1)."""
+    def expand(self, inputs: Inputs) -> Float[np.ndarray, "points width-1"]:
+        """Gives the basis functions other than the constant."""
 
     @property
     def size(self) -> int:
         return self.space.heads * self.width
 
-    def basis(self, inputs: Inputs) -> np.ndarray:
-        """Gives all basis functions in float64, shape (points, width)."""
+    def basis(self, inputs: Inputs) -> Float[np.ndarray, "points width"]:
+        """Gives all basis functions, in float64."""
         basis = np.empty((len(inputs[0]), self.width))
         basis[:, 0] = 1
         basis[:, 1:] = self.expand(inputs)

@@ -3,10 +3,11 @@
 from dataclasses import dataclass
 
 import numpy as np
+from jaxtyping import Float
 from scipy import sparse
 
-from ivope.core.features import DenseFeatures, Features
-from ivope.core.rows import Array, Rows, chunks, take
+from ivope.core.features import DenseFeatures, Features, Matrix
+from ivope.core.rows import Rows, chunks, take
 
 _CHUNK_NUMBERS = 1 << 20
 
@@ -19,16 +20,16 @@ class Moments:
 
     Attributes:
         count: The number of rows.
-        zz: Σ φφᵀ. It is block diagonal, so only the blocks are kept: (heads, width, width). For
-            indicator features, each cell is a block of width 1.
+        zz: Σ φφᵀ. It is block diagonal, so only the blocks are kept. For indicator features,
+            each cell is a block of width 1.
         zx: Σ φdᵀ, sparse for indicator features.
         zy: Σ φy.
     """
 
     count: int
-    zz: np.ndarray
-    zx: Array
-    zy: np.ndarray
+    zz: Float[np.ndarray, "heads width width"]
+    zx: Matrix
+    zy: Float[np.ndarray, " z"]
 
     def __add__(self, other: "Moments") -> "Moments":
         return Moments(

@@ -9,9 +9,10 @@ import haiku as hk
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Array, Float
 
 from ivope.core.features import DenseFeatures, Linear
-from ivope.core.rows import Array, Inputs, Part, Query, Space, chunks
+from ivope.core.rows import Inputs, Part, Query, Space, chunks
 from ivope.errors import InputError
 
 Params = Any
@@ -70,7 +71,7 @@ class Network:
     head_scale: float = 0.0
     normalise: bool = True
 
-    def _hidden(self, inputs: Inputs) -> Array:
+    def _hidden(self, inputs: Inputs[Array]) -> Array:
         pairs = list(zip(self.space.parts, inputs, strict=True))
         if self.trunk is None:
             x = jnp.concatenate([_encode(*pair, self.widths[0]) for pair in pairs], axis=1)
@@ -102,7 +103,7 @@ class Network:
             )
         return x
 
-    def _forward(self, inputs: Inputs) -> tuple[Array, Array]:
+    def _forward(self, inputs: Inputs[Array]) -> tuple[Array, Array]:
         hidden = self._hidden(inputs)
         init = hk.initializers.VarianceScaling(self.head_scale**2)
         heads = hk.Linear(self.space.heads * self.outputs, w_init=init, name=_HEAD)(hidden)
@@ -116,19 +117,21 @@ class Network:
         )
         return hk.transform(self._forward).init(key, example)
 
-    def apply(self, params: Params, inputs: Inputs) -> tuple[Array, Array]:
-        """Gives the trunk's features (points, width) and the outputs (points, heads, outputs)."""
+    def apply(
+        self, params: Params, inputs: Inputs[Array]
+    ) -> tuple[Float[Array, "points width"], Float[Array, "points heads outputs"]]:
+        """Gives the trunk's features, and the outputs."""
         return hk.transform(self._forward).apply(params, None, inputs)
 
-    def vector(self, params: Params, query: Query) -> Array:
-        """Evaluates a query, shape (rows, outputs)."""
+    def vector(self, params: Params, query: Query[Array]) -> Float[Array, "rows outputs"]:
+        """Evaluates a query."""
         return query.total(self.apply(params, query.points())[1])
 
-    def scalar(self, params: Params, query: Query) -> Array:
-        """Evaluates a query on the first output, shape (rows,)."""
+    def scalar(self, params: Params, query: Query[Array]) -> Float[Array, " rows"]:
+        """Evaluates a query on the first output."""
         return self.vector(params, query)[:, 0]
 
-    def function(self, params: Params, mix: np.ndarray | None = None) -> Linear:
+    def function(self, params: Params, mix: np.ndarray | None = None) -> "Linear[Neural]":
         """Freezes the first output, or the outputs weighted by `mix`, as a linear function."""
         head = np.vstack([params[_HEAD]["b"], params[_HEAD]["w"]], dtype=np.float64)
         head = head.reshape(len(head), self.space.heads, self.outputs)
@@ -150,7 +153,7 @@ def in_batches(function: Callable[[Any], Any], inputs: Any) -> Any:
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1))
-def _apply(network: Network, which: int, params: Params, inputs: Inputs) -> Array:
+def _apply(network: Network, which: int, params: Params, inputs: Inputs[Array]) -> Array:
     with jax.default_matmul_precision("highest"):
         return network.apply(params, inputs)[which]
 

@@ -3,12 +3,14 @@
 from dataclasses import dataclass
 
 import numpy as np
+from jaxtyping import Float
 
 from ivope.core.features import DenseFeatures
-from ivope.core.rows import Array, Inputs, Space
+from ivope.core.networks import Network, Neural, Params
+from ivope.core.rows import A, Inputs, Space
 
 
-def outer(left: Array, right: Array) -> Array:
+def outer(left: Float[A, "n a"], right: Float[A, "n b"]) -> Float[A, "n a*b"]:
     """The flattened outer product of each row of two matrices."""
     return (left[:, :, None] * right[:, None, :]).reshape(len(left), -1)
 
@@ -59,6 +61,12 @@ class Projected(DenseFeatures):
 
     def expand(self, inputs: Inputs) -> np.ndarray:
         return self.base.basis(inputs) @ self.matrix
+
+
+def outputs_of(network: Network, params: Params) -> Projected:
+    """A trained network's outputs, as features."""
+    weights = network.function(params, np.eye(network.outputs)).theta
+    return Projected(Neural(network, params), weights.reshape(network.outputs, -1).T)
 
 
 @dataclass(frozen=True, eq=False)

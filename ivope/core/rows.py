@@ -5,16 +5,22 @@ values of f. On a table Tf is f(treatment). On transitions it is Q(s, a) − γ 
 holds the points and weights of such a sum, so a method never needs to know which it is fitting.
 """
 
+# mypy misreads `self` in a named tuple that is generic over a choice of types.
+# mypy: disable-error-code="misc"
+
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple, TypeVar
+from typing import Any, Generic, Literal, NamedTuple, TypeAlias
 
 import jax
 import numpy as np
+from jaxtyping import Float
+from typing_extensions import TypeVar
 
-Array = Any  # A NumPy array on the host, or a JAX array inside a compiled step.
-Inputs = tuple[Array, ...]  # One array for each part of a space.
+# Rows are NumPy's on the host, which is the default, and JAX's inside a compiled step.
+A = TypeVar("A", np.ndarray, jax.Array, default=np.ndarray)
+Inputs: TypeAlias = tuple[A, ...]  # One array for each part of a space.
 Tree = TypeVar("Tree")
 
 CHUNK_ROWS = 4096
@@ -40,7 +46,7 @@ class Part:
     center: float = 0.0
     scale: float = 1.0
 
-    def numeric(self, values: Array) -> Array:
+    def numeric(self, values: A) -> A:
         """Gives the values as floats on a unit scale, with categories one-hot."""
         if self.kind == "category":
             return (values[:, None] == np.arange(self.shape[0])).astype(np.float32)
@@ -72,68 +78,71 @@ class Space:
         return np.hstack([block.reshape(len(block), -1) for block in blocks], dtype=np.float32)
 
 
-class Query(NamedTuple):
+class Query(NamedTuple, Generic[A]):
     """A weighted sum of values of f for each row: Σ_k Σ_h weights[i, k, h] f_h(inputs[i, k]).
 
     Attributes:
         inputs: For each part, shape (rows, draws, ...), or (rows, 1, ...) if the draws share it.
-        weights: Shape (rows, draws, heads). The draws are independent, and are averaged.
+        weights: The draws are independent, and are averaged.
     """
 
-    inputs: Inputs
-    weights: Array
+    inputs: Inputs[A]
+    weights: Float[A, "rows draws heads"]
 
     @property
     def draws(self) -> int:
         return self.weights.shape[1]
 
-    def points(self) -> Inputs:
+    def points(self) -> Inputs[A]:
         """Lists the inputs of all rows and draws along one axis."""
         spread = (x.repeat(self.draws, 1) if x.shape[1] < self.draws else x for x in self.inputs)
         return tuple(x.reshape(len(x) * self.draws, *x.shape[2:]) for x in spread)
 
-    def draw(self, index: Array) -> "Query":
+    def draw(self, index: int | jax.Array) -> "Query[A]":
         """Keeps one draw, reweighted so that the sum stays unbiased. The index wraps around."""
         inputs = tuple(x[:, index % x.shape[1]][:, None] for x in self.inputs)
         return Query(inputs, self.draws * self.weights[:, index % self.draws][:, None])
 
-    def total(self, heads: Array) -> Array:
-        """Sums values of shape (rows × draws, heads, ...), given in the order of `points`."""
+    def total(self, heads: Float[A, "points heads ..."]) -> Float[A, "rows ..."]:
+        """Sums values given in the order of `points`."""
         heads = heads.reshape(*self.weights.shape, *heads.shape[2:])
         weights = self.weights.reshape(self.weights.shape + (1,) * (heads.ndim - 3))
         return (weights * heads).sum((1, 2))
 
 
-class Rows(NamedTuple):
+class Rows(NamedTuple, Generic[A]):
     """A sample of (Y, X, Z), with Tf = known + noisy.
 
     Attributes:
-        outcome: Y, shape (rows,).
+        outcome: Y.
         known: The term of Tf that Z determines, if there is one: Q(s, a).
         noisy: The confounded term of Tf: −γ Q(s′, π), or f(treatment).
         instrument: Z, with one draw and a weight of 1 on one head.
     """
 
-    outcome: Array
-    known: Query | None
-    noisy: Query
-    instrument: Query
+    outcome: Float[A, " rows"]
+    known: Query[A] | None
+    noisy: Query[A]
+    instrument: Query[A]
 
-    def transform(self, function: Callable[[Query], Array]) -> Array:
+    def transform(self, function: Callable[[Query[A]], A]) -> Float[A, "rows ..."]:
         """Gives Tf for each row, where `function` evaluates f (or features) on a query."""
         noisy = function(self.noisy)
         return noisy if self.known is None else function(self.known) + noisy
 
-    def residual(self, function: Callable[[Query], Array]) -> Array:
+    def residual(self, function: Callable[[Query[A]], A]) -> Float[A, "rows ..."]:
         """Gives Y − Tf for each row."""
         return self.outcome - self.transform(function)
 
-    def draw(self, index: Array) -> "Rows":
+    def draw(self, index: int | jax.Array) -> "Rows[A]":
         """Keeps one draw of the noisy term."""
         return self._replace(noisy=self.noisy.draw(index))
 
 
-def point_query(*inputs: Array) -> Query:
+Batch: TypeAlias = Rows[jax.Array]
+
+
+def point_query(*inputs: np.ndarray) -> Query:
     """The query that evaluates a one-headed function at one point for each row."""
     weights = np.ones((len(inputs[0]), 1, 1), np.float32)
     return Query(tuple(x[:, None] for x in inputs), weights)
@@ -144,7 +153,7 @@ def count(tree: Any) -> int:
     return len(jax.tree.leaves(tree)[0])
 
 
-def take(tree: Tree, index: Array) -> Tree:
+def take(tree: Tree, index: np.ndarray | jax.Array | slice) -> Tree:
     """Selects rows from every array of a tree."""
     return jax.tree.map(lambda x: x[index], tree)
 

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
+from jaxtyping import Float
 from scipy import linalg, sparse
 from scipy.sparse import linalg as sparse_linalg
 
@@ -17,7 +18,9 @@ _UNIDENTIFIED = (
 )
 
 
-def ridge(gram: np.ndarray, cross: np.ndarray, penalty: float | np.ndarray) -> np.ndarray:
+def ridge(
+    gram: Float[np.ndarray, "z z"], cross: Float[np.ndarray, "z ..."], penalty: float | np.ndarray
+) -> Float[np.ndarray, "z ..."]:
     """Solves (gram + diag(penalty)) B = cross, with gram = mean φφᵀ and cross = mean φtᵀ."""
     return linalg.cho_solve(_factor(gram, penalty), cross)
 
@@ -42,12 +45,12 @@ class Solution:
         theta: The coefficients on the features of f.
         dual: Maps ν to Lᵀν. The estimate νᵀθ is then the mean of w·y, with the implied weights
             w = φᵀLᵀν. Standard errors and doubly robust corrections are built on them.
-        first_stage: The coefficients on φ that predict Tf, unless stage 1 is exact.
+        first_stage: The coefficients on φ that predict Tf.
     """
 
-    theta: np.ndarray
-    dual: Callable[[np.ndarray], np.ndarray]
-    first_stage: np.ndarray | None = None
+    theta: Float[np.ndarray, " x"]
+    dual: Callable[[Float[np.ndarray, "x ..."]], Float[np.ndarray, "z ..."]]
+    first_stage: Float[np.ndarray, " z"]
 
 
 class TwoStage:
@@ -102,7 +105,8 @@ def solve_cells(moments: Moments) -> Solution:
     counts = moments.zz[:, 0, 0]
     system = sparse.csr_array(sparse.diags_array(1 / counts) @ moments.zx)
     theta = _solve_sparse(system, moments.zy / counts)
-    return Solution(theta, lambda nu: _solve_sparse(system.T, nu) * moments.count / counts)
+    weighting = moments.count / counts
+    return Solution(theta, lambda nu: _solve_sparse(system.T, nu) * weighting, system @ theta)
 
 
 def _solve_sparse(system: sparse.sparray, target: np.ndarray) -> np.ndarray:

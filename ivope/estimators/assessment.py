@@ -1,110 +1,75 @@
-"""Fits methods for one policy, and gives each fit its interval and warnings."""
+"""Puts estimators to a question, and checks those that can't vouch for themselves."""
 
 import functools
 import time
-from dataclasses import replace
-from typing import Any, NamedTuple
+from dataclasses import dataclass, replace
+from typing import Any, Generic, NamedTuple
 
-from ivope.auto.episodes import Auto, AutoRunner, Reference
-from ivope.checks import convergence as checks
-from ivope.checks.coverage import coverage
-from ivope.checks.findings import Findings
+import numpy as np
+
 from ivope.errors import FitError
-from ivope.inference.answer import Answer
-from ivope.methods.parts.base import Fit, Method, NeuralMethod
-from ivope.problems.bellman import Bellman
-from ivope.training.runner import Grid, Runner
-from ivope.training.sweep import closed_form
-
-_SAMPLING = "sampling noise, clustered by episode"
+from ivope.estimators.protocol import Estimation, Estimator, Posed, Question
+from ivope.inference.answer import Value
+from ivope.training.runner import Runner
 
 
-class Assessment(NamedTuple):
-    """A fit with all that is known of how far to trust it."""
+class Assessment(NamedTuple, Generic[Posed, Value]):
+    """What came of one estimator: an estimate, or why there is none."""
 
-    fit: Fit
-    answer: Answer
-    covers: str
-    findings: Findings
+    method: str
     settings: dict[str, Any]
+    outcome: Estimation[Posed, Value] | FitError
     seconds: float
 
 
-class _Shared(NamedTuple):
-    reference: Reference
-    findings: Findings
-    seconds: float
-
-
-class Assessor:
-    """Runs `auto` at most once, and checks the other methods against it if `checked`.
+@dataclass(eq=False)
+class Assessor(Generic[Posed, Value]):
+    """Assesses estimators on one question.
 
     Attributes:
-        picture: Points that show coverage, once `auto` has run.
+        referee: The estimator that checks others, if any does. It runs at most once.
     """
 
-    def __init__(self, problem: Bellman, runner: Runner, auto: AutoRunner, checked: bool) -> None:
-        self._problem, self._runner, self._auto, self._checked = problem, runner, auto, checked
-        self.picture: dict[str, Any] | None = None
+    question: Question[Posed, Value]
+    runner: Runner
+    referee: Estimator[Any, Posed, Value] | None
 
     @functools.cached_property
-    def _shared(self) -> _Shared | FitError:
+    def _refereed(self) -> Assessment[Posed, Value] | None:
+        return self._run(self.referee) if self.referee else None
+
+    def __call__(self, estimator: Estimator[Any, Posed, Value]) -> Assessment[Posed, Value]:
+        assessed = (estimator == self.referee and self._refereed) or self._run(estimator)
+        found = assessed.outcome
+        if isinstance(found, FitError) or not found.needs_check:
+            return assessed
+        return assessed._replace(outcome=self._checked(found))
+
+    def _run(self, estimator: Estimator[Any, Posed, Value]) -> Assessment[Posed, Value]:
         began = time.perf_counter()
         try:
-            reference = self._auto(self._problem)
+            found = estimator.estimate(self.question, self.runner)
+            if not np.isfinite(found.answer.value).all():
+                raise FitError("The answer isn't finite. Check the input for extreme values.")
         except FitError as error:
-            return error
-        thin, self.picture = coverage(self._problem, reference)
-        findings = checks.check_logs(self._problem, reference, thin)
-        return _Shared(reference, findings, time.perf_counter() - began)
+            seconds = time.perf_counter() - began
+            return Assessment(estimator.name, estimator.settings(), error, seconds)
+        return Assessment(estimator.name, found.settings, found, time.perf_counter() - began)
 
-    def assess(self, config: Auto | Method, grid: Grid) -> Assessment:
-        """Fits a method.
-
-        Raises:
-            FitError: If the fit fails.
-        """
-        return self._of_auto(config) if isinstance(config, Auto) else self._of_method(config, grid)
-
-    def _of_auto(self, config: Auto) -> Assessment:
-        if isinstance(self._shared, FitError):
-            raise self._shared
-        reference, shared, seconds = self._shared
-        findings = shared + checks.check_auto(self._problem, reference)
-        findings.measured["approximation_error"] = reference.answer.doubt
-        covers = f"{_SAMPLING}, and the states and actions without data"
-        if reference.unseen is None:
-            sources = (
-                "seeds and families of methods"
-                if "model_value" in reference.fit.diagnostics
-                else "seeds"
-            )
-            covers = f"{_SAMPLING}, and approximation error, from how {sources} disagree"
-        return Assessment(
-            reference.fit, reference.answer, covers, findings, config.settings(), seconds
-        )
-
-    def _of_method(self, config: Method, grid: Grid) -> Assessment:
-        problem, began = self._problem, time.perf_counter()
-        config, fit = self._runner.search(config, problem, grid)
-        answer = Answer(problem.value(fit.function) if fit.value is None else fit.value, {})
-        # A sandwich on features that were learned from the same episodes would be too narrow.
-        if fit.solved and not isinstance(config, NeuralMethod):
-            fit, answer, _ = closed_form(problem, fit, self._auto.sweep)
-        seconds = time.perf_counter() - began
-        shared = self._shared if self._checked else None
-        if not isinstance(shared, _Shared):
-            findings = checks.check_fit(problem, fit, answer.value, None)
-            reason = f"auto failed. {shared}" if shared else "checks were turned off."
+    def _checked(self, found: Estimation[Posed, Value]) -> Estimation[Posed, Value]:
+        name, _, check, _ = self._refereed or ("", {}, None, 0)
+        if not isinstance(check, Estimation):
+            findings = found.findings + self.question.judge(found, None, name)
+            reason = f"{name} failed. {check}" if check else "checks were turned off."
             findings.warn(
                 "unchecked", f"Coverage and approximation error were not checked, since {reason}"
             )
-            covers = f"{_SAMPLING}, and nothing else" if answer.samples else ""
-            return Assessment(fit, answer, covers, findings, config.settings(), seconds)
-        reference = shared.reference
-        answer = replace(
-            answer, samples=answer.samples or reference.answer.samples, check=reference.answer
+            return replace(found, findings=findings)
+        return replace(
+            found,
+            answer=found.answer.checked_by(check.answer),
+            covers=f"{self.question.noise}, and is widened to hold the interval of {name}",
+            findings=found.findings + self.question.judge(found, check, name),
+            limits=found.limits + check.limits,
+            picture=found.picture or check.picture,
         )
-        findings = shared.findings + checks.check_fit(problem, fit, answer.value, reference)
-        covers = f"{_SAMPLING}, and is widened to hold the interval of auto"
-        return Assessment(fit, answer, covers, findings, config.settings(), seconds)

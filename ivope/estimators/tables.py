@@ -1,143 +1,118 @@
-"""Fits methods to one table, each at most once, and checks each fit."""
+"""The questions put to a table: an effect curve, or a bandit policy's value."""
 
-import functools
-import time
-from dataclasses import replace
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, Generic, NamedTuple
 
-from ivope.auto.tables import TableAuto, choose
-from ivope.checks import strength as checks
+import numpy as np
+
+from ivope.checks.agreement import check_agreement
+from ivope.checks.few_groups import check_clusters
 from ivope.checks.findings import Findings
+from ivope.checks.first_stage import check_first_stage
+from ivope.checks.moments import check_moments
+from ivope.checks.overidentification import check_overidentification
+from ivope.checks.strength import check_strength
 from ivope.data.tables.table import Table, flag
 from ivope.errors import InputError
+from ivope.estimators.protocol import Estimation, Fitted
 from ivope.inference import linear
+from ivope.inference.answer import Answer, Value
 from ivope.methods.cevae import CEVAE
-from ivope.methods.parts.base import Fit, Method
-from ivope.methods.registry import TABLE_METHODS
+from ivope.methods.parts.base import Fit, Method, Solved
 from ivope.methods.regression import Naive
 from ivope.methods.two_sls import TwoSLS
 from ivope.problems import tables
 from ivope.problems.tables import TableProblem
 from ivope.training.runner import Grid, Runner
 
-# The kernel and the network that `auto` tries. The kernel also checks methods that give no errors.
-_FAMILIES = {
-    "instruments": ("kiv", "dfiv"),
-    "proxies": ("kpv", "dfpv"),
-    "covariates": ("kernel", "neural"),
-    "mediators": ("kernel", "neural"),
-}
 
+class _Checked(NamedTuple):
+    """A fit, and what is known of it whichever the question."""
 
-class Fitted(NamedTuple):
-    """A method's fit, and what is known of it before any question is put.
-
-    Attributes:
-        problem: What it was fitted to.
-        rivals: For `auto`, the other fits that held-out rows couldn't rule out.
-        coefficients: For a linear fit, its terms.
-    """
-
-    problem: TableProblem
-    fit: Fit
+    fitted: Fitted[TableProblem]
     findings: Findings
     settings: dict[str, Any]
-    seconds: float
-    rivals: tuple[tuple[TableProblem, Fit], ...] = ()
-    coefficients: dict[str, dict[str, Any]] | None = None
-
-    def covers(self, checked_by: str | None) -> str:
-        """Which errors its intervals allow for, in words."""
-        if checked_by:
-            return f"sampling noise, and is widened to hold the interval of {checked_by}"
-        if self.fit.solved is None:
-            return ""
-        sources = ["sampling noise"] + ["the bias of shrinkage"] * (self.coefficients is None)
-        sources += ["how the candidates disagree"] * bool(self.rivals)
-        if len(sources) == 1:
-            return "sampling noise, if the relation is linear"
-        return f"{', '.join(sources[:-1])} and {sources[-1]}"
+    coefficients: dict[str, dict[str, Any]] | None
 
 
-def methods_for(table: Table) -> dict[str, type]:
-    """The methods that a table's roles allow, by name."""
-    return {"auto": TableAuto, **TABLE_METHODS[table.design]}
-
-
-class Fitter:
-    """Fits methods to a table.
+@dataclass(frozen=True, eq=False)
+class TableQuestion(Generic[Value]):
+    """An average of the function that a table identifies. Questions on one table share its fits.
 
     Attributes:
         problem: The problem that identifies the effect.
-        kernel: The method that checks those which give no errors of their own.
+        read: Gives the answer under a fit to a problem.
     """
 
-    def __init__(self, table: Table, runner: Runner) -> None:
-        _check_count(table)
-        self._table, self._runner, self.problem = table, runner, tables.identified(table)
-        self.kernel, self._network = (
-            TABLE_METHODS[table.design][name]() for name in _FAMILIES[table.design]
+    noise: ClassVar[str] = "sampling noise"
+    table: Table
+    problem: TableProblem
+    read: Callable[[TableProblem, Fit], Answer[Value]]
+
+    def answer_with(
+        self,
+        method: Method[TableProblem],
+        grid: Grid,
+        runner: Runner,
+        rivals: Sequence[Answer[Value]] = (),
+    ) -> Estimation[TableProblem, Value]:
+        """The interval also allows for how far any `rivals` lie from the answer."""
+        fitted, findings, settings, coefficients = runner.once(
+            (method, repr(grid)), lambda: self._fit(method, grid, runner)
         )
-        self._strength = functools.cache(functools.partial(checks.check_strength, self.problem))
-        self._done: dict[Method, Fitted] = {}
-
-    def __call__(self, config: TableAuto | Method, grid: Grid | None = None) -> Fitted:
-        """Fits and checks a method.
-
-        Raises:
-            FitError: If the fit fails.
-        """
-        if isinstance(config, TableAuto):
-            return self._auto(config)
-        if grid:
-            return self._fit(config, grid)
-        if config not in self._done:
-            self._done[config] = self._fit(config, {})
-        return self._done[config]
-
-    def _auto(self, config: TableAuto) -> Fitted:
-        began = time.perf_counter()
-        chosen = choose(config, self.problem, self.kernel, self._network, self._runner)
-        fitted, name = self(chosen.method), chosen.method.name
-        recipe = f"{name}, the simplest of {', '.join(chosen.scores)} that held-out rows bear out"
-        facts = {
-            "recipe": recipe if chosen.scores else name,
-            "chosen": name,
-            "scores": chosen.scores,
-        }
-        return fitted._replace(
-            fit=replace(fitted.fit, diagnostics=facts | fitted.fit.diagnostics),
-            settings=config.settings(),
-            seconds=time.perf_counter() - began,
-            rivals=tuple(chosen.rivals),
+        answer = self.read(*fitted)
+        sources = [self.noise] + ["the bias of shrinkage"] * int(coefficients is None)
+        *most, last = sources + ["how the candidates disagree"] * bool(rivals)
+        covers = f"{', '.join(most)} and {last}" if most else f"{last}, if the relation is linear"
+        return Estimation(
+            answer=answer.allowing_for(rivals),
+            covers=covers if answer.has_errors else "",
+            settings=settings,
+            findings=findings,
+            needs_check=not answer.has_errors,
+            fitted=fitted,
+            coefficients=coefficients,
         )
 
-    def _fit(self, config: Method, grid: Grid) -> Fitted:
-        began = time.perf_counter()
-        problem = tables.confounded(self._table) if isinstance(config, Naive) else self.problem
-        config, fit = self._runner.search(config, problem, grid)
-        findings, coefficients = checks.check_table(problem), None
-        if isinstance(config, Naive | CEVAE):
+    def judge(
+        self,
+        found: Estimation[TableProblem, Value],
+        check: Estimation[TableProblem, Value] | None,
+        name: str,
+    ) -> Findings:
+        if check is None:
+            return Findings()
+        allowed: Any = np.maximum(2 * check.answer.half_width, 0.1 * self.problem.spread)
+        return check_agreement(found.answer, check.answer, name, allowed)
+
+    def _fit(self, method: Method[TableProblem], grid: Grid, runner: Runner) -> _Checked:
+        problem = tables.confounded(self.table) if isinstance(method, Naive) else self.problem
+        method, fit = runner.search(method, problem, grid)
+        findings = Findings(measured=fit.diagnostics) + check_clusters(problem)
+        straight, coefficients = isinstance(method, TwoSLS), None
+        if isinstance(method, Naive | CEVAE):
             findings.warn(
                 "baseline",
-                f"{config.name} is a baseline for comparison. Nothing assures that it undoes the "
+                f"{method.name} is a baseline for comparison. Nothing assures that it undoes the "
                 "confounding, so don't read it as the effect.",
             )
         else:
-            findings += self._strength(isinstance(config, TwoSLS)) + checks.check_fit(problem, fit)
-        if isinstance(config, TwoSLS):
+            findings += runner.once(
+                ("strength", straight), lambda: check_strength(problem, straight)
+            )
+            findings += check_moments(problem, fit) + check_first_stage(problem, fit, 0.1)
+        if straight and isinstance(fit, Solved):
             reduced, coefficients = linear.ReducedForm(problem), linear.coefficients(problem, fit)
-            findings += reduced.overidentification(fit)
-            if (
-                self._table.design == "instruments"
-                and (kept := reduced.anderson_rubin(fit)) is not None
-            ):
+            findings += check_overidentification(reduced, fit)
+            kept = reduced.anderson_rubin(fit) if self.table.design == "instruments" else None
+            if kept is not None:
                 findings.measured["anderson_rubin"] = {reduced.names[0]: kept}
-        seconds = time.perf_counter() - began
-        return Fitted(problem, fit, findings, config.settings(), seconds, (), coefficients)
+        return _Checked(Fitted(problem, fit), findings, method.settings(), coefficients)
 
 
-def _check_count(table: Table) -> None:
+def identify(table: Table) -> TableProblem:
+    """The problem that identifies the effect, if the roles are enough for one."""
     instruments = [term for column in table["instruments"] for term in column.terms]
     treatments = [column.name for column in table["treatment"] if column.kind != "image"]
     if table.design == "instruments" and len(instruments) < len(treatments):
@@ -146,3 +121,4 @@ def _check_count(table: Table) -> None:
             f"{len(treatments)} treatments ({', '.join(treatments[:8])}). Add to "
             f"{flag('instruments')}, or move treatments that aren't confounded to --covariates."
         )
+    return tables.identified(table)

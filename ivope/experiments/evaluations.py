@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ivope.api.evaluate import METHODS
+from ivope.api.arguments import METHODS
 from ivope.data import bind_policy, load_logs, load_starts
 from ivope.errors import InputError
 from ivope.experiments import schema, work

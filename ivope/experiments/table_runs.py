@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
+from ivope.api.arguments import methods_for
 from ivope.data.tables import frames
 from ivope.data.tables.points import read_points
 from ivope.data.tables.table import Table, read_table
 from ivope.errors import InputError
-from ivope.estimators.tables import methods_for
 from ivope.experiments import schema, work
 from ivope.experiments.evaluations import pack_policies
 from ivope.experiments.jobs import Given, digest

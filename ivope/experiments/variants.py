@@ -10,7 +10,7 @@ from ivope.experiments import schema
 from ivope.experiments.bundles import pack
 from ivope.experiments.jobs import Given, Job
 from ivope.experiments.toml import under
-from ivope.methods.parts.settings import settings_for
+from ivope.methods.parts.settings import Config, settings_for
 
 
 class Run(NamedTuple):
@@ -53,7 +53,7 @@ class Variant(NamedTuple):
         )
 
 
-def variants(block: schema.Shared, known: Mapping[str, type], file: Path) -> Iterator[Variant]:
+def variants(block: schema.Shared, known: Mapping[str, Config], file: Path) -> Iterator[Variant]:
     """Checks a block's methods and settings, and gives each method only those that it takes."""
     with under("`methods`"):
         configs = [choice.config for choice in choose_methods(known, block.methods, None)]

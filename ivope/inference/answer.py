@@ -1,83 +1,124 @@
-"""An estimate with the sources of its error, kept apart so that two estimates can be paired."""
+"""A value or a curve with the sources of its error, kept apart so that two can be paired."""
 
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 from scipy import special
 
 LEVEL = 0.95
 
+Value = TypeVar("Value", float, np.ndarray)
+
+
+class Variance(NamedTuple):
+    """A sampling variance, and the degrees of freedom with which it is known."""
+
+    size: float | np.ndarray
+    freedom: float
+
+    @classmethod
+    def of(cls, terms: np.ndarray) -> "Variance":
+        """That of a sum of independent terms.
+
+        Where a few of them carry most of it, it is known as poorly as in a small sample.
+        """
+        n, squares = len(terms), (terms - terms.mean()) ** 2
+        if n < 2 or not squares.any():
+            return cls(0.0, np.inf)
+        unevenness = (squares / squares.mean()).var()
+        freedom = min(n - 1, max(2, 2 * n / max(unevenness, 1e-9)))
+        return cls(float(squares.sum()) * n / (n - 1), freedom)
+
 
 @dataclass(frozen=True, eq=False)
-class Answer:
-    """A value and its errors, in the user's units.
+class Answer(Generic[Value]):
+    """An estimate and its errors, in the user's units.
 
     Attributes:
-        value: The estimate.
-        samples: For each independent sample that it rests on, such as the episodes, what each
-            unit of that sample adds to the error, to first order.
-        doubts: Signed sizes of errors that more of the same data wouldn't show, by source. A
-            source may have an array of independent parts.
+        value: One number, or an array of them for a curve.
+        samples: For each independent sample that a number rests on, such as the episodes, what
+            each unit of that sample adds to its error, to first order.
+        biases: Errors that more of the same data wouldn't show, by source. Each has independent,
+            signed parts along its first axis. In a difference, sources of one name cancel.
         check: Another method's answer to the same question, whose interval this one's must hold.
+        pooled: Sampling variance that is known only as a total. A curve's is, since a term for
+            each row at each point would be too large to keep. It can't be paired.
     """
 
-    value: float
-    samples: dict[str, np.ndarray]
-    doubts: dict[str, Any] = field(default_factory=dict)
-    check: "Answer | None" = None
+    value: Value
+    samples: Mapping[str, np.ndarray] = field(default_factory=dict)
+    biases: Mapping[str, Any] = field(default_factory=dict)
+    check: "Answer[Value] | None" = None
+    pooled: Variance | None = None
 
-    def __sub__(self, other: "Answer") -> "Answer":
+    def __sub__(self: "Answer[float]", other: "Answer[float]") -> "Answer[float]":
         """The paired difference, in which errors that both share cancel."""
 
-        def less(mine: dict, theirs: dict) -> dict:
-            return {name: mine.get(name, 0) - theirs.get(name, 0) for name in mine | theirs}
+        def less(mine: Mapping[str, Any], theirs: Mapping[str, Any]) -> dict[str, Any]:
+            return {name: mine.get(name, 0) - theirs.get(name, 0) for name in {**mine, **theirs}}
 
         checked = self.check or other.check
         return Answer(
             self.value - other.value,
             less(self.samples, other.samples),
-            less(self.doubts, other.doubts),
+            less(self.biases, other.biases),
             (self.check or self) - (other.check or other) if checked else None,
         )
 
-    def _variances(self) -> list[tuple[float, float]]:
-        """Each sample's variance, and the degrees of freedom of that estimate.
+    @property
+    def has_errors(self) -> bool:
+        """Whether its sampling noise is known. Otherwise it has no interval."""
+        return bool(self.samples) or self.pooled is not None
 
-        Where a few units carry most of the variance, it is known as poorly as in a small sample.
-        """
-        found = []
-        for terms in self.samples.values():
-            n, squares = len(terms), (terms - terms.mean()) ** 2
-            if n > 1 and squares.sum() > 0:
-                unevenness = (squares / squares.mean()).var()
-                freedom = min(n - 1, max(2, 2 * n / max(unevenness, 1e-9)))
-                found.append((float(squares.sum()) * n / (n - 1), freedom))
-        return found
+    def checked_by(self, other: "Answer[Value]") -> "Answer[Value]":
+        """This answer with an interval that holds the other's, whose noise it borrows if needed."""
+        noise = self if self.has_errors else other
+        return replace(self, samples=noise.samples, pooled=noise.pooled, check=other)
+
+    def allowing_for(self, rivals: "Sequence[Answer[Value]]") -> "Answer[Value]":
+        """Adds the spread of other estimates, as far as its own errors don't explain that."""
+        if not rivals:
+            return self
+        gaps = np.array([rival.value - self.value for rival in rivals]) / np.sqrt(2 * len(rivals))
+        spread = np.maximum((gaps**2).sum(0), 1e-300)
+        unexplained = np.maximum(1 - (self.stderr**2 + self.bias**2) / spread, 0)
+        return replace(self, biases={**self.biases, "candidates": gaps * np.sqrt(unexplained)})
+
+    def _shaped(self, numbers: Any) -> Value:
+        return self.value * 0 + (numbers if np.ndim(self.value) else float(numbers))
+
+    def _variance(self) -> Variance:
+        """The total, with Welch and Satterthwaite's degrees of freedom."""
+        if self.pooled is not None:
+            return self.pooled
+        parts = [part for part in map(Variance.of, self.samples.values()) if part.size]
+        total = sum(part.size for part in parts)
+        inverse = float(sum((part.size / total) ** 2 / part.freedom for part in parts))
+        return Variance(total, 1 / inverse if parts else 1.0)
 
     @property
-    def stderr(self) -> float:
+    def stderr(self) -> Value:
         """The standard error from sampling alone."""
-        return float(np.sqrt(sum(variance for variance, _ in self._variances())))
+        return self._shaped(np.sqrt(self._variance().size))
 
     @property
-    def doubt(self) -> float:
-        """The size of the other errors."""
-        return float(np.sqrt(sum(np.sum(np.square(parts)) for parts in self.doubts.values())))
+    def bias(self) -> Value:
+        """The likely size of the other errors."""
+        parts = (np.square(x).reshape(-1, *np.shape(self.value)) for x in self.biases.values())
+        return self._shaped(np.sqrt(sum(squares.sum(0) for squares in parts)))
 
     @property
-    def half_width(self) -> float:
+    def half_width(self) -> Value:
         """Half the width of the interval from this answer's own errors."""
-        variances, sampling = self._variances(), 0.0
-        if variances:
-            total = sum(variance for variance, _ in variances)
-            freedom = 1 / sum((variance / total) ** 2 / n for variance, n in variances)
-            sampling = special.stdtrit(freedom, (1 + LEVEL) / 2) * np.sqrt(total)
-        return float(np.hypot(sampling, special.ndtri((1 + LEVEL) / 2) * self.doubt))
+        (variance, freedom), tail = self._variance(), (1 + LEVEL) / 2
+        sampling = special.stdtrit(freedom, tail) * np.sqrt(variance)
+        return self._shaped(np.hypot(sampling, special.ndtri(tail) * self.bias))
 
     @property
-    def interval(self) -> tuple[float, float]:
+    def interval(self) -> tuple[Value, Value]:
         """The 95% interval, stretched to hold that of `check`."""
         ends = [self.value - self.half_width, self.value + self.half_width]
         ends += self.check.interval if self.check else []
-        return min(ends), max(ends)
+        return self._shaped(np.min(ends, axis=0)), self._shaped(np.max(ends, axis=0))

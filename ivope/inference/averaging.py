@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from ivope.core.features import DenseFeatures, Joined
 from ivope.core.products import Affine
 from ivope.core.rows import Part, Space, chunks
 from ivope.data.tables.points import Points
-from ivope.methods.parts.table_kernels import kernel_features
+from ivope.methods.parts.landmarks import kernel_features
 from ivope.problems.columns import Block, encode, space_of
 
 _POINTS_AT_ONCE = 2000
@@ -22,7 +23,7 @@ _TARGETS = 4
 
 
 @dataclass(frozen=True, eq=False)
-class Question:
+class Interventions:
     """The points at which an effect is wanted.
 
     Attributes:
@@ -43,16 +44,23 @@ class Question:
         """What is known of the rows that each point is about."""
         return self.covariates | self.treated
 
-    def only(self, index: np.ndarray) -> "Question":
-        """The question at some of its points."""
+    def shown(self, name: str) -> list[Any]:
+        """A column of the points as a user reads it. Images get numbers."""
+        values = self.points[name].raw()
+        return (
+            [f"image {k + 1}" for k in range(len(values))] if values.ndim > 1 else values.tolist()
+        )
+
+    def only(self, index: np.ndarray) -> "Interventions":
+        """Some of the points."""
         sides = (self.points, self.covariates, self.treated)
-        return Question(
+        return Interventions(
             *({k: replace(c, values=c.values[index]) for k, c in side.items()} for side in sides)
         )
 
 
 class Averaging:
-    """Turns a question into mixtures of the rows that some blocks hold.
+    """Turns interventions into mixtures of the rows that some blocks hold.
 
     Attributes:
         index: The rows that are averaged over: all, or as many as the features make affordable.
@@ -60,16 +68,16 @@ class Averaging:
 
     def __init__(
         self,
-        question: Question,
+        at: Interventions,
         features: DenseFeatures,
         blocks: Sequence[Block],
         mediated: bool = False,
     ) -> None:
         """If `mediated`, the features read the blocks twice: as logged, and then as set."""
-        self._question, self._blocks, self._mediated = question, tuple(blocks), mediated
-        fixed, rows = self._encode(question.only(np.arange(1)))[1], len(blocks[0].values)
+        self._at, self._blocks, self._mediated = at, tuple(blocks), mediated
+        fixed, rows = self._encode(at.only(np.arange(1)))[1], len(blocks[0].values)
         images = any(block.part.kind == "image" for block in blocks)
-        limit = int(np.clip(_PAIRS // len(question), 200, 2000)) // (1 + images)
+        limit = int(np.clip(_PAIRS // len(at), 200, 2000)) // (1 + images)
         if factorises(features, fixed):
             limit = max(2000, _NUMBERS // max(features.width, features.space.columns))
         self.index = np.random.default_rng(0).permutation(rows)[:limit]
@@ -79,23 +87,23 @@ class Averaging:
         if not all(map(np.all, fixed)):
             self._condition(isinstance(features, Affine))
 
-    def _encode(self, question: Question) -> tuple[tuple, tuple]:
-        points, fixed = encode(self._blocks, question.points, len(question))
+    def _encode(self, at: Interventions) -> tuple[tuple, tuple]:
+        points, fixed = encode(self._blocks, at.points, len(at))
         if not self._mediated:
             return points, fixed
-        logged, known = encode(self._blocks, question.population, len(question))
+        logged, known = encode(self._blocks, at.population, len(at))
         return logged + points, known + fixed
 
-    def _known(self, question: Question) -> tuple[np.ndarray, np.ndarray]:
-        """What the question says of its population, as a matrix, and which columns those are."""
+    def _known(self, at: Interventions) -> tuple[np.ndarray, np.ndarray]:
+        """What is known of the population, as a matrix, and which columns those are."""
         space = space_of(self._blocks)
-        points, fixed = encode(self._blocks, question.population, len(question))
+        points, fixed = encode(self._blocks, at.population, len(at))
         columns = space.marked(fixed)
         return space.matrix(points)[:, columns], columns
 
     def _condition(self, linear: bool) -> None:
         """Weights the rows by a regression on what is known, which gives conditional means."""
-        columns = self._known(self._question.only(np.arange(1)))[1]
+        columns = self._known(self._at.only(np.arange(1)))[1]
         if not columns.any():
             return
         logged = space_of(self._blocks).matrix(self._rows)
@@ -111,8 +119,8 @@ class Averaging:
 
     def mixtures(self) -> Iterator[Mixture]:
         """Runs of the points, each led by the very first point, which they are compared with."""
-        for index in chunks(np.arange(len(self._question)), _POINTS_AT_ONCE):
-            some = self._question.only(np.append(0, index))
+        for index in chunks(np.arange(len(self._at)), _POINTS_AT_ONCE):
+            some = self._at.only(np.append(0, index))
             left = np.ones((len(some), 1))
             if self._given is not None:
                 left = self._given.basis((self._known(some)[0],))

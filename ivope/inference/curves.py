@@ -1,73 +1,22 @@
 """An effect curve from a fitted function, with the errors at each point."""
 
-from dataclasses import dataclass, replace
-
 import numpy as np
-from scipy import special
 
 from ivope.core import smoothing
 from ivope.core.embeddings import Mixture, embed
-from ivope.core.features import DenseFeatures, Linear
+from ivope.core.features import DenseFeatures
 from ivope.core.products import Product, Projected
 from ivope.core.rows import Space
 from ivope.inference import sampling
-from ivope.inference.answer import LEVEL
-from ivope.inference.averaging import Averaging, Question
-from ivope.methods.cevae import Latent
-from ivope.methods.parts.base import Fit
+from ivope.inference.answer import Answer, Variance
+from ivope.inference.averaging import Averaging, Interventions
+from ivope.methods.parts.adjusted import Mediated, dense_form, regressors_of
+from ivope.methods.parts.base import Fit, Solved
 from ivope.methods.parts.evidence import Shrunk
-from ivope.methods.regression import Mediated
-from ivope.problems.columns import Block
 from ivope.problems.tables import TableProblem
 
 _BATCHES = 20
 _MEDIATOR_ROWS = 20_000
-
-
-@dataclass(frozen=True, eq=False)
-class Band:
-    """A curve and its errors, in the user's units.
-
-    Each array has two rows: one for the curve, and one for its difference from its first point.
-
-    Attributes:
-        value: The estimates.
-        stderr: Their standard errors from sampling, or None if the fit gives none.
-        doubt: The size of their other errors.
-        freedom: The degrees of freedom of the standard errors.
-        check: Another method's band, which this one's must hold.
-    """
-
-    value: np.ndarray
-    stderr: np.ndarray | None
-    doubt: np.ndarray
-    freedom: float
-    check: "Band | None" = None
-
-    @property
-    def interval(self) -> tuple[np.ndarray, np.ndarray] | None:
-        """The lower and upper ends of the 95% interval at each point."""
-        stderr = self.stderr if self.stderr is not None or not self.check else self.check.stderr
-        if stderr is None:
-            return None
-        tail = (1 + LEVEL) / 2
-        half = np.hypot(
-            special.stdtrit(self.freedom, tail) * stderr, special.ndtri(tail) * self.doubt
-        )
-        ends = [self.value - half, self.value + half, *((self.check and self.check.interval) or ())]
-        return np.min(ends, axis=0), np.max(ends, axis=0)
-
-    def doubting(self, others: "list[Band]") -> "Band":
-        """Adds the spread of other estimates, as far as this band's own errors don't explain it."""
-        if not others or self.stderr is None:
-            return self
-        spread = np.mean([(other.value - self.value) ** 2 for other in others], axis=0) / 2
-        return replace(self, doubt=np.sqrt(np.maximum(self.doubt**2, spread - self.stderr**2)))
-
-
-def regressors_of(problem: TableProblem, fit: Fit) -> tuple[Block, ...]:
-    """What a fit's function reads."""
-    return fit.regressors if isinstance(fit, Latent) else problem.regressors
 
 
 class _FrontDoor:
@@ -77,8 +26,8 @@ class _FrontDoor:
         features: Read the logged treatment and covariates, and then those that are set.
     """
 
-    def __init__(self, problem: TableProblem, fit: Mediated, product: Product) -> None:
-        sample = problem.sample(_MEDIATOR_ROWS)
+    def __init__(self, problem: TableProblem, fit: Mediated) -> None:
+        sample, product = problem.sample(_MEDIATOR_ROWS), fit.function.features
         points = sample.rows.noisy.points()
         design = fit.given.basis(points[: problem.shared])
         targets = product.last.expand(points[problem.shared :])
@@ -102,37 +51,35 @@ def _both(values: np.ndarray) -> np.ndarray:
     return np.stack([values[1:], values[1:] - values[0]])
 
 
-def band(problem: TableProblem, fit: Fit, question: Question) -> Band:
-    """Answers a question with a fit."""
-    assert isinstance(fit.function, Linear)
-    features, theta, solved = fit.function.features, fit.function.theta, fit.solved
-    blocks, front = regressors_of(problem, fit), None
+def curve(problem: TableProblem, fit: Fit, at: Interventions) -> Answer[np.ndarray]:
+    """The effect at some points, in two rows: as it is, and less that at the first point."""
+    (features, theta), blocks, front = dense_form(fit), regressors_of(problem, fit), None
     if isinstance(fit, Mediated):
-        assert isinstance(features, Product)
-        front = _FrontDoor(problem, fit, features)
+        front = _FrontDoor(problem, fit)
         features, blocks = front.features, blocks[: problem.shared]
-    assert isinstance(features, DenseFeatures)
-    averaging = Averaging(question, features, blocks, front is not None)
+    averaging = Averaging(at, features, blocks, front is not None)
     batch = np.unique(problem.groups[averaging.index], return_inverse=True)[1] % _BATCHES
-    if solved:
-        parameters = 0 if isinstance(solved, Shrunk) else features.size
-        covariance = sampling.moment_covariance(problem, solved, parameters)
-    values, variances, doubts = [], [], []
+    if isinstance(fit, Solved):
+        parameters = 0 if isinstance(fit, Shrunk) else features.size
+        covariance = sampling.moment_covariance(problem, fit, parameters)
+    values, variances, biases = [], [], []
     for mixture in averaging.mixtures():
         nu, variance = _average(features, theta, mixture, batch)
-        doubt = np.zeros_like(variance)
-        for row, each in enumerate(_both(nu) if solved else ()):
-            assert solved is not None
-            dual = solved.solution.dual(each.T)
-            variance[row] += (dual * (covariance @ dual)).sum(0).clip(min=0)
-            if isinstance(solved, Shrunk):
-                doubt[row] = np.linalg.norm(solved.bias(each.T), axis=0)
+        bias = np.zeros_like(variance)
+        for row, each in enumerate(_both(nu)):
+            if isinstance(fit, Solved):
+                dual = fit.solution.dual(each.T)
+                variance[row] += (dual * (covariance @ dual)).sum(0).clip(min=0)
+            if isinstance(fit, Shrunk):
+                bias[row] = np.linalg.norm(fit.bias(each.T), axis=0)
         values.append(_both(nu @ theta))
         variances.append(variance + (front.variance(mixture, theta) if front else 0))
-        doubts.append(doubt)
+        biases.append(bias)
     value = problem.spread * np.hstack(values) + np.array([[problem.level], [0]])
-    stderr = problem.spread * np.sqrt(np.hstack(variances)) if solved else None
-    return Band(value, stderr, problem.spread * np.hstack(doubts), sampling.clusters(problem) - 1)
+    if not isinstance(fit, Solved):
+        return Answer(value)
+    pooled = Variance(problem.spread**2 * np.hstack(variances), sampling.clusters(problem) - 1)
+    return Answer(value, biases={"shrinkage": problem.spread * np.hstack(biases)}, pooled=pooled)
 
 
 def _average(

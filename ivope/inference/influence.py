@@ -4,15 +4,22 @@ A linear IV estimate is a weighted mean of the rewards. Its implied weights w es
 more often the policy takes each step than the logs do, and mean(w · residual) is its error.
 """
 
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import TypeVar
+
 import numpy as np
 
-from ivope.core.features import Linear
+from ivope.core.features import Function, Linear
 from ivope.core.rows import chunks, count, take
 from ivope.core.tabular import Tabular
 from ivope.inference.answer import Answer
 from ivope.methods.parts.base import Solved
 from ivope.problems.bellman import Bellman
 from ivope.problems.problem import Problem
+from ivope.training.sweep import Probe, Sweep
+
+_Solved = TypeVar("_Solved", bound=Solved)
 
 
 def implied_weights(problem: Problem, solved: Solved) -> Linear:
@@ -21,7 +28,9 @@ def implied_weights(problem: Problem, solved: Solved) -> Linear:
     return Linear(solved.z, solved.solution.dual(total / count(problem.target)))
 
 
-def answer(problem: Bellman, value: float, terms: np.ndarray, by_start: np.ndarray) -> Answer:
+def answer(
+    problem: Bellman, value: float, terms: np.ndarray, by_start: np.ndarray
+) -> Answer[float]:
     """Clusters an estimate's errors by episode.
 
     Args:
@@ -39,9 +48,9 @@ def answer(problem: Bellman, value: float, terms: np.ndarray, by_start: np.ndarr
     return Answer(value, {"episodes": episodes, "starts": starts})
 
 
-def sandwich(problem: Bellman, solved: Solved) -> tuple[Answer, np.ndarray]:
+def sandwich(problem: Bellman, solved: Solved) -> tuple[Answer[float], np.ndarray]:
     """Gives the answer of a solve on all the problem's rows, and each row's implied weight."""
-    function = Linear(solved.x, solved.solution.theta)
+    function = solved.function
     weights = implied_weights(problem, solved)(problem.rows.instrument)
     residuals = unfitted_residuals(problem, np.arange(len(problem)), solved)
     by_start = function(problem.target)
@@ -51,7 +60,7 @@ def sandwich(problem: Bellman, solved: Solved) -> tuple[Answer, np.ndarray]:
 
 def unfitted_residuals(problem: Problem, index: np.ndarray, solved: Solved) -> np.ndarray:
     """The residuals of the rows that a solve was done on, with the noise it absorbed put back."""
-    function = Linear(solved.x, solved.solution.theta)
+    function = solved.function
     pieces = (take(problem.rows, part).residual(function) for part in chunks(index, 1 << 16))
     residuals = np.concatenate(list(pieces))
     if not isinstance(solved.z, Tabular):
@@ -66,3 +75,34 @@ def unfitted_residuals(problem: Problem, index: np.ndarray, solved: Solved) -> n
         signs = np.random.default_rng(0).choice([-1, 1], once.sum())
         residuals[once] = signs * np.sqrt(np.mean(residuals[rare] ** 2))
     return residuals
+
+
+def _over_all_logs(
+    problem: Bellman, sweep: Sweep, qs: Sequence[Function], episodes: np.ndarray
+) -> Answer[float]:
+    by_start = problem.spread * np.mean([q(problem.target) for q in qs], axis=0)
+    samples = {
+        "all episodes": problem.spread * episodes / sweep.archive.counts["transitions"],
+        "all starts": (by_start - by_start.mean()) / len(by_start),
+    }
+    return Answer(problem.level + float(by_start.mean()), samples)
+
+
+def corrected(problem: Bellman, sweep: Sweep, probes: Sequence[Probe]) -> Answer[float]:
+    """The doubly robust estimate over all rows: one step of the solve, from each probe's Q."""
+    found = _over_all_logs(problem, sweep, [q for q, _ in probes], sweep.episodes(problem, probes))
+    return replace(found, value=found.value + found.samples["all episodes"].sum())
+
+
+def closed_form(
+    problem: Bellman, fit: _Solved, sweep: Sweep
+) -> tuple[_Solved, Answer[float], np.ndarray]:
+    """A solve on fixed features over all the logs, its answer, and the sample's implied weights."""
+    complete, whole = sweep.archive.complete, None
+    if not complete or len(sweep.archive.sources) > 1:
+        probes = [] if complete else [(fit.function, implied_weights(problem, fit))]
+        moments, episodes = sweep.moments(problem, fit.x, fit.z, probes)
+        fit = fit.redone(moments)
+        whole = None if complete else _over_all_logs(problem, sweep, [fit.function], episodes)
+    found, weights = sandwich(problem, fit)
+    return fit, whole or found, weights

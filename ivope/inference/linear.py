@@ -5,16 +5,14 @@ from typing import Any
 import numpy as np
 from scipy import linalg, optimize, special
 
-from ivope.checks.findings import Findings
 from ivope.core.moments import sum_moments
 from ivope.core.rows import Rows
 from ivope.inference import sampling
 from ivope.inference.answer import LEVEL
-from ivope.methods.parts.base import Fit
+from ivope.methods.parts.base import Solved
 from ivope.problems.columns import affine_of
 from ivope.problems.tables import TableProblem
 
-_REJECTED = 0.01
 _ANGLES = 2000
 _MOST_SCORES = 3000
 
@@ -31,17 +29,16 @@ def _in_units(problem: TableProblem) -> tuple[list[str], np.ndarray]:
     return names, problem.spread * matrix
 
 
-def coefficients(problem: TableProblem, fit: Fit) -> dict[str, dict[str, Any]]:
+def coefficients(problem: TableProblem, fit: Solved) -> dict[str, dict[str, Any]]:
     """Each term's estimate, with its robust (or clustered) and its unadjusted standard error."""
-    assert fit.solved is not None
-    solved, rows = fit.solved, len(problem)
+    rows = len(problem)
     names, matrix = _in_units(problem)
-    estimates = matrix @ solved.solution.theta
+    estimates = matrix @ fit.solution.theta
     estimates[0] += problem.level
-    dual = solved.solution.dual(matrix.T)
-    robust = sampling.moment_covariance(problem, solved, len(names))
+    dual = fit.solution.dual(matrix.T)
+    robust = sampling.moment_covariance(problem, fit, len(names))
     noise = np.sum(problem.rows.residual(fit.function) ** 2) / (rows - len(names))
-    plain = noise * sum_moments(problem.rows, np.arange(rows), solved.x, solved.z).zz[0] / rows**2
+    plain = noise * sum_moments(problem.rows, np.arange(rows), fit.x, fit.z).zz[0] / rows**2
     stderr, unadjusted = (np.sqrt((dual * (c @ dual)).sum(0).clip(min=0)) for c in (robust, plain))
     count = sampling.clusters(problem)
     reach = special.stdtrit(count - 1 if count < rows else rows - len(names), (1 + LEVEL) / 2)
@@ -86,7 +83,7 @@ class ReducedForm:
 
         return self._factor * sampling.scatter(self._problem, score)
 
-    def strength(self) -> dict[str, Any]:
+    def strength(self) -> tuple[dict[str, dict[str, float]], float]:
         """The first-stage F of each term, plain and robust, and Cragg and Donald's for them all."""
         slopes, rows = self._slopes[self._shared :, 1:], len(self._problem)
         unclustered = self._problem.unclustered()
@@ -102,38 +99,28 @@ class ReducedForm:
             for k, name in enumerate(self.names)
         }
         joint = linalg.eigh(signal, noise, eigvals_only=True)[0]
-        return {"first_stage": each, "cragg_donald": float(max(joint, 0))}
+        return each, float(max(joint, 0))
 
-    def overidentification(self, fit: Fit) -> Findings:
-        """Sargan's test that spare instruments agree, and Hansen's robust form of it."""
-        spare, found = self._excluded - len(self.names), Findings()
-        if spare < 1:
-            return found
-        assert fit.solved is not None
-        moments, rows = self._moments, len(self._problem)
-        gap = moments.zy - moments.zx @ fit.solved.solution.theta
+    def overidentification(self, fit: Solved) -> dict[str, dict[str, float]]:
+        """Sargan's test that spare instruments agree, then Hansen's robust one, if they apply."""
+        spare, moments, rows = self._excluded - len(self.names), self._moments, len(self._problem)
+        gap = moments.zy - moments.zx @ fit.solution.theta
         noise = np.mean(self._problem.rows.residual(fit.function) ** 2)
-        if noise < 1e-20:
-            return found
+        if spare < 1 or noise < 1e-20:
+            return {}
         statistics = {"sargan": gap @ self._inverse @ gap / noise}
         if sampling.clusters(self._problem) > len(gap):
-            covariance = sampling.moment_covariance(self._problem, fit.solved, 0) * rows**2
+            covariance = sampling.moment_covariance(self._problem, fit, 0) * rows**2
             weight = linalg.pinvh(covariance)
             step = linalg.lstsq(moments.zx.T @ weight @ moments.zx, moments.zx.T @ weight @ gap)[0]
             gap = gap - moments.zx @ step
             statistics["hansen"] = gap @ weight @ gap
-        for name, statistic in statistics.items():
-            p_value = float(special.chdtrc(spare, max(statistic, 0)))
-            found.measured[name] = {"statistic": float(statistic), "p_value": p_value}
-        if p_value < _REJECTED:
-            found.warn(
-                "overidentification",
-                f"The instruments give different answers (p = {p_value:.2g}). One of them reaches "
-                "the outcome by another path, or the effect isn't linear. Try them one by one.",
-            )
-        return found
+        return {
+            name: {"statistic": float(x), "p_value": float(special.chdtrc(spare, max(x, 0)))}
+            for name, x in statistics.items()
+        }
 
-    def anderson_rubin(self, fit: Fit) -> list[list[float | None]] | None:
+    def anderson_rubin(self, fit: Solved) -> list[list[float | None]] | None:
         """The slopes of a lone confounded term that a robust test can't reject, as intervals.
 
         The set is valid however weak the instruments are. None stands for an open end.
@@ -141,7 +128,6 @@ class ReducedForm:
         size = self._excluded
         if len(self.names) != 1 or min(_MOST_SCORES, sampling.clusters(self._problem)) <= 2 * size:
             return None
-        assert fit.solved is not None
         slopes, joint = self._slopes[self._shared :], self._covariance([0, 1])
         freedom = min(sampling.clusters(self._problem) - 1, len(self._problem) - len(self._inverse))
         critical = size * special.fdtri(size, freedom, LEVEL)
@@ -152,7 +138,7 @@ class ReducedForm:
             covariance = np.einsum("a,aibj,b->ij", mix, joint.reshape(2, size, 2, size), mix)
             return _wald(slopes @ mix, covariance) - critical
 
-        estimate = np.arctan(fit.solved.solution.theta[-1])
+        estimate = np.arctan(fit.solution.theta[-1])
         angles = np.sort(
             np.append(np.linspace(-np.pi / 2, np.pi / 2, _ANGLES // size + 50), estimate)
         )

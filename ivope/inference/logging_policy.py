@@ -8,6 +8,7 @@ from ivope.core.features import Fourier
 from ivope.core.rows import Inputs, Query, Rows, Space, count, point_query, take
 from ivope.inference.answer import Answer
 from ivope.inference.influence import answer, implied_weights, unfitted_residuals
+from ivope.methods.parts.base import Solved
 from ivope.methods.parts.kernels import typical_distance
 from ivope.methods.parts.two_stage import cell_fit, moments_of, solve
 from ivope.problems.bellman import Bellman
@@ -15,7 +16,7 @@ from ivope.problems.bellman import Bellman
 _FEATURES = 256
 
 
-def logging_value(problem: Bellman) -> Answer:
+def logging_value(problem: Bellman) -> Answer[float]:
     """The logged return of each start, and a fitted value for whatever was not logged of it.
 
     That is what follows a time limit, or everything for a start that belongs to no episode.
@@ -51,15 +52,14 @@ def _state_values(problem: Bellman, target: Query) -> tuple[np.ndarray, np.ndarr
     )
     everything = np.arange(len(problem))
     if problem.finite or problem.domain.states.categories is not None:
-        solved = cell_fit(problem).solved
+        solved: Solved = cell_fit(problem)
     else:
         size = int(np.clip(count(known) // 20, 1, _FEATURES))
         bandwidths = typical_distance(space, known) * np.geomspace(0.2, 4, size)
         x = Fourier.sample(space, size, bandwidths, np.random.default_rng(0))
         ridge = 0.1 / (len(problem) * problem.horizon**2)
-        solved = solve(moments_of(problem, everything, x, x), x, x, 1e-7, ridge).solved
-    assert solved is not None
+        solved = solve(moments_of(problem, everything, x, x), x, x, 1e-7, ridge)
     terms = implied_weights(problem, solved)(known) * unfitted_residuals(
         problem, everything, solved
     )
-    return solved.x.predict(target, solved.solution.theta), terms
+    return solved.function(target), terms

@@ -4,7 +4,6 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ivope.core.features import Linear
 from ivope.core.rows import Rows, chunks, take
 from ivope.methods.parts.base import Solved
 from ivope.problems.tables import TableProblem
@@ -40,9 +39,8 @@ def small_sample_factor(problem: TableProblem, parameters: float) -> float:
 
 def moment_covariance(problem: TableProblem, solved: Solved, parameters: float) -> np.ndarray:
     """The covariance of mean φe, with e the residuals of a solve."""
-    function = Linear(solved.x, solved.solution.theta)
 
     def score(rows: Rows) -> np.ndarray:
-        return solved.z.design(rows.instrument) * rows.residual(function)[:, None]
+        return solved.z.design(rows.instrument) * rows.residual(solved.function)[:, None]
 
     return scatter(problem, score) * small_sample_factor(problem, parameters) / len(problem) ** 2

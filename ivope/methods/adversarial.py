@@ -3,24 +3,34 @@
 import abc
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
 import optax
+from jaxtyping import Array, Float
 
 from ivope.core.features import DenseFeatures, Joined
 from ivope.core.networks import Network, Neural, Params
-from ivope.core.rows import Array, Rows
-from ivope.methods.parts.base import Fit, Metrics, NeuralMethod, Plan, Snapshots, Stage, State
+from ivope.core.rows import Batch
+from ivope.methods.parts.base import (
+    Fit,
+    Metrics,
+    NeuralMethod,
+    Plan,
+    Snapshots,
+    Stage,
+    State,
+    usual_steps,
+)
 from ivope.methods.parts.criterion import pick_snapshot
 from ivope.methods.parts.descent import schedule
+from ivope.methods.parts.settings import Flag, Penalty, Positive, Widths
 from ivope.methods.parts.two_stage import refit
 from ivope.problems.problem import Problem, Split
 
 
 def _weight_norm(params: Params) -> Array:
-    return sum(jnp.sum(layer["w"] ** 2) for layer in params.values() if "w" in layer)
+    return sum((jnp.sum(x["w"] ** 2) for x in params.values() if "w" in x), jnp.zeros(()))
 
 
 @dataclass(frozen=True)
@@ -55,14 +65,14 @@ class _Game:
         params = {"f": self.f.init(first), "g": self.g.init(second)}
         return State(params, (), self._players.init(params), key, jnp.zeros((), jnp.int32))
 
-    def _payoff(self, params: Params, batch: Rows) -> Array:
+    def _payoff(self, params: Params, batch: Batch) -> Float[Array, ""]:
         f = partial(self.f.scalar, params["f"])
         g = self.g.scalar(params["g"], batch.instrument)
         residual = self.gain * batch.residual(f)
         decay = self.method.weight_decay * (_weight_norm(params["f"]) - _weight_norm(params["g"]))
         return jnp.mean(g * residual) + self.method.regulariser(g, residual, f, batch) + decay
 
-    def update(self, state: State, batch: Rows) -> tuple[State, Metrics]:
+    def update(self, state: State, batch: Batch) -> tuple[State, Metrics]:
         payoff, gradient = jax.value_and_grad(self._payoff)(state.params, batch.draw(state.step))
         gradient["g"] = jax.tree.map(jnp.negative, gradient["g"])
         updates, optimizer = self._players.update(gradient, state.optimizer, state.params)
@@ -70,8 +80,7 @@ class _Game:
         return State(params, (), optimizer, state.key, state.step + 1), {"loss": payoff}
 
 
-@dataclass(frozen=True, kw_only=True)
-class Adversarial(NeuralMethod):
+class Adversarial(NeuralMethod[Problem]):
     """f minimises and g maximises mean(g · residual) plus a regulariser.
 
     Attributes:
@@ -81,19 +90,22 @@ class Adversarial(NeuralMethod):
         refit: Whether to end by solving for the saddle point of both last layers, on all rows.
     """
 
-    learning_rate: float = 1e-3
-    adversary_widths: tuple[int, ...] = (64, 64)
-    adversary_speed: float = 5.0
-    weight_decay: float = 1e-7
-    refit: bool = False
+    learning_rate: Positive = 1e-3
+    adversary_widths: Widths = (64, 64)
+    adversary_speed: Penalty = 5.0
+    weight_decay: Penalty = 1e-7
+    refit: Flag = False
 
     @abc.abstractmethod
-    def regulariser(self, g: Array, residual: Array, f: partial[Array], batch: Rows) -> Array:
+    def regulariser(
+        self, g: Array, residual: Array, f: partial[Array], batch: Batch
+    ) -> Float[Array, ""]:
         """What the payoff adds to mean(g · residual)."""
 
-    def plan(self, problem: Problem, split: Split, seed: int) -> Plan:
-        f, g = self.build(problem.x), Network(problem.z, self.adversary_widths)
-        steps = self.budget(problem, 100_000)
+    def plan(self, problem: Problem, split: Split, seed: int) -> Plan[Fit]:
+        f = self.build(problem.x, normalise=problem.bootstraps)
+        g = Network(problem.z, self.adversary_widths)
+        steps = self.steps or usual_steps(problem, episodes=100_000, tables=4000)
         game = _Game(self, f, g, steps, problem.horizon**0.5)
 
         def finalize(stages: tuple[Snapshots, ...]) -> Fit:
@@ -103,36 +115,37 @@ class Adversarial(NeuralMethod):
             last = stages[0][-1]
             start = f.function(last["f"])
             z: DenseFeatures = Neural(g, last["g"])
-            if problem.rows.known is not None:
+            if problem.bootstraps:
                 z = Joined((z, Neural(f, last["f"])))
             return replace(refit(problem, start, z), curve=fit.curve)
 
         return Plan((Stage("game", game, steps, self.batch_size),), finalize)
 
 
-@dataclass(frozen=True, kw_only=True)
 class DeepGMM(Adversarial):
     """Weights each Z by the inverse variance of its residual (Bennett and others, 2019)."""
 
-    name: ClassVar[str] = "deepgmm"
+    name: str = "deepgmm"
 
-    def regulariser(self, g: Array, residual: Array, f: partial[Array], batch: Rows) -> Array:
+    def regulariser(
+        self, g: Array, residual: Array, f: partial[Array], batch: Batch
+    ) -> Float[Array, ""]:
         # Where residuals vanish the weight would be infinite, so it is capped.
         squares = jax.lax.stop_gradient(residual**2)
         return -jnp.mean(g**2 * (squares + squares.mean())) / 4
 
 
-@dataclass(frozen=True, kw_only=True)
 class AGMM(Adversarial):
     """Weights all Z alike (Dikkala, Lewis, Mackey and Syrgkanis, 2020)."""
 
-    name: ClassVar[str] = "agmm"
+    name: str = "agmm"
 
-    def regulariser(self, g: Array, residual: Array, f: partial[Array], batch: Rows) -> Array:
+    def regulariser(
+        self, g: Array, residual: Array, f: partial[Array], batch: Batch
+    ) -> Float[Array, ""]:
         return -jnp.mean(g**2)
 
 
-@dataclass(frozen=True, kw_only=True)
 class ASEM(Adversarial):
     """AGMM with a Tikhonov penalty on the values of f (Liao and others, 2020).
 
@@ -140,9 +153,11 @@ class ASEM(Adversarial):
         alpha: The weight of that penalty.
     """
 
-    name: ClassVar[str] = "asem"
-    alpha: float = 1e-6
+    name: str = "asem"
+    alpha: Penalty = 1e-6
 
-    def regulariser(self, g: Array, residual: Array, f: partial[Array], batch: Rows) -> Array:
+    def regulariser(
+        self, g: Array, residual: Array, f: partial[Array], batch: Batch
+    ) -> Float[Array, ""]:
         terms = [f(query) for query in (batch.known, batch.noisy) if query is not None]
         return self.alpha * jnp.mean(jnp.stack(terms) ** 2) - jnp.mean(g**2) / 2

@@ -1,40 +1,31 @@
 """The causal effect variational autoencoder, a baseline with no guarantee of identification."""
 
 from dataclasses import dataclass
-from typing import ClassVar, NamedTuple
+from typing import Generic, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Array, Float
 
 from ivope.core.networks import Network, Neural, Params
-from ivope.core.rows import Array, Inputs, Part, Rows, Space, point_query, take
-from ivope.methods.parts.base import Fit, NeuralMethod, Plan, Snapshots, Stage, State
+from ivope.core.rows import A, Inputs, Part, Rows, Space, point_query, take
+from ivope.methods.parts.adjusted import Latent
+from ivope.methods.parts.base import Fit, NeuralMethod, Plan, Snapshots, Stage, State, table_steps
 from ivope.methods.parts.descent import Descent
-from ivope.methods.parts.table_networks import table_steps
+from ivope.methods.parts.settings import Size
 from ivope.problems.columns import Block
-from ivope.problems.problem import Problem, Split
+from ivope.problems.problem import Split
 from ivope.problems.tables import TableProblem
 
 _SCALE_FLOOR = 0.05
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
-class Latent(Fit):
-    """A fit whose function reads a drawn confounder in place of the outcome proxies.
-
-    Attributes:
-        regressors: What the function reads, with each row's values.
-    """
-
-    regressors: tuple[Block, ...]
-
-
-class _Examples(NamedTuple):
+class _Examples(NamedTuple, Generic[A]):
     """Every part of X and Z, the shared ones first, and the outcome."""
 
-    observed: Inputs
-    outcome: Array
+    observed: Inputs[A]
+    outcome: A
 
 
 def _surprise(values: Array, means: Array, log_scales: Array) -> Array:
@@ -60,7 +51,7 @@ class _Elbo:
             "scales": jnp.zeros(self.decoder.outputs + 1),
         }
 
-    def loss(self, params: Params, state: State, batch: _Examples) -> Array:
+    def loss(self, params: Params, state: State, batch: _Examples[Array]) -> Float[Array, ""]:
         outcome = batch.outcome[:, None]
         encoded = self.encoder.apply(params["encoder"], (*batch.observed, outcome))[1][:, 0]
         mean, log_scale = jnp.split(encoded, 2, axis=1)
@@ -78,19 +69,17 @@ class _Elbo:
         return jnp.mean(surprise + divergence)
 
 
-@dataclass(frozen=True, kw_only=True)
-class CEVAE(NeuralMethod):
+class CEVAE(NeuralMethod[TableProblem]):
     """Adjusts for a confounder that an autoencoder infers (Louizos and others, 2017).
 
     Attributes:
         features: The size of that confounder.
     """
 
-    name: ClassVar[str] = "cevae"
-    features: int = 20
+    name: str = "cevae"
+    features: Size = 20
 
-    def plan(self, problem: Problem, split: Split, seed: int) -> Plan:
-        assert isinstance(problem, TableProblem)
+    def plan(self, problem: TableProblem, split: Split, seed: int) -> Plan[Fit]:
         shared, latent = problem.shared, Part("latent", "vector", (self.features,))
         observed = Space(problem.x.parts + problem.z.parts[shared:])
         everything = Space((*observed.parts, Part("outcome", "vector", (1,))))
@@ -105,7 +94,7 @@ class CEVAE(NeuralMethod):
 
         def finalize(stages: tuple[Snapshots, ...]) -> Fit:
             held, bound = examples(take(problem.rows, split.held[:2048])), jax.jit(elbo.loss)
-            state = State((), (), (), jax.random.PRNGKey(0), 0)
+            state = State((), (), (), jax.random.PRNGKey(0), jnp.zeros((), int))
             params = min(stages[0], key=lambda p: float(bound(p, state, held)))
             inputs = (*examples(problem.rows).observed, problem.rows.outcome[:, None])
             encoded = Neural(elbo.encoder, params["encoder"]).outputs(inputs)[:, 0]

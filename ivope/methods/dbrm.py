@@ -2,16 +2,17 @@
 
 from dataclasses import dataclass
 from functools import partial
-from typing import ClassVar
 
 import jax.numpy as jnp
+from jaxtyping import Array, Float
 
 from ivope.core.networks import Network, Params
-from ivope.core.rows import Array, Rows
-from ivope.methods.parts.base import Fit, NeuralMethod, Plan, Snapshots, Stage, State
+from ivope.core.rows import Batch
+from ivope.methods.parts.base import Fit, NeuralMethod, Plan, Snapshots, Stage, State, scaled_steps
 from ivope.methods.parts.criterion import learning_curve
 from ivope.methods.parts.descent import Descent
-from ivope.problems.problem import Problem, Split
+from ivope.problems.bellman import Bellman
+from ivope.problems.problem import Split
 
 
 @dataclass(frozen=True)
@@ -23,7 +24,7 @@ class ResidualProduct:
     def init(self, key: Array) -> Params:
         return self.network.init(key)
 
-    def loss(self, params: Params, state: State, batch: Rows) -> Array:
+    def loss(self, params: Params, state: State, batch: Batch) -> Float[Array, ""]:
         f = partial(self.network.scalar, params)
         gap = batch.outcome if batch.known is None else batch.outcome - f(batch.known)
         first = gap - f(batch.noisy.draw(state.step))
@@ -31,18 +32,17 @@ class ResidualProduct:
         return jnp.mean(first * second) / 2
 
 
-@dataclass(frozen=True, kw_only=True)
-class DBRM(NeuralMethod):
+class DBRM(NeuralMethod[Bellman]):
     """Minimises the squared residual at the one logged next state (Baird, 1995).
 
     This is the regression that ignores confounding. It is right for deterministic dynamics, and
     otherwise flattens Q across the states that could follow, however much data there is.
     """
 
-    name: ClassVar[str] = "dbrm"
+    name: str = "dbrm"
 
-    def plan(self, problem: Problem, split: Split, seed: int) -> Plan:
-        network, steps = self.build(problem.x), self.budget(problem, 40_000)
+    def plan(self, problem: Bellman, split: Split, seed: int) -> Plan[Fit]:
+        network, steps = self.build(problem.x), self.steps or scaled_steps(problem, 40_000)
         descent = Descent(ResidualProduct(network), self.learning_rate, steps)
 
         def finalize(stages: tuple[Snapshots, ...]) -> Fit:

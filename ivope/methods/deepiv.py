@@ -2,19 +2,22 @@
 
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, ClassVar
+from typing import Any
 
 import jax
 import numpy as np
+from jaxtyping import Array, Float
 
 from ivope.core.networks import Network, Params
-from ivope.core.rows import Array, Query, Rows, chunks, take
+from ivope.core.rows import Batch, Query, Rows, chunks, take
 from ivope.errors import InputError
-from ivope.methods.parts.base import Fit, NeuralMethod, Plan, Snapshots, Stage, State, scaled_steps
+from ivope.methods.parts.base import Fit, NeuralMethod, Plan, Snapshots, Stage, State, usual_steps
 from ivope.methods.parts.criterion import pick_snapshot
 from ivope.methods.parts.density import Model, raw_outcome
 from ivope.methods.parts.descent import Descent
 from ivope.methods.parts.rollouts import roll_out
+from ivope.methods.parts.settings import Count, Flag, Penalty, Positive, Size, Widths
+from ivope.problems.bellman import Bellman
 from ivope.problems.problem import Problem, Split
 
 _PATHS = 4000
@@ -40,8 +43,8 @@ class _ProductLoss:
     def init(self, key: Array) -> Params:
         return self.network.init(key)
 
-    def loss(self, params: Params, state: State, batch: tuple[Rows, Array]) -> Array:
-        def f(query: Query) -> Array:
+    def loss(self, params: Params, state: State, batch: tuple[Batch, Array]) -> Float[Array, ""]:
+        def f(query: Query[Array]) -> Array:
             return self.network.scalar(params, query) + self.shift * query.weights.sum((1, 2))
 
         def at(picks: Array) -> Array:
@@ -59,8 +62,7 @@ class _ProductLoss:
         return products.mean() / (self.draws * (self.draws - 1))
 
 
-@dataclass(frozen=True, kw_only=True)
-class DeepIV(NeuralMethod):
+class DeepIV(NeuralMethod[Problem]):
     """Fits p(X | Z) by likelihood, then f by the product loss (Hartford and others, 2017).
 
     Attributes:
@@ -73,24 +75,28 @@ class DeepIV(NeuralMethod):
         rollouts: Whether to take a policy's value from rollouts in the model, not from Q.
     """
 
-    name: ClassVar[str] = "deepiv"
-    batch_size: int = 128
-    components: int = 5
-    model_widths: tuple[int, ...] = (128, 128)
-    model_steps: int | None = None
-    model_learning_rate: float = 3e-3
-    draws: int = 2
-    weight_decay: float = 0.0
-    rollouts: bool = False
+    name: str = "deepiv"
+    batch_size: Count = 128
+    components: Size = 5
+    model_widths: Widths = (128, 128)
+    model_steps: Count | None = None
+    model_learning_rate: Positive = 3e-3
+    draws: Size = 2
+    weight_decay: Penalty = 0.0
+    rollouts: Flag = False
 
-    def plan(self, problem: Problem, split: Split, seed: int) -> Plan:
+    def plan(self, problem: Problem, split: Split, seed: int) -> Plan[Fit]:
         if self.draws < 2:
             raise InputError("The setting draws is 1, but the product loss needs at least 2.")
+        rolled_out = problem if self.rollouts and isinstance(problem, Bellman) else None
+        if self.rollouts and not rolled_out:
+            raise InputError("The setting rollouts is for episodes, not tables. Leave it out.")
         model = Model(problem, self.model_widths, self.components)
         held = model.examples(take(problem.rows, problem.whole_blocks(split.held, 4096, seed)))
-        network, steps = self.build(problem.x), self.budget(problem, 40_000)
-        model_steps = self.model_steps or scaled_steps(problem, 15_000)
-        spare = 0 if problem.rows.known is None else 2
+        network = self.build(problem.x, normalise=problem.bootstraps)
+        steps = self.steps or usual_steps(problem, episodes=40_000, tables=3000)
+        model_steps = self.model_steps or usual_steps(problem, episodes=15_000, tables=2000)
+        spare = 2 * problem.bootstraps
         pool = max(
             self.draws + spare, int(np.clip(4e7 // (len(problem) * problem.x.columns), 2, 16))
         )
@@ -108,9 +114,10 @@ class DeepIV(NeuralMethod):
             diagnostics = fit.diagnostics | {"model_loss": loss}
             predict = partial(model.expect, params, fit.function)
             fit = replace(fit, diagnostics=diagnostics, first_stage=predict)
-            if not self.rollouts:
+            if not rolled_out:
                 return fit
-            rolled = roll_out(model, params, fit.function, _PATHS, np.random.default_rng(seed))
+            rng = np.random.default_rng(seed)
+            rolled = roll_out(rolled_out, model, params, fit.function, _PATHS, rng)
             return replace(fit, value=rolled.value)
 
         first = Descent(model.density, self.model_learning_rate, model_steps, 1e-2)

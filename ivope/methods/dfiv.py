@@ -2,29 +2,43 @@
 
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
+from jaxtyping import Array, Float
 
 from ivope.core.features import DenseFeatures, Joined
 from ivope.core.networks import Network, Neural, Params
-from ivope.core.products import outer
-from ivope.core.rows import Array, Query, Rows
-from ivope.methods.parts.base import Fit, Metrics, NeuralMethod, Plan, Snapshots, Stage, State
+from ivope.core.products import Product, outer, outputs_of
+from ivope.core.rows import Batch, Query, Space
+from ivope.core.smoothing import conditional_mean
+from ivope.methods.parts.base import (
+    Fit,
+    Metrics,
+    NeuralMethod,
+    Plan,
+    Snapshots,
+    Stage,
+    State,
+    usual_steps,
+)
 from ivope.methods.parts.criterion import learning_curve
 from ivope.methods.parts.descent import Descent, schedule
+from ivope.methods.parts.evidence import settle, with_linear
+from ivope.methods.parts.settings import Flag, Penalty, Positive, Size, Widths
 from ivope.methods.parts.two_stage import refit
 from ivope.problems.problem import Problem, Split
+from ivope.problems.tables import TableProblem
 
 stop = jax.lax.stop_gradient
 _CURVE_ROWS = 20_000
+_SAMPLE_ROWS = 10_000
 _FORGETTING = 0.2
 
 
-def _features(network: Network, params: Params, query: Query) -> Array:
+def _features(network: Network, params: Params, query: Query[Array]) -> Array:
     """The network's outputs after a constant, which a query weights as it does the rest."""
     constant = query.weights.sum((1, 2))[:, None]
     return jnp.concatenate([constant, network.vector(params, query)], axis=1)
@@ -37,34 +51,38 @@ def _solve(gram: Array, cross: Array, penalty: float) -> Array:
     return jax.scipy.linalg.cho_solve(factor, cross)
 
 
-def _ridge(features: Array, targets: Array, penalty: float) -> Array:
-    rows = len(features)
-    return _solve(features.T @ features / rows, features.T @ targets / rows, penalty)
+def _moments(features: Array, targets: Array) -> tuple[Array, Array]:
+    return features.T @ features / len(features), features.T @ targets / len(features)
 
 
 @dataclass(frozen=True)
-class TwoStageLoss:
+class _TwoStageLoss:
     """L1 + L2, with gradients stopped so that each trains its own network.
 
-    Stage 1 is solved on one half of a batch and stage 2 on the other.
+    On a table, stage 1 is solved on one half of a batch and stage 2 on the other. What Z predicts
+    of a Bellman residual is too far below its noise for that, so there both are solved on the
+    running moments that `_Running` keeps.
 
     Attributes:
         context: A network on the leading parts of X, if Z holds them too. Its features need no
             stage 1, and multiply those that `value` gives of the other parts.
+        share: Whether the features of the known term join the instrument's.
     """
 
     value: Network
     instrument: Network
+    context: Network | None
+    share: bool
     stage1_ridge: float
     stage2_ridge: float
-    context: Network | None = None
 
     def init(self, key: Array) -> Params:
         first, second = jax.random.split(key)
         params = {"value": self.value.init(first), "instrument": self.instrument.init(second)}
         return params | ({"context": self.context.init(key)} if self.context else {})
 
-    def loss(self, params: Params, state: State, batch: Rows) -> Array:
+    def sides(self, params: Params, state: State, batch: Batch) -> tuple[Array, Array, Array]:
+        """The instrument's features, the context's, and the regressors."""
         psi = partial(_features, self.value, params["value"])
         phi = _features(self.instrument, params["instrument"], batch.instrument)
         noisy, context = batch.noisy.draw(state.step), jnp.ones((len(phi), 1))
@@ -72,67 +90,48 @@ class TwoStageLoss:
             cut = len(self.context.space.parts)
             leading, noisy = (Query(x, noisy.weights) for x in (noisy[0][:cut], noisy[0][cut:]))
             context = _features(self.context, params["context"], leading)
-        regressors = psi(noisy)
-        half = len(phi) // 2
-        first = _ridge(stop(phi[:half]), regressors[:half], self.stage1_ridge)
-        predicted = outer(context[half:], stop(phi[half:]) @ first)
-        second = stop(_ridge(predicted, batch.outcome[half:], self.stage2_ridge))
-        stage2 = jnp.mean((batch.outcome[half:] - predicted @ second) ** 2)
-        misfit = stop(regressors[:half]) - phi[:half] @ stop(first)
-        felt = outer(stop(context[:half]), misfit) @ second
-        stage1 = jnp.mean(misfit**2) + jnp.mean(felt**2)
-        return stage2 + stage1 - stop(stage1)
-
-
-@dataclass(frozen=True)
-class _RunningLoss:
-    """The same two losses, with both stages solved on moments that earlier batches left.
-
-    What Z predicts of a Bellman residual is far below its noise, so that one batch can't solve
-    for it. Stage 1 is trained on that residual, the only direction that stage 2 feels.
-    """
-
-    value: Network
-    instrument: Network
-    share: bool
-    stage1_ridge: float
-    stage2_ridge: float
-
-    def init(self, key: Array) -> Params:
-        first, second = jax.random.split(key)
-        return {"value": self.value.init(first), "instrument": self.instrument.init(second)}
-
-    def sides(self, params: Params, state: State, batch: Rows) -> tuple[Array, Array]:
-        """The instrument's features, and the regressors with the outcome after them."""
-        assert batch.known is not None
-        psi = partial(_features, self.value, params["value"])
-        phi, known = (
-            _features(self.instrument, params["instrument"], batch.instrument),
-            psi(batch.known),
-        )
+        if batch.known is None:
+            return phi, context, psi(noisy)
+        known = psi(batch.known)
         phi = jnp.concatenate([phi, stop(known[:, 1:])], axis=1) if self.share else phi
-        return phi, jnp.column_stack([known + psi(batch.noisy.draw(state.step)), batch.outcome])
+        return phi, context, known + psi(noisy)
 
-    def loss(self, params: Params, state: State, batch: Rows) -> Array:
-        (phi, targets), (gram, cross) = self.sides(params, state, batch), state.frozen
-        first = _solve(gram, cross, self.stage1_ridge)
-        projected = cross.T @ first
-        second = jnp.append(-_solve(projected[:-1, :-1], projected[:-1, -1], self.stage2_ridge), 1)
-        residual, predicted = targets @ second, phi @ (first @ second)
-        stage1 = jnp.mean((stop(residual) - predicted) ** 2)
-        return 2 * jnp.mean(stop(predicted) * residual) + stage1 - stop(stage1)
+    def loss(self, params: Params, state: State, batch: Batch) -> Float[Array, ""]:
+        (phi, context, regressors), outcome = self.sides(params, state, batch), batch.outcome
+        if state.frozen:
+            gram, cross = state.frozen
+            first = _solve(gram, cross, self.stage1_ridge)
+            projected = cross.T @ first
+            second = _solve(projected[:-1, :-1], projected[:-1, -1], self.stage2_ridge)
+            residual = outcome - regressors @ second
+            predicted = phi @ (first @ jnp.append(-second, 1))
+            stage2 = 2 * jnp.mean(stop(predicted) * residual)
+            stage1 = jnp.mean((stop(residual) - predicted) ** 2)
+        else:
+            one, two = slice(len(phi) // 2), slice(len(phi) // 2, None)
+            first = _solve(*_moments(stop(phi[one]), regressors[one]), self.stage1_ridge)
+            design = outer(context[two], stop(phi[two]) @ first)
+            second = stop(_solve(*_moments(design, outcome[two]), self.stage2_ridge))
+            stage2 = jnp.mean((outcome[two] - design @ second) ** 2)
+            misfit = stop(regressors[one]) - phi[one] @ stop(first)
+            felt = outer(stop(context[one]), misfit) @ second
+            stage1 = jnp.mean(misfit**2) + jnp.mean(felt**2)
+        return stage2 + stage1 - stop(stage1)
 
 
 @dataclass(frozen=True)
 class _Running(Descent):
     """Descent that keeps running moments in `frozen`, and trains stage 1 the faster."""
 
-    objective: _RunningLoss
+    objective: _TwoStageLoss
 
     @property
     def _optimizer(self) -> optax.GradientTransformation:
         def adam(rate: float) -> optax.GradientTransformation:
-            return optax.flatten(optax.adam(schedule(rate, self.steps), 0.5, 0.99, eps=1e-12))
+            rates = schedule(rate, self.steps)
+            return optax.flatten(
+                optax.adamw(rates, 0.5, 0.99, 1e-12, weight_decay=self.weight_decay)
+            )
 
         each = {"value": adam(self.learning_rate), "instrument": adam(5 * self.learning_rate)}
         return optax.partition(each, {name: name for name in each})
@@ -143,16 +142,15 @@ class _Running(Descent):
         moments = jnp.zeros((width, width)), jnp.zeros((width, own + 2))
         return super().init(key)._replace(frozen=moments)
 
-    def update(self, state: State, batch: Rows) -> tuple[State, Metrics]:
-        phi, targets = self.objective.sides(state.params, state, batch)
-        latest = phi.T @ phi / len(phi), phi.T @ targets / len(phi)
+    def update(self, state: State, batch: Batch) -> tuple[State, Metrics]:
+        phi, _, regressors = self.objective.sides(state.params, state, batch)
+        latest = _moments(phi, jnp.column_stack([regressors, batch.outcome]))
         moments = optax.incremental_update(latest, state.frozen, _FORGETTING)
         state, metrics = super().update(state, batch)
         return state._replace(frozen=moments), metrics
 
 
-@dataclass(frozen=True, kw_only=True)
-class DFIV(NeuralMethod):
+class DFIV(NeuralMethod[Problem]):
     """Two-stage least squares on features that both stages learn (Xu and others, 2021).
 
     Attributes:
@@ -162,40 +160,65 @@ class DFIV(NeuralMethod):
         instrument_widths: The hidden layers of the instrument's network.
         share_features: Whether the features of Q(s, a), which are functions of Z, also serve as
             instruments. Without them stage 1 easily underfits.
+        weight_decay: AdamW's.
     """
 
-    name: ClassVar[str] = "dfiv"
-    learning_rate: float = 1e-3
-    features: int = 1
-    instrument_features: int = 32
-    instrument_widths: tuple[int, ...] = (64, 64)
-    share_features: bool = True
-    stage1_ridge: float = 1e-4
-    stage2_ridge: float = 1e-3
+    newer = ("weight_decay",)
+    name: str = "dfiv"
+    learning_rate: Positive = 1e-3
+    features: Size = 1
+    instrument_features: Size = 32
+    instrument_widths: Widths = (64, 64)
+    share_features: Flag = True
+    stage1_ridge: Penalty = 1e-4
+    stage2_ridge: Penalty = 1e-3
+    weight_decay: Penalty = 0.0
 
-    def plan(self, problem: Problem, split: Split, seed: int) -> Plan:
-        value = self.build(problem.x, self.features, head_scale=1.0)
-        instrument = Network(
-            problem.z, self.instrument_widths, self.instrument_features, head_scale=1.0
+    def plan(self, problem: Problem, split: Split, seed: int) -> Plan[Fit]:
+        table = problem if isinstance(problem, TableProblem) else None
+        shared, own = table.factors if table else (Space(()), problem.x)
+        loss = _TwoStageLoss(
+            self.build(own, self.features, 1.0, normalise=problem.bootstraps),
+            Network(problem.z, self.instrument_widths, self.instrument_features, head_scale=1.0),
+            Network(shared, self.widths, self.features, head_scale=1.0) if shared.parts else None,
+            self.share_features,
+            self.stage1_ridge,
+            self.stage2_ridge / problem.horizon**2,
         )
-        stage2_ridge = self.stage2_ridge / problem.horizon**2
-        loss = _RunningLoss(value, instrument, self.share_features, self.stage1_ridge, stage2_ridge)
-        steps = self.budget(problem, 70_000)
-        descent = _Running(loss, self.learning_rate, steps)
-
-        def solve(problem: Problem, params: Params) -> Fit:
-            start = value.function(params["value"], np.zeros(self.features))
-            z: DenseFeatures = Neural(instrument, params["instrument"])
-            if self.share_features:
-                z = Joined((z, Neural(value, params["value"])))
-            return refit(problem, start, z)
+        steps = self.steps or usual_steps(problem, episodes=70_000, tables=1000)
+        descent = (Descent if table else _Running)(
+            loss, self.learning_rate, steps, self.weight_decay
+        )
 
         def finalize(stages: tuple[Snapshots, ...]) -> Fit:
+            if table:
+                return _close_table(table, loss, stages[0][-1], seed)
             # Each point of the curve takes a solve, so a sample of rows gives a few of them.
             sample = problem.only(problem.whole_blocks(split.train, _CURVE_ROWS, seed))
-            functions = [solve(sample, params).function for params in stages[0][::-4][::-1]]
-            fit = solve(problem, stages[0][-1])
+            functions = [_close(sample, loss, params).function for params in stages[0][::-4][::-1]]
+            fit = _close(problem, loss, stages[0][-1])
             curve = np.array(learning_curve(problem, functions))
             return replace(fit, curve=tuple(curve - curve[-1] + problem.value(fit.function)))
 
-        return Plan((Stage("features", descent, steps, self.batch_size),), finalize)
+        return Plan((Stage("features", descent, steps, max(2, self.batch_size)),), finalize)
+
+
+def _close(problem: Problem, loss: _TwoStageLoss, params: Params) -> Fit:
+    """Solves on the last hidden layers of both networks."""
+    start = loss.value.function(params["value"], np.zeros(loss.value.outputs))
+    z = Neural(loss.instrument, params["instrument"])
+    return refit(problem, start, Joined((z, start.features)) if loss.share else z)
+
+
+def _close_table(problem: TableProblem, loss: _TwoStageLoss, params: Params, seed: int) -> Fit:
+    """Solves on the networks' outputs and the columns themselves."""
+    rows = problem.sample(_SAMPLE_ROWS, seed).rows
+    x: DenseFeatures = outputs_of(loss.value, params["value"])
+    hidden = Neural(loss.instrument, params["instrument"])
+    targets = x.expand(rows.noisy.points()[problem.shared :])
+    z: DenseFeatures = conditional_mean(hidden, rows.instrument.points(), targets)
+    if loss.context:
+        known = outputs_of(loss.context, params["context"])
+        x, z = Product(problem.x, known, x), Product(problem.z, known, z)
+    z = with_linear(problem.instruments, z)
+    return settle(problem, [with_linear(problem.regressors, x)], z).fit

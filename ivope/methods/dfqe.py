@@ -1,22 +1,23 @@
 """Distributional fitted Q evaluation."""
 
 from dataclasses import dataclass
-from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Array, Float
 from scipy import special
 
 from ivope.core.networks import Network, Neural, Params
-from ivope.core.rows import Array, Query, Rows, chunks
+from ivope.core.rows import Batch, Query, chunks
 from ivope.errors import InputError
 from ivope.methods.fqe import FQE, refresh_period
-from ivope.methods.parts.base import Fit, Plan, Snapshots, Stage, State
+from ivope.methods.parts.base import Fit, Plan, Snapshots, Stage, State, scaled_steps
 from ivope.methods.parts.criterion import pick_snapshot
 from ivope.methods.parts.descent import Descent
+from ivope.methods.parts.settings import Size
 from ivope.problems.bellman import Bellman
-from ivope.problems.problem import Problem, Split
+from ivope.problems.problem import Split
 
 
 @dataclass(frozen=True)
@@ -30,7 +31,7 @@ class _CategoricalBackup:
     def init(self, key: Array) -> Params:
         return self.network.init(key)
 
-    def loss(self, params: Params, state: State, batch: Rows) -> Array:
+    def loss(self, params: Params, state: State, batch: Batch) -> Float[Array, ""]:
         atoms = jnp.linspace(self.low, self.high, self.network.outputs)
         noisy = batch.noisy.draw(state.step)
         carried = -noisy.weights.sum((1, 2))[:, None]
@@ -62,7 +63,6 @@ class CategoricalMean:
         return np.concatenate([total(chunk) for chunk in chunks(query)])
 
 
-@dataclass(frozen=True, kw_only=True)
 class DFQE(FQE):
     """FQE on a distribution of returns (Bellemare, Dabney and Munos, 2017).
 
@@ -72,16 +72,18 @@ class DFQE(FQE):
         atoms: How many there are.
     """
 
-    name: ClassVar[str] = "dfqe"
-    atoms: int = 32
+    name: str = "dfqe"
+    atoms: Size = 32
 
-    def plan(self, problem: Problem, split: Split, seed: int) -> Plan:
-        assert isinstance(problem, Bellman)
+    def plan(self, problem: Bellman, split: Split, seed: int) -> Plan[Fit]:
         if self.atoms < 2:
             raise InputError("The setting atoms is 1. Give at least 2.")
         low, high = (np.array(problem.plausible_returns()) - problem.level) / problem.spread
         atoms = np.linspace(low, max(high, low + 1e-3), self.atoms)
-        network, steps = self.build(problem.x, self.atoms), self.budget(problem, 40_000)
+        network, steps = (
+            self.build(problem.x, self.atoms),
+            self.steps or scaled_steps(problem, 40_000),
+        )
         backup = _CategoricalBackup(network, float(atoms[0]), float(atoms[-1]))
         refresh = self.refresh or refresh_period(problem, steps)
         descent = Descent(backup, self.learning_rate, steps, refresh=refresh)

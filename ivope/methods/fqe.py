@@ -1,16 +1,17 @@
 """Fitted Q evaluation, the usual baseline."""
 
 from dataclasses import dataclass
-from typing import ClassVar
 
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Array, Float
 
 from ivope.core.networks import Network, Params
-from ivope.core.rows import Array, Rows, count
-from ivope.methods.parts.base import Fit, NeuralMethod, Plan, Snapshots, Stage, State
+from ivope.core.rows import Batch, Rows, count
+from ivope.methods.parts.base import Fit, NeuralMethod, Plan, Snapshots, Stage, State, scaled_steps
 from ivope.methods.parts.criterion import pick_snapshot
 from ivope.methods.parts.descent import Descent
+from ivope.methods.parts.settings import Count
 from ivope.problems.bellman import Bellman
 from ivope.problems.problem import Problem, Split
 
@@ -24,7 +25,7 @@ class _Backup:
     def init(self, key: Array) -> Params:
         return self.network.init(key)
 
-    def loss(self, params: Params, state: State, batch: tuple[Rows, Array]) -> Array:
+    def loss(self, params: Params, state: State, batch: tuple[Batch, Array]) -> Float[Array, ""]:
         rows, (low, high) = batch[0], batch[1][0]
         noisy = rows.noisy.draw(state.step)
         following = self.network.apply(state.frozen, noisy.points())[1][..., 0].clip(low, high)
@@ -37,8 +38,7 @@ def refresh_period(problem: Problem, steps: int) -> int:
     return int(2 ** np.floor(np.log2(np.clip(steps / (30 * problem.horizon), 1, 128))))
 
 
-@dataclass(frozen=True, kw_only=True)
-class FQE(NeuralMethod):
+class FQE(NeuralMethod[Bellman]):
     """Regresses Q(s, a) on r + γ c Q⁻(s′, π), with Q⁻ a frozen copy (Le, Voloshin and Yue, 2019).
 
     Q⁻ is held within the returns that the logged rewards allow.
@@ -47,13 +47,12 @@ class FQE(NeuralMethod):
         refresh: The steps between updates of the frozen copy.
     """
 
-    name: ClassVar[str] = "fqe"
-    refresh: int | None = None
+    name: str = "fqe"
+    refresh: Count | None = None
 
-    def stage(self, problem: Problem) -> Stage:
+    def stage(self, problem: Bellman) -> Stage:
         """The training of the network that `build` gives."""
-        assert isinstance(problem, Bellman)
-        steps = self.budget(problem, 40_000)
+        steps = self.steps or scaled_steps(problem, 40_000)
         refresh = self.refresh or refresh_period(problem, steps)
         descent = Descent(
             _Backup(self.build(problem.x)), self.learning_rate, steps, refresh=refresh
@@ -61,12 +60,12 @@ class FQE(NeuralMethod):
         # The bounds travel with the data, so that other rewards need no new compilation.
         bounds = (np.array(problem.possible_returns(), np.float32) - problem.level) / problem.spread
 
-        def prepare(rows: Rows, *_: object) -> tuple[Rows, Array]:
+        def prepare(rows: Rows, *_: object) -> tuple[Rows, np.ndarray]:
             return rows._replace(known=None), np.broadcast_to(bounds, (count(rows), 2))
 
         return Stage("q", descent, steps, self.batch_size, prepare)
 
-    def plan(self, problem: Problem, split: Split, seed: int) -> Plan:
+    def plan(self, problem: Bellman, split: Split, seed: int) -> Plan[Fit]:
         network = self.build(problem.x)
 
         def finalize(stages: tuple[Snapshots, ...]) -> Fit:

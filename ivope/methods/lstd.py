@@ -1,20 +1,19 @@
 """Least-squares temporal difference learning."""
 
-from dataclasses import dataclass
-from typing import ClassVar, Literal
+from typing import Literal
 
 import numpy as np
 
-from ivope.core.features import DenseFeatures, Fourier, Polynomial
+from ivope.core.features import Fourier, Polynomial
 from ivope.errors import InputError
 from ivope.methods.parts.base import Fit
-from ivope.methods.parts.kernels import KernelMethod, typical_distance
+from ivope.methods.parts.kernels import KernelMethod, cross_validated, typical_distance
+from ivope.methods.parts.settings import Size
 from ivope.methods.parts.two_stage import cell_fit
-from ivope.problems.problem import Problem
+from ivope.problems.bellman import Bellman
 
 
-@dataclass(frozen=True, kw_only=True)
-class LSTD(KernelMethod):
+class LSTD(KernelMethod[Bellman]):
     """Two-stage least squares with Q's own features as instruments (Bradtke and Barto, 1996).
 
     Attributes:
@@ -22,28 +21,11 @@ class LSTD(KernelMethod):
         degree: The degree of polynomial features.
     """
 
-    name: ClassVar[str] = "lstd"
+    name: str = "lstd"
     features: Literal["auto", "tabular", "polynomial", "fourier"] = "auto"
-    degree: int = 2
+    degree: Size = 2
 
-    def bandwidths(self) -> tuple[float, ...]:
-        if self.features == "polynomial":
-            return (1.0,)
-        return (self.bandwidth,) if self.bandwidth else (0.2, 1.0, 5.0)
-
-    def sides(
-        self, problem: Problem, bandwidth: float, rng: np.random.Generator
-    ) -> tuple[DenseFeatures, DenseFeatures]:
-        x: DenseFeatures = Polynomial(problem.x, self.degree)
-        if self.features != "polynomial":
-            bandwidth *= typical_distance(problem.z, problem.rows.instrument)
-            size = self.width(problem)
-            # With no instruments to spare, one bandwidth gives an answer that swings with it.
-            spread = 1.0 if self.bandwidth else np.geomspace(0.03, 10, size)
-            x = Fourier.sample(problem.x, size, bandwidth * spread, rng)
-        return x, x
-
-    def solve(self, problem: Problem, seed: int) -> Fit:
+    def solve(self, problem: Bellman, seed: int) -> Fit:
         if self.features == "tabular" and not problem.finite:
             raise InputError(
                 "Tabular features need discrete actions and states that repeat, which these logs "
@@ -52,4 +34,15 @@ class LSTD(KernelMethod):
         unset = (self.size, self.bandwidth, self.stage2_ridge) == (None, None, None)
         if self.features == "tabular" or (self.features == "auto" and problem.finite and unset):
             return cell_fit(problem)
-        return super().solve(problem, seed)
+        if self.features == "polynomial":
+            x = Polynomial(problem.x, self.degree)
+            return cross_validated(self, problem, lambda *_: (x, x), (1.0,), seed)
+        size, distance = self.width(problem), typical_distance(problem.z, problem.rows.instrument)
+        # With no instruments to spare, one bandwidth gives an answer that swings with it.
+        spread = 1.0 if self.bandwidth else np.geomspace(0.03, 10, size)
+
+        def sides(bandwidth: float, rng: np.random.Generator) -> tuple[Fourier, Fourier]:
+            x = Fourier.sample(problem.x, size, bandwidth * distance * spread, rng)
+            return x, x
+
+        return cross_validated(self, problem, sides, (0.2, 1.0, 5.0), seed)

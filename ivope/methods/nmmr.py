@@ -2,19 +2,20 @@
 
 from dataclasses import dataclass
 from functools import partial
-from typing import ClassVar, Literal
+from typing import Literal
 
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Array, Float
 
 from ivope.core.networks import Network, Params
-from ivope.core.rows import Array, Rows
+from ivope.core.rows import Batch, Rows
 from ivope.core.smoothing import even_bandwidths
-from ivope.methods.parts.base import Fit, NeuralMethod, Plan, Snapshots, Stage, State
+from ivope.methods.parts.base import Fit, NeuralMethod, Plan, Snapshots, Stage, State, table_steps
 from ivope.methods.parts.criterion import pick_snapshot
 from ivope.methods.parts.descent import Descent
-from ivope.methods.parts.table_networks import table_steps
-from ivope.problems.problem import Problem, Split
+from ivope.methods.parts.settings import Count, Penalty, Positive
+from ivope.problems.problem import Split
 from ivope.problems.tables import TableProblem
 
 _KERNEL_COLUMNS = 64
@@ -30,15 +31,14 @@ class _KernelMoments:
     def init(self, key: Array) -> Params:
         return self.network.init(key)
 
-    def loss(self, params: Params, state: State, batch: tuple[Rows, Array]) -> Array:
+    def loss(self, params: Params, state: State, batch: tuple[Batch, Array]) -> Float[Array, ""]:
         rows, z = batch
         residual, norms = rows.residual(partial(self.network.scalar, params)), (z * z).sum(1)
         total = residual @ jnp.exp(2 * z @ z.T - norms - norms[:, None]) @ residual
         return (total - (not self.diagonal) * residual @ residual) / len(z) ** 2
 
 
-@dataclass(frozen=True, kw_only=True)
-class NMMR(NeuralMethod):
+class NMMR(NeuralMethod[TableProblem]):
     """Trains the bridge on a kernel's measure of the moment violation (Kompa and others, 2022).
 
     Attributes:
@@ -47,14 +47,13 @@ class NMMR(NeuralMethod):
         weight_decay: AdamW's.
     """
 
-    name: ClassVar[str] = "nmmr"
-    batch_size: int = 512
+    name: str = "nmmr"
+    batch_size: Count = 512
     statistic: Literal["u", "v"] = "u"
-    bandwidth: float = 0.25
-    weight_decay: float = 0.1
+    bandwidth: Positive = 0.25
+    weight_decay: Penalty = 0.1
 
-    def plan(self, problem: Problem, split: Split, seed: int) -> Plan:
-        assert isinstance(problem, TableProblem)
+    def plan(self, problem: TableProblem, split: Split, seed: int) -> Plan[Fit]:
         network, steps = self.build(problem.x), self.steps or table_steps(problem, 2000)
         sample = problem.z.matrix(problem.sample(500, seed).rows.instrument.points())
         scale = np.sqrt(self.bandwidth * even_bandwidths(problem.z, sample))

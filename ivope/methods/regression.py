@@ -1,67 +1,58 @@
 """Plain regressions: the first step of back-door and front-door adjustment, and the baseline."""
 
-from dataclasses import dataclass, fields
-from typing import ClassVar, Literal
+from dataclasses import dataclass
+from typing import Literal
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Array, Float
 
 from ivope.core.features import DenseFeatures
 from ivope.core.networks import Network, Neural, Params
-from ivope.core.products import Product
-from ivope.core.rows import Array, Rows, take
+from ivope.core.products import Product, outputs_of
+from ivope.core.rows import Batch, take
 from ivope.methods.dbrm import ResidualProduct
-from ivope.methods.parts.base import Fit, NeuralMethod, Plan, Snapshots, Stage, State
+from ivope.methods.parts.adjusted import Mediated
+from ivope.methods.parts.base import Fit, NeuralMethod, Plan, Snapshots, Stage, State, table_steps
 from ivope.methods.parts.descent import Descent, Objective
 from ivope.methods.parts.evidence import settle, with_linear
-from ivope.methods.parts.table_kernels import TableKernel, kernel_features
-from ivope.methods.parts.table_networks import factor_spaces, outputs_of, table_steps
-from ivope.problems.problem import Problem, Split
+from ivope.methods.parts.kernels import KernelMethod
+from ivope.methods.parts.landmarks import LANDMARKS, kernel_features, likeliest
+from ivope.methods.parts.settings import Penalty, Size
+from ivope.problems.problem import Split
 from ivope.problems.tables import TableProblem
 
 _SAMPLE_ROWS = 10_000
 _FACTOR_SIZES = (60, 20)
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
-class Mediated(Fit):
-    """A regression on a product of features, the last of which are the mediators'.
-
-    Attributes:
-        given: Features of the treatment and covariates, from which to predict the mediators'.
-    """
-
-    given: DenseFeatures
+def _mediated(
+    problem: TableProblem, product: Product, given: DenseFeatures, ridge: float | None = None
+) -> Mediated:
+    fit = settle(problem, [product], None, stage2_ridge=ridge).fit
+    return Mediated(**vars(fit), given=with_linear(problem.regressors[: problem.shared], given))
 
 
-def _mediated(problem: TableProblem, product: Product, given: DenseFeatures, **ridge: float) -> Fit:
-    fit = settle(problem, [product], None, **ridge).fit
-    given = with_linear(problem.regressors[: problem.shared], given)
-    return Mediated(**{f.name: getattr(fit, f.name) for f in fields(fit)}, given=given)
-
-
-@dataclass(frozen=True, kw_only=True)
-class KernelRegression(TableKernel):
+class KernelRegression(KernelMethod[TableProblem]):
     """Kernel mean embeddings (Singh, Xu and Gretton, 2024)."""
 
-    name: ClassVar[str] = "kernel"
+    name: str = "kernel"
 
     def solve(self, problem: TableProblem, seed: int) -> Fit:
         if not problem.mediated:
-            return super().solve(problem, seed)
+            return likeliest(self, problem, seed)
         sample, rng = problem.sample(_SAMPLE_ROWS, seed), np.random.default_rng(seed)
         points, outcome = sample.rows.noisy.points(), sample.rows.outcome[:, None]
         sides = (slice(problem.shared), slice(problem.shared, None))
-        multiple, factors = (self.bandwidth or 1.0,), []
-        for space, side, size in zip(factor_spaces(problem), sides, _FACTOR_SIZES, strict=True):
-            size = min(size, self.size)
+        multiple, most, factors = (self.bandwidth or 1.0,), self.size or LANDMARKS, []
+        for space, side, size in zip(problem.factors, sides, _FACTOR_SIZES, strict=True):
+            size = min(size, most)
             factors += kernel_features(space, points[side], outcome, multiple, size, rng)
         (given,) = kernel_features(
-            factors[0].space, points[sides[0]], sample.own_columns(), (0.5,), self.size, rng
+            factors[0].space, points[sides[0]], sample.own_columns(), (0.5,), most, rng
         )
-        ridge = {} if self.stage2_ridge is None else {"stage2_ridge": self.stage2_ridge}
-        return _mediated(problem, Product(problem.x, *factors), given, **ridge)
+        return _mediated(problem, Product(problem.x, *factors), given, self.stage2_ridge)
 
 
 @dataclass(frozen=True)
@@ -81,12 +72,12 @@ class _Bilinear:
         pairs = zip(networks.items(), jax.random.split(key, 3), strict=True)
         return {name: network.init(key) for (name, network), key in pairs if network}
 
-    def outputs(self, params: Params, batch: Rows) -> tuple[Array, Array]:
+    def outputs(self, params: Params, batch: Batch) -> tuple[Array, Array]:
         points, cut = batch.noisy.points(), len(self.first.space.parts)
         first = self.first.apply(params["first"], points[:cut])[1][:, 0]
         return first, self.last.apply(params["last"], points[cut:])[1][:, 0]
 
-    def loss(self, params: Params, state: State, batch: Rows) -> Array:
+    def loss(self, params: Params, state: State, batch: Batch) -> Float[Array, ""]:
         first, last = self.outputs(params, batch)
         # Each side also has a term of its own, so that an additive outcome needs no product.
         fitted = first[:, 0] + last[:, 0] + (first * last)[:, 1:].mean(1)
@@ -98,8 +89,7 @@ class _Bilinear:
         return loss + jnp.mean((predicted - jax.lax.stop_gradient(last)) ** 2)
 
 
-@dataclass(frozen=True, kw_only=True)
-class NeuralRegression(NeuralMethod):
+class NeuralRegression(NeuralMethod[TableProblem]):
     """Neural mean embeddings (Xu and Gretton, 2023), stopped early on held-out rows.
 
     Attributes:
@@ -107,13 +97,12 @@ class NeuralRegression(NeuralMethod):
         weight_decay: AdamW's.
     """
 
-    name: ClassVar[str] = "neural"
-    features: int = 8
-    weight_decay: float = 0.1
+    name: str = "neural"
+    features: Size = 8
+    weight_decay: Penalty = 0.1
 
-    def plan(self, problem: Problem, split: Split, seed: int) -> Plan:
-        assert isinstance(problem, TableProblem)
-        shared, own = factor_spaces(problem)
+    def plan(self, problem: TableProblem, split: Split, seed: int) -> Plan[Fit]:
+        shared, own = problem.factors
         objective: Objective
         if problem.shared:
             first = self.build(shared, self.features, head_scale=0.5)
@@ -125,7 +114,7 @@ class NeuralRegression(NeuralMethod):
 
         def finalize(stages: tuple[Snapshots, ...]) -> Fit:
             error = jax.jit(objective.loss)
-            state = State((), (), (), None, 0)
+            state = State((), (), (), jax.random.PRNGKey(0), jnp.zeros((), int))
             params = min(stages[0], key=lambda p: float(error(p, state, held)))
             if not problem.shared:
                 return settle(problem, [outputs_of(first, params)], None).fit
@@ -140,7 +129,6 @@ class NeuralRegression(NeuralMethod):
         return Plan((Stage("regression", descent, steps, self.batch_size),), finalize)
 
 
-@dataclass(frozen=True, kw_only=True)
 class Naive(NeuralRegression):
     """The regression of the outcome on the treatment, which takes association for effect.
 
@@ -148,11 +136,10 @@ class Naive(NeuralRegression):
         model: By default a kernel, or a network where there are images.
     """
 
-    name: ClassVar[str] = "naive"
+    name: str = "naive"
     model: Literal["auto", "kernel", "neural"] = "auto"
 
-    def plan(self, problem: Problem, split: Split, seed: int) -> Plan:
-        assert isinstance(problem, TableProblem)
+    def plan(self, problem: TableProblem, split: Split, seed: int) -> Plan[Fit]:
         if self.model == "neural" or (self.model == "auto" and problem.has_images):
             return super().plan(problem, split, seed)
         return KernelRegression().plan(problem, split, seed)

@@ -1,7 +1,6 @@
 """Two-stage least squares, for instruments and for proxies."""
 
-from dataclasses import dataclass, replace
-from typing import ClassVar
+from dataclasses import replace
 
 import numpy as np
 
@@ -10,18 +9,16 @@ from ivope.errors import InputError
 from ivope.methods.parts.base import Fit, Method, Plan
 from ivope.methods.parts.two_stage import moments_of, solve
 from ivope.problems.columns import affine_of
-from ivope.problems.problem import Problem, Split
+from ivope.problems.problem import Split
 from ivope.problems.tables import TableProblem
 
 
-@dataclass(frozen=True, kw_only=True)
-class TwoSLS(Method):
+class TwoSLS(Method[TableProblem]):
     """The two-stage solve on the columns themselves, with no ridge."""
 
-    name: ClassVar[str] = "2sls"
+    name: str = "2sls"
 
-    def plan(self, problem: Problem, split: Split, seed: int) -> Plan:
-        assert isinstance(problem, TableProblem)
+    def plan(self, problem: TableProblem, split: Split, seed: int) -> Plan[Fit]:
         if reason := obstacle(problem):
             raise InputError(reason)
         x, z = affine_of(problem.regressors), affine_of(problem.instruments)

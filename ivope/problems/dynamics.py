@@ -21,7 +21,7 @@ def _flatten(states: Inputs) -> np.ndarray:
 
 
 def _continues(rows: Rows) -> np.ndarray:
-    return rows.noisy.weights.any((1, 2))
+    return np.asarray(rows.noisy.weights.any((1, 2)))
 
 
 @dataclass(frozen=True, eq=False)

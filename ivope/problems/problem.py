@@ -2,29 +2,30 @@
 
 import functools
 from dataclasses import dataclass, replace
-from typing import NamedTuple, Protocol, Self
+from typing import Generic, NamedTuple, Protocol, Self
 
 import numpy as np
+from jaxtyping import Bool, Float, Int
 
 from ivope.core.features import Function
-from ivope.core.rows import Array, Query, Rows, Space, take
+from ivope.core.rows import A, Query, Rows, Space, take
 
 _FEW_GROUPS = 10
 _TOO_FEW_TO_SPLIT = 100
 
 
-class Draws(NamedTuple):
+class Draws(NamedTuple, Generic[A]):
     """The random part of X given Z, in the form that a density model reads and draws.
 
     Attributes:
         label: A class for each row: a discrete treatment, the next state, or termination.
-        values: The continuous part, on a unit scale, shape (rows, columns).
+        values: The continuous part, on a unit scale.
         present: Whether a row has a continuous part. After a termination it has none.
     """
 
-    label: Array
-    values: Array
-    present: Array
+    label: Int[A, " rows"]
+    values: Float[A, "rows columns"]
+    present: Bool[A, " rows"]
 
 
 class Randomness(Protocol):
@@ -85,6 +86,11 @@ class Problem:
 
     def __len__(self) -> int:
         return len(self.groups)
+
+    @property
+    def bootstraps(self) -> bool:
+        """Whether Tf holds f at Z itself, as the Bellman equation does."""
+        return self.rows.known is not None
 
     def value(self, function: Function) -> float:
         """The mean of a fitted f over the target, in the user's units."""

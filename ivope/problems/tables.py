@@ -110,6 +110,11 @@ class TableProblem(Problem):
     def mediated(self) -> bool:
         return self.regressors[-1].role == "mediators"
 
+    @property
+    def factors(self) -> tuple[Space, Space]:
+        """The parts of X that Z shares, and the others."""
+        return Space(self.x.parts[: self.shared]), Space(self.x.parts[self.shared :])
+
     def own_columns(self) -> np.ndarray:
         """The parts of X that Z doesn't share, as one matrix."""
         own = self.regressors[self.shared :]

@@ -1,16 +1,13 @@
 """What estimating an effect gives."""
 
 import copy
-import os
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ivope.errors import Notice
-from ivope.results import storage, text
-from ivope.results.evaluation import fields_as_json, jsonable
+from ivope.results import text
+from ivope.results.base import Entry, Result, jsonable
 from ivope.results.text import number, span, table
 
 if TYPE_CHECKING:
@@ -22,39 +19,25 @@ _SHOWN_TERMS = 12
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Curve:
+class Curve(Entry):
     """One method's estimate of the mean outcome at each point.
 
+    Its `function` takes a table of all the columns that it reads.
+
     Attributes:
-        method: The method's name.
         effect: The estimates, or None if the fit failed.
         interval: The 95% interval of each, shape (points, 2).
         difference: Each estimate less the first. For a binary treatment, the last is its effect.
         difference_interval: The 95% interval of each difference.
-        covers: Which errors the intervals allow for, in words.
         coefficients: For a linear fit, each term's `estimate`, `stderr` (robust, or clustered),
             `interval` and `unadjusted_stderr`.
-        warnings: Reasons to doubt the curve.
-        diagnostics: What the method chose and what the checks measured.
-        settings: The method's settings. Those at None were derived from the data.
-        seconds: How long it took.
-        error: Why the fit failed, if it did.
-        function: The fitted function, which takes a table of all the columns that it reads.
     """
 
-    method: str
     effect: np.ndarray | None
     interval: np.ndarray | None = field(default=None, repr=False)
     difference: np.ndarray | None = field(default=None, repr=False)
     difference_interval: np.ndarray | None = field(default=None, repr=False)
-    covers: str = ""
     coefficients: dict[str, dict[str, Any]] | None = field(default=None, repr=False)
-    warnings: tuple[Notice, ...] = ()
-    diagnostics: dict[str, Any] = field(default_factory=dict, repr=False)
-    settings: dict[str, Any] = field(default_factory=dict, repr=False)
-    seconds: float = 0.0
-    error: str | None = None
-    function: Any = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
         for value in vars(self).values():
@@ -63,15 +46,15 @@ class Curve:
 
     def to_dict(self) -> dict[str, Any]:
         """All but the function, as JSON can hold it."""
-        whole = fields_as_json(self)
+        whole = super().to_dict()
         return {k: v for k, v in whole.items() if k != "coefficients" or v is not None}
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Effect:
-    """A curve for each method. It can be indexed and iterated over.
+class Effect(Result[Curve], entry=Curve):
+    """A curve for each method. It can be iterated over, and indexed by place or method.
 
-    `effect`, `interval`, `coefficients` and `warnings` are those of the first curve.
+    The first curve's fields are its own too.
 
     Attributes:
         data: What was read: the counts of rows used and dropped, and the columns in each role.
@@ -92,34 +75,6 @@ class Effect:
     extrapolated: np.ndarray = field(repr=False)
     naive: np.ndarray | None = field(repr=False)
     seed: int = 0
-
-    def __len__(self) -> int:
-        return len(self.results)
-
-    def __iter__(self) -> Iterator[Curve]:
-        return iter(self.results)
-
-    def __getitem__(self, index: int) -> Curve:
-        return self.results[index]
-
-    def __str__(self) -> str:
-        return self.summary()
-
-    @property
-    def effect(self) -> np.ndarray | None:
-        return self.results[0].effect
-
-    @property
-    def interval(self) -> np.ndarray | None:
-        return self.results[0].interval
-
-    @property
-    def coefficients(self) -> dict[str, dict[str, Any]] | None:
-        return self.results[0].coefficients
-
-    @property
-    def warnings(self) -> tuple[Notice, ...]:
-        return self.results[0].warnings
 
     def headline(self) -> str:
         """What was asked, in one line."""
@@ -211,10 +166,6 @@ class Effect:
         from ivope.results import effect_plots
 
         return effect_plots.curves(self)
-
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Writes a folder that `ivope.load_result` reads."""
-        storage.save(self, path)
 
 
 def _cell(value: Any) -> str:

@@ -1,16 +1,12 @@
 """What evaluating policies gives, for logged episodes and for confounded bandits alike."""
 
 import copy
-import dataclasses
-import os
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from ivope.errors import Notice
-from ivope.results import storage, text
+from ivope.results import text
+from ivope.results.base import Entry, Result, jsonable
 from ivope.results.text import number, span, table
 
 if TYPE_CHECKING:
@@ -19,38 +15,22 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Estimate:
-    """One method's estimate of one policy's value.
+class Estimate(Entry):
+    """One method's estimate of one policy's value. On episodes, `function` is a `QFunction`.
 
     Attributes:
         policy: The policy's name.
-        method: The method's name.
         value: The estimate, or None if the fit failed.
         interval: The 95% interval.
         stderr: The standard error from sampling alone.
-        covers: Which errors the interval allows for, in words.
-        warnings: Reasons to doubt the estimate.
-        diagnostics: What the method chose and what the checks measured.
-        settings: The method's settings. Those at None were derived from the data.
-        seconds: How long the fit took.
-        error: Why the fit failed, if it did.
         curve: The estimate at even intervals through training.
-        function: The fitted function: for logged episodes, a `QFunction`.
     """
 
     policy: str
-    method: str
     value: float | None
     interval: tuple[float, float] | None = None
     stderr: float | None = None
-    covers: str = ""
-    warnings: tuple[Notice, ...] = ()
-    diagnostics: dict[str, Any] = field(default_factory=dict, repr=False)
-    settings: dict[str, Any] = field(default_factory=dict, repr=False)
-    seconds: float = 0.0
-    error: str | None = None
     curve: tuple[float, ...] = field(default=(), repr=False)
-    function: Any = field(default=None, repr=False)
 
     @classmethod
     def failure(
@@ -66,10 +46,6 @@ class Estimate:
             seconds=seconds,
             error=str(error),
         )
-
-    def to_dict(self) -> dict[str, Any]:
-        """All but the function, as JSON can hold it."""
-        return fields_as_json(self)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -95,10 +71,9 @@ class Comparison:
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Evaluation:
-    """An estimate for each policy and method. It can be indexed and iterated over.
-
-    `value`, `interval` and `warnings` are those of the first estimate.
+class Evaluation(Result[Estimate], entry=Estimate):
+    """An estimate for each policy and method. It can be iterated over, and indexed by
+    place, policy, method or (policy, method). The first estimate's fields are its own too.
 
     Attributes:
         data: Counts of what was read.
@@ -124,29 +99,8 @@ class Evaluation:
     seed: int = 0
     coverage: dict[str, dict[str, Any]] = field(default_factory=dict, repr=False)
 
-    def __len__(self) -> int:
-        return len(self.results)
-
-    def __iter__(self) -> Iterator[Estimate]:
-        return iter(self.results)
-
-    def __getitem__(self, index: int) -> Estimate:
-        return self.results[index]
-
-    def __str__(self) -> str:
-        return self.summary()
-
-    @property
-    def value(self) -> float | None:
-        return self.results[0].value
-
-    @property
-    def interval(self) -> tuple[float, float] | None:
-        return self.results[0].interval
-
-    @property
-    def warnings(self) -> tuple[Notice, ...]:
-        return self.results[0].warnings
+    def _names(self, entry: Estimate) -> tuple[Any, ...]:
+        return entry.policy, entry.method, (entry.policy, entry.method)
 
     def ranking(self, method: str | None = None) -> list[str]:
         """The policies that a method, by default the first, gave a value for, best first."""
@@ -238,25 +192,3 @@ class Evaluation:
         from ivope.results import plots
 
         return plots.estimates(self)
-
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Writes a folder that `ivope.load_result` reads."""
-        storage.save(self, path)
-
-
-def fields_as_json(result: Any) -> dict[str, Any]:
-    """All of a result's fields but its function."""
-    return {name: jsonable(value) for name, value in vars(result).items() if name != "function"}
-
-
-def jsonable(value: Any) -> Any:
-    """A copy made of lists, dicts and finite numbers."""
-    if dataclasses.is_dataclass(value):
-        value = vars(value)
-    if isinstance(value, dict):
-        return {key: jsonable(item) for key, item in value.items()}
-    if isinstance(value, np.ndarray | np.generic):
-        value = value.tolist()
-    if isinstance(value, list | tuple):
-        return [jsonable(item) for item in value]
-    return None if isinstance(value, float) and not np.isfinite(value) else value

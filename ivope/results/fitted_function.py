@@ -8,9 +8,10 @@ import numpy as np
 from ivope.core.features import Function
 from ivope.core.rows import count, point_query
 from ivope.data.tables.points import read_like
-from ivope.estimators.tables import Fitted
-from ivope.methods.cevae import Latent
+from ivope.estimators.protocol import Fitted
+from ivope.methods.parts.adjusted import Latent
 from ivope.problems.columns import Block, encode
+from ivope.problems.tables import TableProblem
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -23,7 +24,7 @@ class FittedFunction:
     spread: float
 
     @classmethod
-    def of(cls, fitted: Fitted) -> "FittedFunction | None":
+    def of(cls, fitted: Fitted[TableProblem]) -> "FittedFunction | None":
         """Keeps how the columns are encoded, and none of their values. CEVAE has none."""
         if isinstance(fitted.fit, Latent):
             return None

@@ -10,6 +10,7 @@ from ivope.data import trees
 from ivope.data.logs.starts import as_observations
 from ivope.data.policies.policy import PolicyFunction, continuous_policy, discrete_policy
 from ivope.errors import InputError
+from ivope.estimators.protocol import Fitted
 from ivope.problems.bellman import START_DRAWS, Bellman
 from ivope.problems.domain import Domain
 
@@ -28,10 +29,11 @@ class QFunction:
     spread: float
 
     @classmethod
-    def of(cls, problem: Bellman, function: Function, value: float | None = None) -> "QFunction":
-        """Wraps a function in a problem's units, whose mean over the starts is to be `value`."""
-        shift = 0.0 if value is None else value - problem.value(function)
-        return cls(problem.domain, function, problem.level + shift, problem.spread)
+    def of(cls, fitted: Fitted[Bellman]) -> "QFunction":
+        """Puts a fit in the user's units."""
+        problem, fit = fitted
+        shift = 0.0 if fit.value is None else fit.value - problem.value(fit.function)
+        return cls(problem.domain, fit.function, problem.level + shift, problem.spread)
 
     def __call__(self, observations: Any, actions: Any = None) -> np.ndarray:
         """Gives Q(s, a) for each row. Without `actions`, a column for each discrete action."""

@@ -16,12 +16,14 @@ def unique_names(names: Iterable[str]) -> list[str]:
     return found
 
 
-def compare(method: str, answers: Mapping[str, Answer], logging: Answer | None) -> list[Comparison]:
+def compare(
+    method: str, answers: Mapping[str, Answer[float]], logging: Answer[float] | None
+) -> list[Comparison]:
     """Sets each of one method's policies against the logging policy and those ranked below it."""
 
-    def pair(policy: str, other: str | None, theirs: Answer) -> Comparison:
+    def pair(policy: str, other: str | None, theirs: Answer[float]) -> Comparison:
         gap = answers[policy] - theirs
-        interval = gap.interval if answers[policy].samples else None
+        interval = gap.interval if answers[policy].has_errors else None
         return Comparison(
             method=method, policy=policy, other=other, difference=gap.value, interval=interval
         )

@@ -4,17 +4,18 @@ import functools
 import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any, Generic, NamedTuple
 
 import acme
 import jax
 import jax.numpy as jnp
 import numpy as np
 from acme.utils import counting, loggers
+from jaxtyping import Array
 
-from ivope.core.rows import Array, Rows, count, take
+from ivope.core.rows import Rows, count, take
 from ivope.errors import FitError, InputError
-from ivope.methods.parts.base import Algorithm, Fit, Metrics, Plan, Snapshots, Stage, State
+from ivope.methods.parts.base import Algorithm, Metrics, Plan, Result, Snapshots, Stage, State
 
 SNAPSHOTS = 20
 _LONGEST_SCAN = 2000
@@ -80,12 +81,12 @@ def _padded(values: np.ndarray) -> Array:
     return jax.device_put(np.pad(values, [(0, -len(values) % step)] + [(0, 0)] * (values.ndim - 1)))
 
 
-class Learner(acme.Learner):
+class Learner(acme.Learner, Generic[Result]):
     """Runs a method's stages. One call of `step` makes many updates in one compiled loop."""
 
     def __init__(
         self,
-        plan: Plan,
+        plan: Plan[Result],
         source: Resident | Stream,
         seed: int = 0,
         counter: counting.Counter | None = None,
@@ -155,7 +156,7 @@ class Learner(acme.Learner):
             except StopIteration:
                 return
 
-    def fit(self) -> Fit:
+    def fit(self) -> Result:
         """Closes the fit with the parameters so far."""
         snapshots = self._latest()
         if not all(snapshots):
@@ -191,7 +192,7 @@ class Learner(acme.Learner):
             return state
         return state._replace(params=stage.start, frozen=state.frozen and stage.start)
 
-    def _key(self) -> Array:
+    def _key(self) -> np.ndarray:
         return np.random.SeedSequence([self._seed, self._stage]).generate_state(2)
 
     def _with(self, params: Any) -> tuple[Snapshots, ...]:

@@ -3,35 +3,38 @@
 import itertools
 import math
 import time
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from ivope.errors import FitError, InputError
-from ivope.methods.parts.base import Fit, Method, Plan
+from ivope.methods.parts.base import Fit, Method, Plan, Result, Served
 from ivope.methods.parts.criterion import Criterion
-from ivope.problems.problem import Problem, Split
+from ivope.methods.parts.settings import Config
 from ivope.training import checkpoints
 from ivope.training.learner import Learner, Resident
 
 Grid = Mapping[str, Sequence[Any]]
 Progress = Callable[[str, float], None]  # Gets what is being done, and the share of it that is.
 
+_Config = TypeVar("_Config", bound=Config)
+_Shared = TypeVar("_Shared")
+
 MAX_GRID = 256
 _CHECKPOINT_SECONDS = 10
 
 
-def grid_points(method: Method, grid: Grid) -> list[Method]:
+def grid_points(method: _Config, grid: Grid) -> list[_Config]:
     """The method under each combination of a grid's values."""
     lists = {k: v if isinstance(v, list | tuple | np.ndarray) else [v] for k, v in grid.items()}
     size = math.prod(len(values) for values in lists.values())
     if not 1 <= size <= MAX_GRID:
         raise InputError(f"The grid has {size:,} combinations. Give from 1 to {MAX_GRID}.")
     points = (dict(zip(lists, point, strict=True)) for point in itertools.product(*lists.values()))
-    return [replace(method, **point) for point in points]
+    return [method.changed(**point) for point in points]
 
 
 @dataclass(frozen=True)
@@ -47,22 +50,36 @@ class Runner:
     seed: int = 0
     progress: Progress = lambda label, share: None
     checkpoints: Path | None = None
+    _shared: dict[Hashable, Any] = field(default_factory=dict)
+
+    def once(self, key: Hashable, work: Callable[[], _Shared]) -> _Shared:
+        """Does work that the policies or methods of a call share, and keeps it or its failure."""
+        if key not in self._shared:
+            try:
+                self._shared[key] = work()
+            except FitError as error:
+                self._shared[key] = error
+        if isinstance(self._shared[key], FitError):
+            raise self._shared[key]
+        return self._shared[key]
 
     def reseeded(self, number: int) -> "Runner":
         """A runner with a seed of its own, derived from this one's."""
         return replace(self, seed=int(np.random.default_rng([self.seed, number]).integers(2**31)))
 
-    def fit(self, method: Method, problem: Problem, split: Split | None = None) -> Fit:
-        """Fits a method, by default with a tenth of the groups held out from training."""
-        split = split or problem.holdout(self.seed)
+    def fit(self, method: Method[Served], problem: Served) -> Fit:
+        """Fits a method, with a tenth of the groups held out from training."""
+        split = problem.holdout(self.seed)
         plan = method.plan(problem, split, self.seed)
-        fit = self.run(plan, Resident(problem.rows, split.train), method.name, method.settings())
-        if not np.isfinite(problem.value(fit.function) if fit.value is None else fit.value):
+        fit = self.run(plan, Resident(problem.rows, split.train), method.name, method.identity())
+        if not np.isfinite(fit.value_on(problem)):
             raise FitError("The fit diverged. Lower `learning_rate`, or raise the ridge.")
-        steps = {"steps": plan.stages[-1].steps} if plan.stages else {}
-        return replace(fit, diagnostics=steps | fit.diagnostics)
+        if not plan.stages:
+            return fit
+        steps = plan.stages[-1].steps
+        return replace(fit, steps=steps, diagnostics={"steps": steps} | fit.diagnostics)
 
-    def run(self, plan: Plan, source: Resident, label: str, settings: Any) -> Any:
+    def run(self, plan: Plan[Result], source: Resident, label: str, settings: Any) -> Result:
         """Runs a plan to its end. `settings`, as JSON can hold them, tell it from other plans."""
         learner = Learner(plan, source, self.seed)
         path = None
@@ -85,7 +102,9 @@ class Runner:
                 checkpoints.save(path, learner)
         return learner.fit()
 
-    def search(self, method: Method, problem: Problem, grid: Grid) -> tuple[Method, Fit]:
+    def search(
+        self, method: Method[Served], problem: Served, grid: Grid
+    ) -> tuple[Method[Served], Fit]:
         """Fits each point of a grid without some groups, and the best on those groups again.
 
         Points are compared by the moment criterion, never by their residuals' size.

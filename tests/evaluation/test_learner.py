@@ -27,7 +27,7 @@ def evaluate(**options):
 
 @pytest.mark.parametrize("method", BELLMAN_METHODS)
 def test_a_seed_repeats_and_a_restored_run_matches_an_unbroken_one(method):
-    world, trained = Cart(), issubclass(BELLMAN_METHODS[method], NeuralMethod)
+    world, trained = Cart(), isinstance(BELLMAN_METHODS[method], NeuralMethod)
     settings = {"steps": 100, "widths": (16,)} if trained else {"size": 30}
     settings |= {"model_steps": 100} if method == "deepiv" else {}
 

@@ -3,19 +3,22 @@
 import abc
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, field
-from typing import Any, ClassVar, NamedTuple, Protocol
+from dataclasses import KW_ONLY, dataclass, field, replace
+from typing import Any, Generic, NamedTuple, Protocol, Self, TypeVar
 
 import numpy as np
+from jaxtyping import Array
 
-from ivope.core.features import Features, Function
+from ivope.core.features import Features, Function, Linear
 from ivope.core.moments import Moments
 from ivope.core.networks import Network, Params, Trunk
-from ivope.core.rows import Array, Rows, Space
+from ivope.core.rows import Rows, Space
 from ivope.core.solve import Solution
-from ivope.errors import Notice
-from ivope.methods.parts.settings import check_fields, describe
+from ivope.methods.parts.settings import Config, Count, Positive, Widths
 from ivope.problems.problem import Problem, Split
+
+Served = TypeVar("Served", bound=Problem, contravariant=True)
+Result = TypeVar("Result", covariant=True)
 
 Metrics = dict[str, Array]
 Snapshots = tuple[Params, ...]  # The parameters at even intervals through a stage.
@@ -72,66 +75,79 @@ class Stage:
 
 
 @dataclass(frozen=True, eq=False)
-class Solved:
-    """A linear solve and the features on each side of it, from which implied weights follow."""
-
-    x: Features
-    z: Features
-    solution: Solution
-
-
-@dataclass(frozen=True, eq=False)
 class Fit:
     """What a method found, in the problem's own units.
 
     Attributes:
         function: The fitted f.
-        solved: The solve that gave f, if it came from one on fixed features.
         value: The answer in the user's units, if it isn't the mean of f over the target.
         curve: The answer in the user's units at each snapshot of the last stage.
-        diagnostics: Numbers and words that JSON can hold.
-        notices: What the method itself saw amiss.
+        steps: The updates of that stage, if there was one.
+        diagnostics: Numbers and words for the result, which JSON can hold. No code reads them.
         first_stage: Predicts Tf from the Z of some rows, if the method has a stage 1.
-        again: Repeats the solve on other moments of the same features.
     """
 
     function: Function
-    solved: Solved | None = None
+    _: KW_ONLY
     value: float | None = None
     curve: tuple[float, ...] = ()
+    steps: int | None = None
     diagnostics: dict[str, Any] = field(default_factory=dict)
-    notices: tuple[Notice, ...] = ()
     first_stage: Callable[[Rows], np.ndarray] | None = None
-    again: "Callable[[Moments], Fit] | None" = None
+
+    def value_on(self, problem: Problem) -> float:
+        """The answer in the user's units."""
+        return problem.value(self.function) if self.value is None else self.value
 
 
-class Plan(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Solved(Fit):
+    """A fit that ends in a linear solve, from which implied weights and standard errors follow.
+
+    Attributes:
+        z: The instrument's features.
+        again: Repeats the solve on other moments of the same features.
+    """
+
+    function: Linear
+    z: Features
+    solution: Solution
+    again: Callable[[Moments], Solution]
+
+    @property
+    def x(self) -> Features:
+        """The features of f."""
+        return self.function.features
+
+    def redone(self, moments: Moments) -> Self:
+        """The same fit to other moments."""
+        solution = self.again(moments)
+        first_stage = self.first_stage and predictor(self.z, solution)
+        function = Linear(self.x, solution.theta)
+        return replace(self, function=function, solution=solution, first_stage=first_stage)
+
+
+def predictor(z: Features, solution: Solution) -> Callable[[Rows], np.ndarray]:
+    """A solve's stage 1, as a function of rows."""
+    return lambda rows: z.predict(rows.instrument, solution.first_stage)
+
+
+class Plan(NamedTuple, Generic[Result]):
     """Stages to run in order, and the closing step, which gets the snapshots of each."""
 
     stages: tuple[Stage, ...]
-    finalize: Callable[[tuple[Snapshots, ...]], Fit]
+    finalize: Callable[[tuple[Snapshots, ...]], Result]
 
 
-@dataclass(frozen=True, kw_only=True)
-class Method(abc.ABC):
-    """A method's settings. One left at None is derived from the data."""
-
-    name: ClassVar[str]
-
-    def __post_init__(self) -> None:
-        check_fields(self)
+class Method(Config, Generic[Served]):
+    """A way to fit f, for the problems of one type."""
 
     @abc.abstractmethod
-    def plan(self, problem: Problem, split: Split, seed: int) -> Plan:
+    def plan(self, problem: Served, split: Split, seed: int) -> Plan[Fit]:
         """Plans a fit whose networks learn from `split.train` and are checked on `split.held`."""
 
-    def settings(self) -> dict[str, Any]:
-        """The settings as JSON can hold them."""
-        return describe(self)
 
-
-@dataclass(frozen=True, kw_only=True)
-class NeuralMethod(Method):
+class NeuralMethod(Method[Served], Generic[Served]):
     """The settings that all trained methods share.
 
     Attributes:
@@ -142,23 +158,32 @@ class NeuralMethod(Method):
         learning_rate: Adam's rate at its peak, from which it falls to 0 along a cosine.
     """
 
-    widths: tuple[int, ...] = (64, 64)
+    widths: Widths = (64, 64)
     network: Trunk | None = None
-    steps: int | None = None
-    batch_size: int = 256
-    learning_rate: float = 3e-3
+    steps: Count | None = None
+    batch_size: Count = 256
+    learning_rate: Positive = 3e-3
 
-    def build(self, space: Space, outputs: int = 1, head_scale: float = 0.0) -> Network:
-        """The network for f."""
-        return Network(space, self.widths, outputs, self.network, head_scale)
+    def build(
+        self, space: Space, outputs: int = 1, head_scale: float = 0.0, normalise: bool = True
+    ) -> Network:
+        """The network for f. Normalising steadies bootstrapped targets, but flattens a curve."""
+        return Network(space, self.widths, outputs, self.network, head_scale, normalise)
 
-    def budget(self, problem: Problem, usual: int) -> int:
-        """The number of updates, where `usual` suits 100,000 rows and a horizon of 100."""
-        return self.steps or scaled_steps(problem, usual)
+
+def table_steps(problem: Problem, usual: int) -> int:
+    """Scales a number of updates that suits 5,000 rows, on a ladder that spares compilations."""
+    rung = round(math.log2(np.clip(len(problem) / 5000, 1 / 16, 16)) / 2)
+    return 100 * math.ceil(usual * 2**rung / 100)
+
+
+def usual_steps(problem: Problem, episodes: int, tables: int) -> int:
+    """The number of updates of a method that serves both."""
+    return scaled_steps(problem, episodes) if problem.bootstraps else table_steps(problem, tables)
 
 
 def scaled_steps(problem: Problem, usual: int) -> int:
-    """Scales a number of updates down for small samples and short horizons, and up for long."""
+    """Scales a number of updates that suits 100,000 transitions and a horizon of 100."""
     size = np.clip(math.sqrt(len(problem) / 50_000), 0.25, 1)
     reach = np.clip(math.sqrt(problem.horizon / 100), 0.4, 3)
     # A step on images costs many times more, and says more.

@@ -2,16 +2,17 @@
 
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple
+from typing import Generic, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Array, Float
 from scipy import special
 
 from ivope.core.features import Function
 from ivope.core.networks import Network, Neural, Params, in_batches
-from ivope.core.rows import Array, Inputs, Part, Query, Rows, Space, take
+from ivope.core.rows import A, Inputs, Part, Query, Rows, Space, take
 from ivope.errors import FitError
 from ivope.methods.parts.base import Snapshots, State
 from ivope.problems.problem import Draws, Problem
@@ -20,20 +21,20 @@ _SCALE_FLOOR = 0.01
 _SCORED_ROWS = 4096
 
 
-class Examples(NamedTuple):
+class Examples(NamedTuple, Generic[A]):
     """What the density model learns from. `outcome` is the user's, standardised."""
 
-    inputs: Inputs
-    draws: Draws
-    outcome: Array
+    inputs: Inputs[A]
+    draws: Draws[A]
+    outcome: Float[A, " rows"]
 
 
-class _Mixture(NamedTuple):
-    outcome: Array  # Its mean given label 0, which on transitions is a termination, and otherwise.
-    label_logits: Array
-    logits: Array
-    means: Array
-    scales: Array
+class _Mixture(NamedTuple, Generic[A]):
+    outcome: Float[A, "rows 2"]  # Its mean given label 0, which is a termination, and otherwise.
+    label_logits: Float[A, "rows classes"]
+    logits: Float[A, "rows components"]
+    means: Float[A, "rows components columns"]
+    scales: Float[A, "rows components columns"]
 
 
 @dataclass(frozen=True)
@@ -66,7 +67,7 @@ class Density:
     def init(self, key: Array) -> Params:
         return self.network.init(key)
 
-    def _split(self, outputs: Array) -> _Mixture:
+    def _split(self, outputs: A) -> _Mixture[A]:
         outputs, k = outputs[:, 0], self.components
         first = 2 + self.classes
         gaussians = outputs[:, first + k :].reshape(len(outputs), 2, k, self.columns)
@@ -75,7 +76,7 @@ class Density:
             outputs[:, :2], outputs[:, 2:first], logits, gaussians[:, 0], gaussians[:, 1]
         )
 
-    def _terms(self, outputs: Array, batch: Examples) -> tuple[Array, Array]:
+    def _terms(self, outputs: Array, batch: Examples[Array]) -> tuple[Array, Array]:
         """Each row's negative log-likelihood, and its squared error in the outcome."""
         mixture, (label, values, present) = self._split(outputs), batch.draws
         chosen = jax.nn.one_hot(label, self.classes) * jax.nn.log_softmax(mixture.label_logits)
@@ -85,9 +86,11 @@ class Density:
             each = ((values[:, None] - mixture.means) / scales) ** 2 / 2 + jnp.log(scales)
             joint = jax.nn.log_softmax(mixture.logits) - each.sum(2)
             surprise -= present * jax.nn.logsumexp(joint, 1)
-        return surprise, (jnp.where(label == 0, *mixture.outcome.T) - batch.outcome) ** 2
+        return surprise, (
+            jnp.where(label == 0, mixture.outcome[:, 0], mixture.outcome[:, 1]) - batch.outcome
+        ) ** 2
 
-    def loss(self, params: Params, state: State, batch: Examples) -> Array:
+    def loss(self, params: Params, state: State, batch: Examples[Array]) -> Float[Array, ""]:
         surprise, squares = self._terms(self.network.apply(params, batch.inputs)[1], batch)
         # The outcome's term is a Gaussian likelihood with its variance profiled out.
         return surprise.mean() + jnp.log(squares.mean() + _SCALE_FLOOR**2) / 2
@@ -122,13 +125,15 @@ class Density:
             label, which = _choose(mixture.label_logits, rng), _choose(mixture.logits, rng)
             scales = _SCALE_FLOOR + np.exp(np.minimum(mixture.scales[rows, which], 3))
             noise = rng.standard_normal(scales.shape, np.float32)
-            drawn.append(Draws(label, mixture.means[rows, which] + scales * noise, True))
+            drawn.append(
+                Draws(label, mixture.means[rows, which] + scales * noise, np.ones(len(rows), bool))
+            )
         first = special.softmax(mixture.label_logits, 1)[:, 0]
         return first * mixture.outcome[:, 0] + (1 - first) * mixture.outcome[:, 1], drawn
 
 
 @partial(jax.jit, static_argnums=0)
-def _held_terms(density: Density, params: Params, batch: Examples) -> tuple[Array, Array]:
+def _held_terms(density: Density, params: Params, batch: Examples[Array]) -> tuple[Array, Array]:
     return density._terms(density.network.apply(params, batch.inputs)[1], batch)
 
 

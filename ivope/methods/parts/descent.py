@@ -6,9 +6,9 @@ from typing import Any, Protocol
 import jax
 import jax.numpy as jnp
 import optax
+from jaxtyping import Array, Float
 
 from ivope.core.networks import Params
-from ivope.core.rows import Array
 from ivope.methods.parts.base import Metrics, State
 
 
@@ -18,7 +18,7 @@ class Objective(Protocol):
     def init(self, key: Array) -> Params:
         """Draws the first parameters."""
 
-    def loss(self, params: Params, state: State, batch: Any) -> Array:
+    def loss(self, params: Params, state: State, batch: Any) -> Float[Array, ""]:
         """The loss of a batch. `state` gives the step, a key and the frozen parameters."""
 
 

@@ -16,7 +16,7 @@ from ivope.core.features import DenseFeatures, Joined, Linear
 from ivope.core.products import Affine
 from ivope.core.rows import take
 from ivope.core.solve import TwoStage
-from ivope.methods.parts.base import Fit, Solved
+from ivope.methods.parts.base import Solved, predictor
 from ivope.methods.parts.two_stage import moments_of
 from ivope.problems.columns import Block, affine_of
 from ivope.problems.tables import TableProblem
@@ -35,6 +35,8 @@ class Shrunk(Solved):
         prior: The prior variance of each coefficient.
     """
 
+    function: Linear[DenseFeatures]
+    z: DenseFeatures
     cross: np.ndarray
     prior: np.ndarray
 
@@ -46,7 +48,7 @@ class Shrunk(Solved):
 class Settled(NamedTuple):
     """The fit on the best features, and their place among those offered."""
 
-    fit: Fit
+    fit: Shrunk
     choice: int
 
 
@@ -120,15 +122,16 @@ def settle(
         noise = best.noise(ridge, noise)
     penalties = best.penalties(ridge, noise)
     solution = best.stages.solve(penalties)
-    assert solution.first_stage is not None
-    predicted = Linear(best.z, solution.first_stage)
-    cross, prior = best.moments.zx / len(problem), noise / (len(problem) * penalties)
-    fit = Fit(
+    fit = Shrunk(
         Linear(best.x, solution.theta),
-        Shrunk(best.x, best.z, solution, cross, prior),
+        best.z,
+        solution,
+        lambda moments: TwoStage(moments, stage1_ridge).solve(penalties),
+        cross=best.moments.zx / len(problem),
+        prior=noise / (len(problem) * penalties),
         diagnostics={"size": best.x.size, "stage2_ridge": ridge}
         | ({} if z is None else {"stage1_ridge": stage1_ridge}),
-        first_stage=None if z is None else lambda rows: predicted(rows.instrument),
+        first_stage=None if z is None else predictor(best.z, solution),
     )
     return Settled(fit, choice)
 

@@ -1,18 +1,23 @@
 """What the closed-form kernel methods share: the choice of bandwidth and ridge, and the solve."""
 
 import abc
-from dataclasses import dataclass, replace
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any, Generic, NamedTuple
 
 import numpy as np
 
 from ivope.core.features import DenseFeatures, median_bandwidth
 from ivope.core.rows import Query, Space, count, subsample, take
-from ivope.methods.parts.base import Fit, Method, Plan
+from ivope.methods.parts.base import Fit, Method, Plan, Served, Solved
+from ivope.methods.parts.settings import Penalty, Positive, Size
 from ivope.methods.parts.two_stage import CrossValidation, Ridge, moments_of, solve
 from ivope.problems.problem import Problem, Split
 
-_BANDWIDTHS = (0.1, 0.3, 1.0, 3.0)
+# The features of f and those of the instrument, at a bandwidth.
+Sides = Callable[[float, np.random.Generator], tuple[DenseFeatures, DenseFeatures]]
+
+STAGE1_RIDGE = 1e-7
 _RIDGES = np.geomspace(1e-1, 1e-6, 6)  # Over the squared horizon, as the moments shrink with it.
 _SEARCH_ROWS = 40_000
 
@@ -30,55 +35,55 @@ def typical_distance(space: Space, query: Query) -> float:
     return median_bandwidth(space.matrix(take(query, index).draw(0).points()))
 
 
-@dataclass(frozen=True, kw_only=True)
-class KernelMethod(Method):
-    """A two-stage solve on fixed features. Settings left at None are cross-validated.
+class KernelMethod(Method[Served], Generic[Served]):
+    """A two-stage solve on fixed features. Settings left at None come from the data.
 
     Attributes:
-        size: The number of random features for each discrete action.
-        bandwidth: The Gaussian kernel's, as a multiple of the median squared distance.
+        size: The number of random features for each discrete action, or the most landmarks.
+        bandwidth: The Gaussian kernel's, as a multiple of the one that distances suggest.
         stage1_ridge: λ₁.
         stage2_ridge: λ₂.
     """
 
-    size: int | None = None
-    bandwidth: float | None = None
-    stage1_ridge: float = 1e-7
-    stage2_ridge: float | None = None
+    size: Size | None = None
+    bandwidth: Positive | None = None
+    stage1_ridge: Penalty | None = None
+    stage2_ridge: Penalty | None = None
 
     @abc.abstractmethod
-    def sides(
-        self, problem: Problem, bandwidth: float, rng: np.random.Generator
-    ) -> tuple[DenseFeatures, DenseFeatures]:
-        """The features of f and those of the instrument."""
+    def solve(self, problem: Served, seed: int) -> Fit:
+        """Chooses what was left open, and solves."""
 
-    def bandwidths(self) -> tuple[float, ...]:
-        """The bandwidths to choose from."""
-        return (self.bandwidth,) if self.bandwidth else _BANDWIDTHS
+    def plan(self, problem: Served, split: Split, seed: int) -> Plan[Fit]:
+        return Plan((), lambda _: self.solve(problem, seed))
 
     def width(self, problem: Problem) -> int:
         """The number of features for each head, within what the rows and the solve can bear."""
         heads = problem.x.heads
         return self.size or max(8, min(768 // min(heads, 3), 3000 // heads, len(problem) // heads))
 
-    def plan(self, problem: Problem, split: Split, seed: int) -> Plan:
-        return Plan((), lambda _: self.solve(problem, seed))
 
-    def solve(self, problem: Problem, seed: int) -> Fit:
-        """Chooses what was left open on a sample, and then solves on all rows."""
-        validation = CrossValidation(problem, _SEARCH_ROWS, seed)
-        given = self.stage2_ridge
-        ridges = list(_RIDGES / problem.horizon**2) if given is None else [given]
-        candidates = []
-        for bandwidth in self.bandwidths():
-            x, z = self.sides(problem, bandwidth, np.random.default_rng(seed))
-            scored = validation.ridges(validation.moments(x, z), x, self.stage1_ridge, ridges)
-            candidates += [_Candidate(bandwidth, x, z, ridge) for ridge in scored]
-        bandwidth, x, z, ridge = _choose(candidates)
-        moments = moments_of(problem, np.arange(len(problem)), x, z)
-        fit = solve(moments, x, z, self.stage1_ridge, ridge.value)
-        chosen = {"size": x.size, "bandwidth": bandwidth, "stage2_ridge": ridge.value}
-        return replace(fit, diagnostics={"features": type(x).__name__.lower(), **chosen})
+def cross_validated(
+    method: KernelMethod[Any],
+    problem: Problem,
+    sides: Sides,
+    bandwidths: Sequence[float],
+    seed: int,
+) -> Solved:
+    """Chooses a bandwidth and a ridge on held-out blocks of a sample, then solves on all rows."""
+    validation = CrossValidation(problem, _SEARCH_ROWS, seed)
+    first = STAGE1_RIDGE if method.stage1_ridge is None else method.stage1_ridge
+    given = method.stage2_ridge
+    ridges = list(_RIDGES / problem.horizon**2) if given is None else [given]
+    candidates = []
+    for bandwidth in [method.bandwidth] if method.bandwidth else bandwidths:
+        x, z = sides(bandwidth, np.random.default_rng(seed))
+        scored = validation.ridges(validation.moments(x, z), x, first, ridges)
+        candidates += [_Candidate(bandwidth, x, z, ridge) for ridge in scored]
+    bandwidth, x, z, ridge = _choose(candidates)
+    fit = solve(moments_of(problem, np.arange(len(problem)), x, z), x, z, first, ridge.value)
+    chosen = {"size": x.size, "bandwidth": bandwidth, "stage2_ridge": ridge.value}
+    return replace(fit, diagnostics={"features": type(x).__name__.lower(), **chosen})
 
 
 def _choose(candidates: list[_Candidate]) -> _Candidate:

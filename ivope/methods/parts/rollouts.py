@@ -30,11 +30,14 @@ class Rollouts(NamedTuple):
 
 
 def roll_out(
-    model: Model, params: Params, tail: Function, paths: int, rng: np.random.Generator
+    problem: Bellman,
+    model: Model,
+    params: Params,
+    tail: Function,
+    paths: int,
+    rng: np.random.Generator,
 ) -> Rollouts:
     """Runs `paths` rollouts, spread evenly over the starts, and ends each with `tail`."""
-    problem = model.problem
-    assert isinstance(problem, Bellman)
     starts = count(problem.starts)
     start = rng.permutation(starts)[np.arange(paths) % starts]
     query = problem.randomness.acting(take(problem.starts, start), np.ones(paths), rng)

@@ -3,17 +3,19 @@
 import functools
 import operator
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from ivope.core.features import DenseFeatures, Linear
 from ivope.core.moments import Moments, sum_moments
+from ivope.core.networks import Neural
 from ivope.core.rows import take
-from ivope.core.solve import TwoStage, solve_cells
+from ivope.core.solve import Solution, TwoStage, solve_cells
 from ivope.core.tabular import Tabular
 from ivope.errors import InputError
-from ivope.methods.parts.base import Fit, Solved
+from ivope.methods.parts.base import Solved, predictor
 from ivope.methods.parts.criterion import Criterion, Score
 from ivope.problems.problem import Problem
 
@@ -28,20 +30,19 @@ class Ridge(NamedTuple):
     score: Score
 
 
-def cell_fit(problem: Problem) -> Fit:
-    """The exact solve with a coefficient for each state and action that was logged."""
+@dataclass(frozen=True, eq=False)
+class Counted(Solved):
+    """An exact solve, with the same indicator features on both sides."""
+
+    z: Tabular
+
+
+def cell_fit(problem: Problem) -> Counted:
+    """The solve with a coefficient for each state and action that was logged."""
     cells = Tabular.of(problem.rows.instrument)
-
-    def solve(moments: Moments) -> Fit:
-        solution = solve_cells(moments)
-        return Fit(
-            Linear(cells, solution.theta),
-            Solved(cells, cells, solution),
-            diagnostics={"features": "tabular", "size": cells.size},
-            again=solve,
-        )
-
-    return solve(sum_moments(problem.rows, np.arange(len(problem)), cells, cells))
+    solution = solve_cells(sum_moments(problem.rows, np.arange(len(problem)), cells, cells))
+    facts = {"features": "tabular", "size": cells.size}
+    return Counted(Linear(cells, solution.theta), cells, solution, solve_cells, diagnostics=facts)
 
 
 def moments_of(problem: Problem, index: np.ndarray, x: DenseFeatures, z: DenseFeatures) -> Moments:
@@ -66,17 +67,14 @@ def solve(
     stage1_ridge: float,
     stage2_ridge: float,
     prior: np.ndarray | None = None,
-) -> Fit:
+) -> Solved:
     """The two-stage fit from summed moments."""
-    solution = TwoStage(moments, stage1_ridge).solve(penalties(x, stage2_ridge), prior)
-    assert solution.first_stage is not None
-    predicted = Linear(z, solution.first_stage)
-    return Fit(
-        Linear(x, solution.theta),
-        Solved(x, z, solution),
-        first_stage=lambda rows: predicted(rows.instrument),
-        again=lambda others: solve(others, x, z, stage1_ridge, stage2_ridge, prior),
-    )
+
+    def again(moments: Moments) -> Solution:
+        return TwoStage(moments, stage1_ridge).solve(penalties(x, stage2_ridge), prior)
+
+    solution = again(moments)
+    return Solved(Linear(x, solution.theta), z, solution, again, first_stage=predictor(z, solution))
 
 
 class CrossValidation:
@@ -116,10 +114,8 @@ class CrossValidation:
         return [Ridge(float(ridge), self._criterion.of_residuals(r)) for ridge, r in pairs]
 
 
-def refit(problem: Problem, start: Linear, z: DenseFeatures, ridge: float | None = None) -> Fit:
+def refit(problem: Problem, start: Linear[Neural], z: DenseFeatures) -> Solved:
     """Solves a network's last layer on all rows in float64, shrunk towards its trained weights."""
-    x = start.features
-    assert isinstance(x, DenseFeatures)
-    moments = moments_of(problem, np.arange(len(problem)), x, z)
-    ridge = 0.1 / (len(problem) * problem.horizon**2) if ridge is None else ridge
-    return solve(moments, x, z, 1e-3 / len(problem), ridge, start.theta)
+    x, rows = start.features, len(problem)
+    moments = moments_of(problem, np.arange(rows), x, z)
+    return solve(moments, x, z, 1e-3 / rows, 0.1 / (rows * problem.horizon**2), start.theta)

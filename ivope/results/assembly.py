@@ -1,0 +1,105 @@
+"""From assessments to the entries of a result."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from ivope.checks.findings import Findings
+from ivope.errors import FitError, Notice
+from ivope.estimators.assessment import Assessment
+from ivope.estimators.protocol import Fitted, Posed
+from ivope.inference.answer import Answer
+from ivope.problems.tables import TableProblem
+from ivope.results.base import Entry, jsonable
+from ivope.results.effect import Curve
+from ivope.results.evaluation import Estimate, Evaluation
+from ivope.results.fitted_function import FittedFunction
+from ivope.results.ranking import compare
+
+
+def _fields(
+    assessed: Assessment[Posed, Any], given: Findings, wrap: Callable[[Fitted[Posed]], Any]
+) -> dict[str, Any]:
+    """The fields that every entry has. `given` is what was found before any fit."""
+    method, settings, found, seconds = assessed
+    fields = {"method": method, "settings": settings, "seconds": seconds}
+    if isinstance(found, FitError):
+        return fields | {"warnings": (Notice("fit_failed", str(found)),), "error": str(found)}
+    findings = given + found.limits + found.findings
+    return fields | {
+        "covers": found.covers,
+        "warnings": tuple(findings.notices),
+        "diagnostics": jsonable(findings.measured),
+        "function": wrap(found.fitted) if found.fitted else None,
+    }
+
+
+def as_curve(assessed: Assessment[TableProblem, np.ndarray], given: Findings) -> Curve:
+    """One method's entry in an effect."""
+    found, fields = assessed.outcome, _fields(assessed, given, FittedFunction.of)
+    if isinstance(found, FitError):
+        return Curve(effect=None, **fields)
+    answer = found.answer
+    intervals = np.stack(answer.interval, axis=2) if answer.has_errors else (None, None)
+    return Curve(
+        effect=answer.value[0],
+        interval=intervals[0],
+        difference=answer.value[1],
+        difference_interval=intervals[1],
+        coefficients=found.coefficients,
+        **fields,
+    )
+
+
+class Valuations:
+    """Gathers the values of policies, and keeps no more of each fit than its result needs.
+
+    Attributes:
+        estimates: The entries so far.
+        answers: Their values and errors, by method and then by policy.
+        pictures: Points that show each policy's coverage.
+    """
+
+    def __init__(self, wrap: Callable[[Fitted[Any]], Any]) -> None:
+        """`wrap` gives the function that users get of a fit."""
+        self._wrap = wrap
+        self.estimates: list[Estimate] = []
+        self.answers: dict[str, dict[str, Answer[float]]] = {}
+        self.pictures: dict[str, dict[str, Any]] = {}
+
+    def add(self, policy: str, assessed: Assessment[Any, float], given: Findings) -> None:
+        """Adds one method's value of one policy."""
+        found, fields = assessed.outcome, _fields(assessed, given, self._wrap)
+        answers = self.answers.setdefault(assessed.method, {})
+        if isinstance(found, FitError):
+            self.estimates.append(Estimate(policy=policy, value=None, **fields))
+            return
+        answer = answers[policy] = found.answer
+        if answer.has_errors:
+            fields |= {"interval": answer.interval, "stderr": answer.stderr}
+        if found.fitted:
+            fields["curve"] = tuple(map(float, found.fitted.fit.curve))
+        if found.picture:
+            self.pictures[policy] = found.picture
+        self.estimates.append(Estimate(policy=policy, value=answer.value, **fields))
+
+    def evaluation(self, logging: Answer[float] | None, **facts: Any) -> Evaluation:
+        """The result, with each policy set against the others and the logging policy."""
+        refuse_all_failed(self.estimates)
+        return Evaluation(
+            results=tuple(self.estimates),
+            comparisons=tuple(
+                c for method, found in self.answers.items() for c in compare(method, found, logging)
+            ),
+            logging_value=logging.value if logging else None,
+            logging_interval=logging.interval if logging else None,
+            coverage=self.pictures,
+            **facts,
+        )
+
+
+def refuse_all_failed(entries: Sequence[Entry]) -> None:
+    """Raises the fits' errors if there is nothing else to show."""
+    if all(entry.error for entry in entries):
+        raise FitError(" ".join(dict.fromkeys(f"{e.method}: {e.error}" for e in entries)))

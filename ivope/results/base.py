@@ -1,0 +1,104 @@
+"""What all results share: an entry for each method, in a sequence that can be shown and saved."""
+
+import abc
+import dataclasses
+import os
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
+
+import numpy as np
+
+from ivope.errors import Notice
+from ivope.results import storage
+
+
+@dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
+class Entry:
+    """What one method gave.
+
+    Attributes:
+        method: The method's name.
+        covers: Which errors the intervals allow for, in words.
+        warnings: Reasons to doubt it.
+        diagnostics: What the method chose and what the checks measured.
+        settings: The method's settings. Those at None were derived from the data.
+        seconds: How long the fit took.
+        error: Why the fit failed, if it did.
+        function: The fitted function, if the method has one.
+    """
+
+    method: str
+    covers: str = ""
+    warnings: tuple[Notice, ...] = ()
+    diagnostics: dict[str, Any] = dataclasses.field(default_factory=dict, repr=False)
+    settings: dict[str, Any] = dataclasses.field(default_factory=dict, repr=False)
+    seconds: float = 0.0
+    error: str | None = None
+    function: Any = dataclasses.field(default=None, repr=False)
+
+    def to_dict(self) -> dict[str, Any]:
+        """All but the function, as JSON can hold it."""
+        return {name: jsonable(value) for name, value in vars(self).items() if name != "function"}
+
+
+_Entry = TypeVar("_Entry", bound=Entry)
+
+
+class Result(abc.ABC, Generic[_Entry]):
+    """Can be indexed by place or by name, and gives its first entry's fields as its own."""
+
+    results: tuple[_Entry, ...]
+
+    def __init_subclass__(cls, entry: type[Entry]) -> None:
+        for name in (field.name for field in dataclasses.fields(entry)):
+            setattr(cls, name, property(lambda self, name=name: getattr(self[0], name)))  # type: ignore[misc]
+
+    if TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any: ...
+
+    def __len__(self) -> int:
+        return len(self.results)
+
+    def __iter__(self) -> Iterator[_Entry]:
+        return iter(self.results)
+
+    def __getitem__(self, key: int | str | tuple[str, str]) -> _Entry:
+        """The entry at a place, or the first of a policy, a method, or a (policy, method)."""
+        if not isinstance(key, str | tuple):
+            return self.results[key]
+        named = [(self._names(entry), entry) for entry in self]
+        for rank in range(len(named[0][0])):
+            for names, entry in named:
+                if names[rank] == key:
+                    return entry
+        known = dict.fromkeys(name for names, _ in named for name in names if isinstance(name, str))
+        raise KeyError(f"No result is named {key!r}. The names are: {', '.join(known)}.")
+
+    def _names(self, entry: _Entry) -> tuple[Any, ...]:
+        """The keys that find an entry, in order of precedence."""
+        return (entry.method,)
+
+    def __str__(self) -> str:
+        return self.summary()
+
+    @abc.abstractmethod
+    def summary(self, warnings: bool = True) -> str:
+        """The result as text."""
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes a folder that `ivope.load_result` reads."""
+        storage.save(self, path)
+
+
+def jsonable(value: Any) -> Any:
+    """A copy made of lists, dicts and finite numbers."""
+    if dataclasses.is_dataclass(value):
+        value = vars(value)
+    if isinstance(value, dict):
+        return {key: jsonable(item) for key, item in value.items()}
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    if isinstance(value, list | tuple):
+        return [jsonable(item) for item in value]
+    return None if isinstance(value, float) and not np.isfinite(value) else value
