@@ -1,6 +1,5 @@
 """Logs that come an episode at a time, from a file or from an iterable in memory."""
 
-import itertools
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
@@ -15,16 +14,9 @@ Episode = dict[str, Any]
 
 
 def read_iterable(source: Iterable[Any]) -> Steps:
-    """Reads RLDS, Minari or d3rlpy episodes, or a mapping of arrays for each episode."""
-    items = iter(source)
-    head = list(itertools.islice(items, 1))
-    items = itertools.chain(head, items)
-    if head and isinstance(head[0], Mapping) and "steps" in head[0]:
-        from ivope.data.formats import rlds
-
-        return rlds.read_episodes(items)
+    """Reads Minari or d3rlpy episodes, or a mapping of arrays for each episode."""
     names: dict[str, list[str]] = {}
-    columns = join(_picked(item, names) for item in items)
+    columns = join(_picked(item, names) for item in source)
     return arrays.with_roles(columns, names)
 
 

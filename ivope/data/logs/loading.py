@@ -1,5 +1,6 @@
 """One entry point for logs in any form."""
 
+import itertools
 import os
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
@@ -7,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ivope.data.files import reading
-from ivope.data.formats import arrays, episodic, hdf5, minari, tfds
+from ivope.data.formats import arrays, episodic, hdf5, minari, rlds, tfds
 from ivope.data.logs.assembly import assemble
 from ivope.data.logs.logs import Logs
 from ivope.data.logs.steps import Steps, make_steps
@@ -130,14 +131,15 @@ def _from_memory(source: Any, options: dict[str, Any]) -> Steps:
             f"A {type(source).__name__} is not logs. Give a path, a mapping of arrays, a "
             "DataFrame or an iterable of episodes."
         )
-    return episodic.read_iterable(episodes)
+    items = iter(episodes)
+    head = list(itertools.islice(items, 1))
+    is_rlds = head and isinstance(head[0], Mapping) and "steps" in head[0]
+    return (rlds.read_episodes if is_rlds else episodic.read_iterable)(itertools.chain(head, items))
 
 
 def _from_table(source: Any, kind: str, options: dict[str, Any]) -> Steps:
-    from ivope.data.formats import (
-        columns,
-        table,  # pandas is slow to import.
-    )
+    # pandas is slow to import.
+    from ivope.data.formats import columns, table
 
     _check_options(options, kind, [*columns.OPTIONS.values(), *CSV_OPTIONS * (kind == "CSV")])
     return table.read(source, **options)
