@@ -8,6 +8,7 @@ MAX_BYTES = 8 * 2**30
 MAX_COLUMNS = 20_000
 MAX_ACTIONS = 4096
 MAX_NUMBER = 1e30
+CHUNK_CELLS = 2_000_000  # How much of a table is read between checks of its size.
 
 
 def check_size(*, rows: int = 0, nbytes: int = 0, columns: int = 0, most_rows: int = 0) -> None:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from ivope.data.tables import frames
+from ivope.data.tables import cells, frames
 from ivope.data.tables.points import read_points
 from ivope.data.tables.table import Table, read_table
 from ivope.errors import InputError
@@ -82,8 +82,8 @@ def effect_runs(block: schema.Effect, file: Path) -> Iterator[Run]:
             given = _given(beside(file, block.at), block.read)
             frame: pd.DataFrame = given.value
             if block.truth_column:
-                names = frames.resolve_columns(frame, [block.truth_column], "truth_column")
-                config["truth"] = frames.numeric_columns(frame, names)[:, 0].tolist()
+                names = cells.resolve_columns(frame, [block.truth_column], "truth_column")
+                config["truth"] = cells.numeric_columns(frame, names)[:, 0].tolist()
                 frame, size = frame.drop(columns=names), len(frame)
             read_points(frame, source.table)
         inputs["at"] = Given(frame, given.description)

@@ -8,7 +8,7 @@ import pandas as pd
 
 from ivope.core.rows import Query
 from ivope.data.policies.policy import PolicyFunction, discrete_policy
-from ivope.data.tables import frames
+from ivope.data.tables import cells
 from ivope.data.tables.columns import Column, label
 from ivope.data.tables.points import Points
 from ivope.data.tables.table import Table
@@ -35,7 +35,7 @@ def read_context(table: Table, names: str | Sequence[str]) -> np.ndarray:
     # A matrix stands for its numbered columns.
     names = [f"{n}_*" if n not in table.names and f"{n}_0" in table.names else n for n in names]
     chosen = []
-    for name in frames.resolve_columns(pd.DataFrame(columns=table.names), names, "--context"):
+    for name in cells.resolve_columns(pd.DataFrame(columns=table.names), names, "--context"):
         if name in pixels:
             continue
         role, column = columns.get(name, ("", table.outcome))

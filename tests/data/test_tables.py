@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from ivope.data import load_logs
-from ivope.data.tables import frames
+from ivope.data import limits, load_logs
+from ivope.data.tables import cells, frames
 from ivope.errors import InputError
 from tests.data.samples import assert_holds, random_episodes, table
 
@@ -176,7 +176,7 @@ def test_a_parquet_folder_partitioned_by_episode(tmp_path):
 
 @pytest.mark.parametrize("form", ["csv", "parquet"])
 def test_chunks_join_up(form, tmp_path, monkeypatch):
-    monkeypatch.setattr(frames, "_CHUNK_CELLS", 35)
+    monkeypatch.setattr(limits, "CHUNK_CELLS", 35)
     getattr(FRAME, f"to_{form}")(tmp_path / f"steps.{form}", index=False)
     assert_holds(load_logs(tmp_path / f"steps.{form}"), EPISODES)
 
@@ -184,16 +184,16 @@ def test_chunks_join_up(form, tmp_path, monkeypatch):
 def test_grouped_digits_are_never_guessed(tmp_path):
     path = saved("wage;educ\n1.234,5;12\n987,25;9\n2.000;16\n", tmp_path)
     with pytest.raises(InputError, match=r"'1\.234,5' in line 2.*--thousands"):
-        frames.numeric_column(frames.read_frame(path, decimal=","), "wage")
+        cells.numeric_column(frames.read_frame(path, decimal=","), "wage")
     frame = frames.read_frame(path, decimal=",", thousands=".")
-    assert frames.numeric_column(frame, "wage").tolist() == [1234.5, 987.25, 2000]
+    assert cells.numeric_column(frame, "wage").tolist() == [1234.5, 987.25, 2000]
 
 
 def test_resolving_columns():
     frame = frames.read_frame({"x": np.zeros((3, 2)), "Wage": np.ones(3), "WAGE": np.ones(3)})
-    assert frames.resolve_columns(frame, "WAGE, X_*,x_0") == ["WAGE", "x_0", "x_1"]
+    assert cells.resolve_columns(frame, "WAGE, X_*,x_0") == ["WAGE", "x_0", "x_1"]
     with pytest.raises(InputError, match="could be any of Wage, WAGE"):
-        frames.resolve_columns(frame, "wage")
+        cells.resolve_columns(frame, "wage")
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ import re
 import pandas as pd
 
 from ivope.data.formats.arrays import KEYS, REQUIRED
-from ivope.data.tables import frames
+from ivope.data.tables import cells
 from ivope.errors import InputError
 
 # The keyword of `load_logs` that names each role's columns.
@@ -27,7 +27,7 @@ _NOT_A_PART = re.compile(r"(^|[_./])(next|prev|(log_?)?prob\w*|logp|logits?|prop
 def assign(frame: pd.DataFrame, given: dict[str, str]) -> dict[str, list[str]]:
     """The columns of each role: those that `given` names by option, or else the usual names."""
     roles = {
-        role: frames.resolve_columns(frame, given[option], flag(role))
+        role: cells.resolve_columns(frame, given[option], flag(role))
         for role, option in OPTIONS.items()
         if option in given
     }
@@ -43,7 +43,7 @@ def assign(frame: pd.DataFrame, given: dict[str, str]) -> dict[str, list[str]]:
             add = " If no episode terminates, add one of zeros." if role == "terminals" else ""
             raise InputError(
                 f"No column is recognised as the {role}. Pass {flag(role)}.{add} "
-                f"{frames.suggest_columns(frame, KEYS[role][1])}"
+                f"{cells.suggest_columns(frame, KEYS[role][1])}"
             )
     for role, names in roles.items():
         if len(names) > 1 and not OPTIONS[role].endswith("s"):

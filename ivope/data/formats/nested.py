@@ -7,7 +7,7 @@ import pandas as pd
 import pyarrow as pa
 
 from ivope.data import trees
-from ivope.data.tables import frames
+from ivope.data.tables import cells
 from ivope.errors import InputError
 
 
@@ -55,7 +55,7 @@ def read_column(frame: pd.DataFrame, name: str) -> trees.Tree | None:
         return None
     parts = column.str.strip("[](), \n").str.split(r"[,\s]+", expand=True, regex=True)
     parts.columns = [f"{name}[{index}]" for index in parts.columns]
-    return frames.numeric_columns(parts, list(parts.columns), allow_missing=True)
+    return cells.numeric_columns(parts, list(parts.columns), allow_missing=True)
 
 
 def _stacked(column: pd.Series, sample: Any) -> trees.Tree:
@@ -65,5 +65,5 @@ def _stacked(column: pd.Series, sample: Any) -> trees.Tree:
         return [plain(part) for part in cell] if is_flat_tuple or is_nested_array else cell
 
     blank = trees.map_leaves(lambda leaf: np.full(np.shape(leaf), np.nan, "f"), plain(sample))
-    cells = zip(column, column.isna(), strict=True)
-    return trees.stack([blank if missing else plain(cell) for cell, missing in cells])
+    rows = zip(column, column.isna(), strict=True)
+    return trees.stack([blank if missing else plain(cell) for cell, missing in rows])

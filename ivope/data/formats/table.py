@@ -12,7 +12,7 @@ from ivope.data import trees
 from ivope.data.formats import arrays, columns, nested
 from ivope.data.logs import stamp
 from ivope.data.logs.steps import Steps
-from ivope.data.tables import frames
+from ivope.data.tables import cells, frames
 from ivope.errors import InputError
 
 
@@ -65,7 +65,7 @@ def _values(frame: pd.DataFrame, name: str) -> trees.Tree:
     values = nested.read_column(frame, name)
     if values is not None:
         return trees.map_leaves(lambda leaf: _real(leaf, name), values)
-    values, dtype = frames.numeric_column(frame, name, allow_missing=True), frame[name].dtype
+    values, dtype = cells.numeric_column(frame, name, allow_missing=True), frame[name].dtype
     is_typed = frame.index.name != "line" and isinstance(dtype, np.dtype) and dtype.kind in "biuf"
     return values.astype(dtype, copy=False) if is_typed else values
 
@@ -99,7 +99,7 @@ def _require_observations(
                 empty = [name for name in roles[role] if frame[name].isna().iloc[row]]
                 raise InputError(
                     f"Column `{(empty or roles[role])[0]}` is empty, NaN or too short in "
-                    f"{frames.where(frame, row)}; {blank.sum()} row(s) in all lack {role}. "
+                    f"{cells.where(frame, row)}; {blank.sum()} row(s) in all lack {role}. "
                     "Correct them or remove their episodes."
                 )
     # Text has no types, and a spreadsheet writes 3.0 as 3, so the values decide.
@@ -116,7 +116,7 @@ def _is_whole(values: np.ndarray) -> bool:
 def _episodes(frame: pd.DataFrame, name: str) -> np.ndarray:
     codes = pd.factorize(frame[name])[0]
     if (codes < 0).any():
-        row = frames.where(frame, int(codes.argmin()))
+        row = cells.where(frame, int(codes.argmin()))
         raise InputError(
             f"Column `{name}` is empty or NA in {row}. Give every row its episode's id."
         )
@@ -134,7 +134,7 @@ def _clock(frame: pd.DataFrame, name: str, role: str) -> dict[str, np.ndarray]:
         if not times.hasnans:
             return {"time": times.rank(method="dense").to_numpy()}
     try:
-        return {role: frames.numeric_column(frame, name)}
+        return {role: cells.numeric_column(frame, name)}
     except InputError as error:
         raise InputError(f"{error} Dates must be written as 2024-01-31 09:30:00.") from error
 

@@ -52,11 +52,11 @@ def _from_npz(path: Path, logs: Logs) -> trees.Tree:
 
 def _from_table(source: Any, logs: Logs, options: dict[str, Any]) -> trees.Tree:
     from ivope.data.formats import columns, table
-    from ivope.data.tables import frames
+    from ivope.data.tables import cells, frames
 
     frame = frames.read_frame(source, **options)
     if "unused" in logs.origin:  # The logs are a table too, so the names must agree.
-        names = frames.resolve_columns(frame, logs.origin["observations"], "the start states")
+        names = cells.resolve_columns(frame, logs.origin["observations"], "the start states")
     else:
         names = columns.usual_columns(list(frame.columns), "observations") or list(frame.columns)
     is_text = frame.index.name == "line"

@@ -12,6 +12,7 @@ import pandas as pd
 
 from ivope.data import limits
 from ivope.data.tables import frames
+from ivope.data.tables.cells import numeric_columns, resolve_columns, where
 from ivope.errors import InputError
 
 MAX_LEVELS = 1000
@@ -132,7 +133,7 @@ class Source:
         if isinstance(spec, str):
             spec = [spec] if spec in self.frame.columns else spec.split(",")
         patterns = [name for part in spec for name in self._groups.get(part.strip(), [part])]
-        return frames.resolve_columns(self.frame, patterns, role)
+        return resolve_columns(self.frame, patterns, role)
 
     def columns(
         self, names: Sequence[str], categorical: Sequence[str] = (), squares: bool = False
@@ -167,11 +168,11 @@ class Source:
 
     def numbers(self, names: Sequence[str]) -> np.ndarray:
         """Reads numeric columns, shape (n, len(names))."""
-        matrix = frames.numeric_columns(self.frame, names, allow_missing=True)
+        matrix = numeric_columns(self.frame, names, allow_missing=True)
         for row, column in np.argwhere(np.abs(matrix) > MAX_MAGNITUDE)[:1]:
             raise InputError(
                 f"Column `{names[column]}` holds {matrix[row, column]:g} in "
-                f"{frames.where(self.frame, row)}, past the limit of {MAX_MAGNITUDE:g}. Rescale it."
+                f"{where(self.frame, row)}, past the limit of {MAX_MAGNITUDE:g}. Rescale it."
             )
         return matrix
 
@@ -226,4 +227,4 @@ def _mostly_text(category: Column) -> bool:
     counts = np.bincount(category.values[category.values >= 0], minlength=len(category.levels))
     numeric = np.array([bool(_NUMBER_LIKE.fullmatch(level)) for level in category.levels])
     words = {level.lower() for level in category.levels} <= _TRUTH_WORDS
-    return not words and counts[numeric].sum() < counts.sum() / 2
+    return not words and bool(counts[numeric].sum() < counts.sum() / 2)

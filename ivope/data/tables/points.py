@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ivope.data.tables import frames
+from ivope.data.tables import cells
 from ivope.data.tables.columns import Column, Source
 from ivope.data.tables.table import Table
 from ivope.errors import InputError, Notice
@@ -121,7 +121,7 @@ def _like(column: Column, source: Source, names: list[str], role: str) -> Column
     if found.missing().any():
         raise InputError(
             f"In {role}, `{column.name}` is empty in "
-            f"{frames.where(source.frame, int(found.missing().argmax()))}. Fill it in; to average "
+            f"{cells.where(source.frame, int(found.missing().argmax()))}. Fill it in; to average "
             "over a covariate, leave out its whole column."
         )
     if not column.levels:
