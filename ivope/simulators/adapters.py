@@ -1,5 +1,6 @@
 """Simulators behind the dm_env interface."""
 
+import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -48,7 +49,7 @@ def with_action_noise(env: Any, noise: float, seed: int = 0) -> dm_env.Environme
 
 def is_discrete(spec: specs.Array) -> bool:
     """Whether an action spec is for one whole number."""
-    return np.issubdtype(spec.dtype, np.integer) and np.prod(spec.shape) == 1
+    return np.issubdtype(spec.dtype, np.integer) and math.prod(spec.shape) == 1
 
 
 def uniform_policy(spec: specs.Array) -> Callable[[Any, np.random.Generator], np.ndarray]:

@@ -46,7 +46,6 @@ def read_episodes(source: Iterable[Any], skipped: set[str] | None = None) -> Ste
                 yield found
 
     steps = episodic.read_episodes(episodes(), layout="final-row", origin={"format": "RLDS"})
-    assert steps.episode is not None
     rank = np.argsort(np.argsort(ids, kind="stable"))[steps.episode]
     steps = replace(steps, episode=rank, dropped={why: n for why, n in dropped.items() if n})
     if np.any(np.diff(rank) < 0):

@@ -110,7 +110,7 @@ def _require_observations(
 
 
 def _is_whole(values: np.ndarray) -> bool:
-    return not np.any(values[:100] % 1) and not np.any(values % 1) and np.abs(values).max() < 2**53
+    return not (np.any(values[:100] % 1) or np.any(values % 1) or np.abs(values).max() >= 2**53)
 
 
 def _episodes(frame: pd.DataFrame, name: str) -> np.ndarray:

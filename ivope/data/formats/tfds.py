@@ -91,7 +91,9 @@ def _episode(record: Mapping[str, Any], features: Spec, skipped: set[str]) -> di
     return about | {"steps": {key: value for key, value in steps.items() if value is not None}}
 
 
-def _decode(record: Mapping[str, Any], path: str, spec: Spec, skipped: set[str]) -> trees.Tree:
+def _decode(
+    record: Mapping[str, Any], path: str, spec: Spec, skipped: set[str]
+) -> trees.Tree | None:
     """One field of all an episode's steps, or None if it is not an array of numbers."""
     if "featuresDict" in spec:
         parts = {

@@ -52,9 +52,9 @@ def open_archive(source: Any, options: Mapping[str, Any], discount: float, seed:
     sources, rng = _sources(source, options), np.random.default_rng(seed)
     options = options if isinstance(sources[0], Path) else {}
     counts, earned, started = Counter[str](), 0.0, 0
-    sample, ranks = None, np.zeros(0)
+    samples: list[Logs] = []  # These two hold one item, once a piece has been read.
     starts: list[Tree] = []
-    start_ranks = np.zeros(0)
+    ranks = start_ranks = np.zeros(0)
     for piece in _alike(sources, options):
         counts.update(piece.counts())
         limits.check_size(rows=counts["transitions"], most_rows=limits.MAX_STREAMED_ROWS)
@@ -62,18 +62,17 @@ def open_archive(source: Any, options: Mapping[str, Any], discount: float, seed:
         earned, started = earned + returns.sum(), started + len(returns)
         # Keeping those with the least random ranks samples evenly from a stream of unknown length.
         own = rng.random(piece.num_episodes)
-        if piece.discrete and (sample is None or piece.actions.max() > sample.actions.max()):
+        if piece.discrete and all(piece.actions.max() > held.actions.max() for held in samples):
             own[piece.episode[piece.actions.argmax()]] = -1  # So that every action is known of.
-        sample, ranks = Logs.joined([sample, piece] if sample else [piece]), np.append(ranks, own)
+        sample, ranks = Logs.joined([*samples, piece]), np.append(ranks, own)
         kept = _lowest(ranks, np.bincount(sample.episode), piece_rows(sample.row_bytes))
-        sample, ranks = sample.only(kept), ranks[kept]
+        samples, ranks = [sample.only(kept)], ranks[kept]
         start_ranks = np.append(start_ranks, rng.random(len(piece.start_episode)))
         kept = _lowest(start_ranks, np.ones(len(start_ranks)), _START_BYTES // piece.row_bytes)
         starts = [trees.take(trees.concatenate([*starts, piece.start_observations]), kept)]
         start_ranks = start_ranks[kept]
-    assert sample is not None
     mean = float(earned / started) if started else None
-    return Archive(sources, dict(options), sample, starts[0], dict(counts), mean)
+    return Archive(sources, dict(options), samples[0], starts[0], dict(counts), mean)
 
 
 def _lowest(ranks: np.ndarray, sizes: np.ndarray, limit: int) -> np.ndarray:

@@ -177,4 +177,4 @@ def _tells_the_time(observations: Tree, last_rows: np.ndarray, limit: int) -> bo
             return True
     # Numbered states: the final ones recur, yet never occur earlier.
     final, earlier = ({row.tobytes() for row in states[mask]} for mask in (last, ~last))
-    return len(final) <= 0.75 * last.sum() and final.isdisjoint(earlier)
+    return len(final) <= 0.75 * int(last.sum()) and final.isdisjoint(earlier)

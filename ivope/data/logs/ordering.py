@@ -12,12 +12,13 @@ from ivope.errors import InputError
 def in_time_order(steps: Steps) -> Steps:
     """Groups the rows by episode, and sorts each episode by its step numbers or times."""
     clock = steps.time if steps.step is None else steps.step
-    if steps.episode is None:
+    episode = steps.episode
+    if episode is None:
         if steps.step is None:
             return steps if clock is None else _sorted_stream(steps, clock)
-        steps = replace(steps, episode=_episodes_from_steps(steps, steps.step))
-    assert steps.episode is not None
-    order = np.lexsort([steps.episode] if clock is None else [clock, steps.episode])
+        episode = _episodes_from_steps(steps, steps.step)
+    steps = replace(steps, episode=episode)
+    order = np.lexsort([episode] if clock is None else [clock, episode])
     if np.any(np.diff(order) != 1):
         steps = steps.take(order)
         if clock is None and steps.next_observations is None:
