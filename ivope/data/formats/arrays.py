@@ -1,15 +1,12 @@
 """Named arrays with D4RL's keys, in memory or in an .npz file."""
 
-import math
-import zipfile
 from collections.abc import Mapping
 from dataclasses import replace
-from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 import numpy as np
 
-from ivope.data import limits, trees
+from ivope.data import trees
 from ivope.data.logs import stamp
 from ivope.data.logs.steps import Steps, make_steps
 from ivope.errors import InputError, Notice
@@ -102,37 +99,6 @@ def _from_discounts(values: Any, name: str) -> tuple[np.ndarray, tuple[Notice, .
     return np.where(np.isnan(discounts), np.nan, discounts == 0), notices
 
 
-def read_npz(path: Path) -> dict[str, np.ndarray]:
-    """Reads the arrays of an .npz file."""
-    arrays = {}
-    with zipfile.ZipFile(path) as archive:
-        limits.check_size(nbytes=sum(member.file_size for member in archive.infolist()))
-        for member in archive.namelist():
-            if member.endswith(".npy"):
-                with archive.open(member) as file:
-                    name = member.removesuffix(".npy")
-                    arrays[name] = read_npy(file, name)
-    return arrays
-
-
-def read_header(file: IO[bytes], name: str) -> tuple[tuple[int, ...], bool, np.dtype]:
-    """Gives the shape of an array in NumPy's format, whether it lies by columns, and its type."""
-    npy = np.lib.format
-    is_first_version = npy.read_magic(file) == (1, 0)
-    read = npy.read_array_header_1_0 if is_first_version else npy.read_array_header_2_0
-    shape, by_columns, dtype = read(file)
-    if dtype.hasobject:
-        raise InputError(
-            f"`{name}` holds pickled Python objects, which are refused because loading them can "
-            "run code. Save only arrays of numbers, with keys such as `observations/position` "
-            "for the parts of a dict."
-        )
-    return shape, by_columns, dtype
-
-
-def read_npy(file: IO[bytes], name: str) -> np.ndarray:
-    """Reads one array in NumPy's format, after checking what its header declares."""
-    shape, _, dtype = read_header(file, name)
-    limits.check_size(rows=shape[0] if shape else 1, nbytes=math.prod(shape) * dtype.itemsize)
-    file.seek(0)
-    return np.lib.format.read_array(file, allow_pickle=False)
+def terminations(values: Any, name: str) -> np.ndarray:
+    """Flags the terminations in a column called `name`, which may hold discounts."""
+    return np.ravel(values) == (0 if name.lower().startswith("discount") else 1)

@@ -81,8 +81,7 @@ def _require_observations(
 ) -> None:
     """Refuses blank observations, except after a termination, and settles their type."""
     now, following = found["observations"], found.get("next_observations")
-    name = roles["terminals"][0].lower()
-    ended = np.ravel(found["terminals"]) == (0 if name.startswith("discount") else 1)
+    ended = arrays.terminations(found["terminals"], roles["terminals"][0])
 
     def filled(leaf: np.ndarray, placeholder: np.ndarray) -> np.ndarray:
         blank = np.isnan(leaf) & ended.reshape(-1, *[1] * (leaf.ndim - 1))

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ivope.data.files import reading
-from ivope.data.formats import arrays, episodic, hdf5, minari, rlds, tfds
+from ivope.data.formats import arrays, episodic, hdf5, minari, npz, rlds, tfds
 from ivope.data.logs.assembly import assemble
 from ivope.data.logs.logs import Logs
 from ivope.data.logs.steps import Steps, make_steps
@@ -108,7 +108,7 @@ def _from_file(kind: str, path: Path, options: dict[str, Any]) -> Steps:
         return _from_table(path, kind, options)
     _check_options(options, kind, ["split"] if kind == "RLDS" else [])
     if kind == "NPZ":
-        return arrays.read_mapping(arrays.read_npz(path))
+        return arrays.read_mapping(npz.read_arrays(path))
     if kind == "RLDS":
         return tfds.read(path, **options)
     return hdf5.read(path) if kind == "HDF5" else minari.read(path)

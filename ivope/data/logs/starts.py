@@ -9,7 +9,7 @@ import numpy as np
 
 from ivope.data import trees
 from ivope.data.files import reading
-from ivope.data.formats import arrays
+from ivope.data.formats import npz
 from ivope.data.logs.loading import CSV_OPTIONS
 from ivope.data.logs.logs import Logs
 from ivope.errors import InputError
@@ -31,7 +31,7 @@ def load_starts(source: Any, logs: Logs, **options: Any) -> trees.Tree:
     with reading(path, "start states"):
         if path.suffix.lower() == ".npy":
             with open(path, "rb") as file:
-                return as_observations(arrays.read_npy(file, "starts"), logs.observations)
+                return as_observations(npz.StoredArray(file, "starts").read(), logs.observations)
         if path.suffix.lower() == ".npz":
             return as_observations(_from_npz(path, logs), logs.observations)
         csv_options = {key: options[key] for key in CSV_OPTIONS if key in options}
@@ -39,7 +39,7 @@ def load_starts(source: Any, logs: Logs, **options: Any) -> trees.Tree:
 
 
 def _from_npz(path: Path, logs: Logs) -> trees.Tree:
-    found = trees.from_paths(arrays.read_npz(path))
+    found = trees.from_paths(npz.read_arrays(path))
     if trees.row_shapes(found).keys() == trees.row_shapes(logs.observations).keys():
         return found
     if isinstance(found, dict) and len(found) == 1:
