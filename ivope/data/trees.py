@@ -87,14 +87,17 @@ def describe_shapes(tree: Tree) -> str:
     return ", ".join(f"{path} {shape}".strip() for path, shape in row_shapes(tree).items())
 
 
+def as_array(values: Any, name: str) -> np.ndarray:
+    """`np.asarray`, with an error that names ragged `values`."""
+    try:
+        return np.asarray(values)
+    except (ValueError, TypeError) as error:
+        raise InputError(f"The rows of {name} differ in shape. Make them equal.") from error
+
+
 def as_numbers(tree: Tree, name: str, *, allow_nan: bool = False) -> Tree:
     """Converts the leaves to arrays, and checks that they are finite and equally long."""
-    try:
-        arrays = map_leaves(np.asarray, tree)
-    except (ValueError, TypeError) as error:
-        raise InputError(
-            f"The rows of `{name}` differ in shape. Give one array with a row for each step."
-        ) from error
+    arrays = map_leaves(lambda leaf: as_array(leaf, f"`{name}`"), tree)
     lengths = {}
     for path, array in named_leaves(arrays, name):
         _check_leaf(array, path, allow_nan)

@@ -1,5 +1,6 @@
 """Minari datasets, stored as HDF5, Arrow or Parquet."""
 
+import functools
 import json
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -12,7 +13,8 @@ from ivope.data.formats import episodic, hdf5, images
 from ivope.data.logs.steps import Steps
 from ivope.errors import InputError
 
-Getter = Callable[[tuple[str | int, ...]], np.ndarray]
+Key = tuple[str | int, ...]
+Getter = Callable[[Key], np.ndarray]
 
 _PLAIN = {"rewards": "rewards", "terminals": "terminations", "timeouts": "truncations"}
 
@@ -50,40 +52,33 @@ def read(folder: Path) -> Steps:
 
 
 def _from_hdf5(folder: Path, storage: str, count: int) -> Iterator[Getter]:
+    def get(index: int, path: Key) -> np.ndarray:
+        names = (f"_index_{key}" if isinstance(key, int) else key for key in path)
+        return data.read(f"episode_{index}/{'/'.join(names)}")
+
     with hdf5.open_datasets(folder / "main_data.hdf5") as data:
-        for index in range(count):
-
-            def get(path: tuple[str | int, ...], index: int = index) -> np.ndarray:
-                names = (f"_index_{key}" if isinstance(key, int) else key for key in path)
-                return data.read(f"episode_{index}/{'/'.join(names)}")
-
-            yield get
+        yield from (functools.partial(get, index) for index in range(count))
 
 
 def _from_arrow(folder: Path, storage: str, count: int) -> Iterator[Getter]:
-    import pyarrow.dataset
+    from pyarrow.dataset import dataset
 
     from ivope.data.formats.nested import from_arrow
 
-    for index in range(count):
-        table = pyarrow.dataset.dataset(
-            folder / str(index), format=storage, ignore_prefixes=["metadata.json", "."]
-        ).to_table()
+    def get(table: Any, path: Key) -> np.ndarray:
+        column = table[path[0]].combine_chunks()
+        for key in path[1:]:
+            column = column.field(str(key))
+        # All columns have T + 1 rows, and only the observations use the last.
+        return from_arrow(column if path[0] == "observations" else column[:-1])
+
+    for part in (folder / str(index) for index in range(count)):
+        table = dataset(part, format=storage, ignore_prefixes=["metadata.json", "."]).to_table()
         table.validate(full=True)
-
-        def get(path: tuple[str | int, ...], table: Any = table) -> np.ndarray:
-            column = table[path[0]].combine_chunks()
-            for key in path[1:]:
-                column = column.field(str(key))
-            # All columns have T + 1 rows, and only the observations use the last.
-            return from_arrow(column if path[0] == "observations" else column[:-1])
-
-        yield get
+        yield functools.partial(get, table)
 
 
-def _decode(
-    space: dict[str, Any], get: Getter, path: tuple[str | int, ...], skipped: set[str]
-) -> trees.Tree:
+def _decode(space: dict[str, Any], get: Getter, path: Key, skipped: set[str]) -> trees.Tree:
     if space["type"] in ("Dict", "Tuple"):
         parts, found = space["subspaces"], {}
         for key in parts if space["type"] == "Dict" else range(len(parts)):

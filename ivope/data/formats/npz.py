@@ -21,6 +21,7 @@ class StoredArray:
         is_first_version = npy.read_magic(file) == (1, 0)
         read = npy.read_array_header_1_0 if is_first_version else npy.read_array_header_2_0
         self.shape, self.by_columns, self.dtype = read(file)
+        self.nbytes = math.prod(self.shape) * self.dtype.itemsize
         self._file, self._start = file, file.tell()
         if self.dtype.hasobject:
             raise InputError(
@@ -38,8 +39,7 @@ class StoredArray:
 
     def read(self) -> np.ndarray:
         """The whole array, after checking the size that its header declares."""
-        nbytes = math.prod(self.shape) * self.dtype.itemsize
-        limits.check_size(rows=self.shape[0] if self.shape else 1, nbytes=nbytes)
+        limits.check_size(rows=self.shape[0] if self.shape else 1, nbytes=self.nbytes)
         self._file.seek(0)
         return npy.read_array(self._file, allow_pickle=False)
 
@@ -55,7 +55,5 @@ def open_arrays(path: Path) -> Iterator[dict[str, StoredArray]]:
 def read_arrays(path: Path) -> dict[str, np.ndarray]:
     """Reads the arrays of an .npz file."""
     with open_arrays(path) as stored:
-        limits.check_size(
-            nbytes=sum(math.prod(a.shape) * a.dtype.itemsize for a in stored.values())
-        )
+        limits.check_size(nbytes=sum(array.nbytes for array in stored.values()))
         return {name: array.read() for name, array in stored.items()}

@@ -13,6 +13,7 @@ from ivope.data.logs.steps import Steps
 from ivope.errors import InputError
 
 FIELDS = ("observation", "action", "reward", "discount", "is_first", "is_terminal")
+ABOUT = ("episode_id", "invalid")
 
 
 def read_episodes(source: Iterable[Any], skipped: set[str] | None = None) -> Steps:
@@ -47,7 +48,7 @@ def read_episodes(source: Iterable[Any], skipped: set[str] | None = None) -> Ste
 
     steps = episodic.read_episodes(episodes(), layout="final-row", origin={"format": "RLDS"})
     rank = np.argsort(np.argsort(ids, kind="stable"))[steps.episode]
-    steps = replace(steps, episode=rank, dropped={why: n for why, n in dropped.items() if n})
+    steps = replace(steps, episode=rank).dropping(dropped)
     if np.any(np.diff(rank) < 0):
         steps = steps.take(np.argsort(rank, kind="stable"))
     if discounts - {1.0}:

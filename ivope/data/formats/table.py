@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow.parquet as pq
 
 from ivope.data import trees
 from ivope.data.formats import arrays, columns, nested
@@ -139,9 +140,6 @@ def _clock(frame: pd.DataFrame, name: str, role: str) -> dict[str, np.ndarray]:
 
 
 def _stamp(source: Any) -> bytes | None:
-    if not isinstance(source, str | os.PathLike) or not frames.is_parquet(Path(source)):
-        return None
-    import pyarrow.parquet as pq
-
-    found = None if Path(source).is_dir() else pq.read_schema(source).metadata
+    is_file = isinstance(source, str | os.PathLike) and os.path.isfile(source)
+    found = pq.read_schema(source).metadata if is_file and frames.is_parquet(Path(source)) else None
     return (found or {}).get(stamp.KEY.encode())

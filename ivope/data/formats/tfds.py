@@ -17,6 +17,7 @@ from ivope.data.logs.steps import Steps
 from ivope.errors import InputError
 
 Spec = dict[str, Any]
+Record = Mapping[str, Any]
 
 _TEMPLATE = "{DATASET}-{SPLIT}.{FILEFORMAT}-{SHARD_X_OF_Y}"
 
@@ -37,7 +38,7 @@ def read(folder: Path, split: str | None = None) -> Steps:
     return replace(steps, action_type=stamp.action_type(own.read_bytes() if own.exists() else None))
 
 
-def _records(folder: Path, about: Spec, name: str | None) -> Iterator[Mapping[str, Any]]:
+def _records(folder: Path, about: Spec, name: str | None) -> Iterator[Record]:
     if about.get("fileFormat", "tfrecord") != "tfrecord":
         raise InputError(
             f"The records are stored as {about['fileFormat']}. Prepare the dataset with "
@@ -50,17 +51,11 @@ def _records(folder: Path, about: Spec, name: str | None) -> Iterator[Mapping[st
     split = splits[name]
     limits.check_size(nbytes=int(split.get("numBytes", 0)))
     counts = [int(count) for count in split["shardLengths"]]
+    template = split.get("filepathTemplate", _TEMPLATE)
     for index, count in enumerate(counts):
-        shard = split.get("filepathTemplate", _TEMPLATE)
-        for key, value in {
-            "DATASET": about["name"],
-            "SPLIT": name,
-            "FILEFORMAT": "tfrecord",
-            "SHARD_X_OF_Y": f"{index:05}-of-{len(counts):05}",
-            "SHARD_INDEX": f"{index:05}",
-            "NUM_SHARDS": f"{len(counts):05}",
-        }.items():
-            shard = shard.replace(f"{{{key}}}", value)
+        at, of = f"{index:05}", f"{len(counts):05}"
+        parts = {"SHARD_INDEX": at, "NUM_SHARDS": of, "SHARD_X_OF_Y": f"{at}-of-{of}"}
+        shard = template.format(DATASET=about["name"], SPLIT=name, FILEFORMAT="tfrecord", **parts)
         if not (folder / shard).is_file():
             raise InputError(f"The shard {shard} is missing. Copy the whole folder.")
         found = 0
@@ -78,22 +73,18 @@ def _children(spec: Spec) -> dict[str, Spec]:
     return spec.get("featuresDict", {}).get("features", {})
 
 
-def _episode(record: Mapping[str, Any], features: Spec, skipped: set[str]) -> dict[str, Any]:
+def _episode(record: Record, features: Spec, skipped: set[str]) -> dict[str, Any]:
     fields = _children(features["steps"]["sequence"]["feature"])
     steps = {
         key: _decode(record, f"steps/{key}", fields[key], skipped)
         for key in rlds.FIELDS
         if key in fields
     }
-    about = {
-        key: tfrecords.values(record[key]) for key in ("episode_id", "invalid") if key in record
-    }
+    about = {key: tfrecords.values(record[key]) for key in record if key in rlds.ABOUT}
     return about | {"steps": {key: value for key, value in steps.items() if value is not None}}
 
 
-def _decode(
-    record: Mapping[str, Any], path: str, spec: Spec, skipped: set[str]
-) -> trees.Tree | None:
+def _decode(record: Record, path: str, spec: Spec, skipped: set[str]) -> trees.Tree | None:
     """One field of all an episode's steps, or None if it is not an array of numbers."""
     if "featuresDict" in spec:
         parts = {

@@ -63,7 +63,8 @@ def _checksum(data: bytes) -> bytes:
 
 @functools.cache
 def _example_type() -> Any:
-    """`tf.train.Example`, in a pool of its own so that it can't clash with TensorFlow's."""
+    """`tf.train.Example`, in a pool of its own. The `tfrecord` package's clashes with TensorFlow's,
+    and its reader skips the checksums."""
     schema, pools, factory = (
         require(f"google.protobuf.{name}", "rlds")
         for name in ("descriptor_pb2", "descriptor_pool", "message_factory")

@@ -15,7 +15,6 @@ ACTION_TYPES = ("discrete", "continuous")
 
 def assemble(
     steps: Steps,
-    *,
     action_type: str | None = None,
     endings_are_time_limits: bool = False,
     time_limit: int | None = None,
@@ -36,14 +35,14 @@ def assemble(
         steps = endings.check_terminations(steps, ends)
     steps, start_rows = _starts(steps, ends)
 
-    size, following, dropped = len(steps), steps.next_observations, dict(steps.dropped)
+    size, following = len(steps), steps.next_observations
     usable = np.ones(size, bool)
     if following is None:
         following = trees.take(steps.observations, np.arange(size) + ~ends)
         unlinked = {"last row of a cut episode, with no next observation": ends & ~steps.terminals}
         if steps.before_gap is not None:
             unlinked["row before a gap"] = steps.before_gap & ~ends
-        dropped |= {reason: int(rows.sum()) for reason, rows in unlinked.items() if rows.any()}
+        steps = steps.dropping({reason: rows.sum() for reason, rows in unlinked.items()})
         usable = ~np.any(list(unlinked.values()), axis=0)
     if not usable.any():
         raise InputError(
@@ -66,7 +65,7 @@ def assemble(
         "start_observations": trees.take(steps.observations, start_rows),
         "start_episode": renumbered[numbers[start_rows]],
         "notices": steps.notices,
-        "dropped": dropped,
+        "dropped": steps.dropped,
         "origin": steps.origin,
     }
 

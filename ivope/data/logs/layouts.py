@@ -56,7 +56,7 @@ def as_transitions(steps: Steps, layout: str | None) -> Steps:
         origin=steps.origin | {"layout": layout},
     )
     lost = {"episode with one observation": (first & last).sum(), "row before a gap": gap.sum()}
-    result = replace(result, dropped=steps.dropped | {k: int(n) for k, n in lost.items() if n})
+    result = result.dropping(lost)
     flags = {name: getattr(steps, name) for name in ("terminals", "timeouts")}
     if layout == "final-row":
         # An ending may be marked on the final row or on the action that led to it.

@@ -83,10 +83,8 @@ class Logs:
         if kept.all():
             return self
         number = np.append(np.where(kept, kept.cumsum() - 1, -1), -1)
-        columns, starts = (
-            trees.take(self._columns(), kept[self.episode]),
-            number[self.start_episode],
-        )
+        columns = trees.take(self._columns(), kept[self.episode])
+        starts = number[self.start_episode]
         return replace(
             self,
             **columns | {"episode": number[columns["episode"]]},
@@ -176,26 +174,11 @@ class Logs:
         Raises:
             InputError: If the arrays are empty, not finite, or don't fit together.
         """
-        steps = make_steps(
-            observations=observations,
-            actions=actions,
-            rewards=rewards,
-            next_observations=next_observations,
-            terminals=terminals,
-            timeouts=timeouts,
-            episode=episode,
-            step=step,
-            time=time,
-            is_first=is_first,
-        )
-        fields = assemble(
-            steps,
-            action_type=action_type,
-            endings_are_time_limits=endings_are_time_limits,
-            time_limit=time_limit,
-            layout=layout,
-        )
-        return cls(**fields)
+        seen = {"observations": observations, "next_observations": next_observations}
+        marks = {"terminals": terminals, "timeouts": timeouts, "is_first": is_first}
+        order = {"episode": episode, "step": step, "time": time}
+        steps = make_steps(actions=actions, rewards=rewards, **seen, **marks, **order)
+        return cls(**assemble(steps, action_type, endings_are_time_limits, time_limit, layout))
 
     def to_arrays(self) -> dict[str, Any]:
         """The columns, as `from_arrays` takes them."""

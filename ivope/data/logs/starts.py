@@ -59,10 +59,8 @@ def _from_table(source: Any, logs: Logs, options: dict[str, Any]) -> trees.Tree:
         names = cells.resolve_columns(frame, logs.origin["observations"], "the start states")
     else:
         names = columns.usual_columns(list(frame.columns), "observations") or list(frame.columns)
-    is_text = frame.index.name == "line"
-    if is_text and all(
-        re.fullmatch(r"[-+]?[\d.,]+(e[-+]?\d+)?", name, re.IGNORECASE) for name in names
-    ):
+    numbers = (re.fullmatch(r"(?i)[-+]?[\d.,]+(e[-+]?\d+)?", name) for name in names)
+    if frame.index.name == "line" and all(numbers):
         raise InputError("The first row holds numbers. Put a header of column names above it.")
     found = table.read_values(frame, names)
     logged = logs.observations
@@ -74,11 +72,9 @@ def _from_table(source: Any, logs: Logs, options: dict[str, Any]) -> trees.Tree:
 def as_observations(source: Any, logged: trees.Tree) -> trees.Tree:
     """Checks states against logged observations, and gives them the same types."""
     wanted = trees.row_shapes(logged)
-    try:
-        if {path: np.shape(leaf) for path, leaf in trees.named_leaves(source)} == wanted:
-            source = trees.stack([source])
-    except ValueError:  # Ragged rows, which the next line reports.
-        pass
+    source = trees.map_leaves(lambda leaf: trees.as_array(leaf, "`starts`"), source)
+    if {path: leaf.shape for path, leaf in trees.named_leaves(source)} == wanted:
+        source = trees.stack([source])
     starts = trees.as_numbers(source, "starts")
     if trees.row_shapes(starts) != wanted:
         raise InputError(

@@ -68,6 +68,10 @@ class Steps:
         """These steps with one more notice."""
         return replace(self, notices=(*self.notices, Notice(code, message)))
 
+    def dropping(self, counts: dict[str, Any]) -> "Steps":
+        """These steps with more rows counted as left out, by reason."""
+        return replace(self, dropped=self.dropped | {why: int(n) for why, n in counts.items() if n})
+
     def label_ends(self) -> np.ndarray:
         """Flags the last row of each run of equal episode labels."""
         return episodes.run_ends(np.zeros(len(self)) if self.episode is None else self.episode)
@@ -142,10 +146,8 @@ def _with_next_observations(steps: Steps) -> Steps:
     _check_length(found, "observations", size)
     if steps.next_observations is None:
         return steps
-    now, following = (
-        steps.observations,
-        trees.as_numbers(steps.next_observations, "next_observations"),
-    )
+    now = steps.observations
+    following = trees.as_numbers(steps.next_observations, "next_observations")
     _check_length(trees.num_rows(following), "next_observations", size)
     if trees.row_shapes(following) != trees.row_shapes(now):
         raise InputError(

@@ -40,9 +40,7 @@ def haiku_policy(network: Any, params: Any, state: Any = None) -> Callable[..., 
         if not draws:
             try:
                 return apply(params, None, observations)
-            except (
-                ValueError
-            ):  # Haiku's error for a missing key is private. Any other recurs below.
+            except ValueError:  # Haiku's error for a missing key is private. Others recur below.
                 draws = True
         return apply(params, jax.random.key(rng.integers(2**31)), observations)
 

@@ -10,7 +10,7 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
-from ivope.data import limits
+from ivope.data import limits, trees
 from ivope.data.tables import frames
 from ivope.data.tables.cells import numeric_columns, resolve_columns, where
 from ivope.errors import InputError
@@ -115,10 +115,7 @@ class Source:
         flat, typed = {}, {}
         for key, values in arrays.items():
             name = str(key).strip()
-            try:
-                array = np.asarray(values)
-            except ValueError as error:
-                raise InputError(f"The rows of `{name}` differ in shape. Mend that.") from error
+            array = trees.as_array(values, f"`{name}`")
             if array.ndim > 2:
                 self._images[name], array = array, np.zeros(len(array))
             elif array.ndim == 2 and array.shape[1] > 1:

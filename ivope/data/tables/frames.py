@@ -6,11 +6,11 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.dataset as ds
 
-from ivope.data import limits
+from ivope.data import limits, trees
 from ivope.data.files import reading
 from ivope.data.tables import delimited
 from ivope.errors import InputError
@@ -54,9 +54,8 @@ def read_frame(
     else:
         with reading(path, "a CSV file"):
             try:
-                frame = _checked(
-                    delimited.chunks(path, delimiter, encoding, skip_rows, text, **marks)
-                )
+                chunks = delimited.chunks(path, delimiter, encoding, skip_rows, text, **marks)
+                frame = _checked(chunks)
             except (UnicodeError, LookupError) as error:
                 raise InputError(
                     f"This is not text in the encoding {encoding} ({error}). Save it as CSV "
@@ -100,10 +99,7 @@ def _from_memory(source: Any) -> pd.DataFrame:
         )
     names, columns = [], []
     for name, values in source.items():
-        try:
-            array = np.asarray(values)
-        except ValueError as error:
-            raise InputError(f"The rows of `{name}` differ in shape. Make them equal.") from error
+        array = trees.as_array(values, f"`{name}`")
         if array.ndim not in (1, 2):
             raise InputError(f"`{name}` has shape {array.shape}. Give shape (n,) or (n, k).")
         parts = [array] if array.ndim == 1 else list(array.T)
@@ -117,8 +113,6 @@ def _from_memory(source: Any) -> pd.DataFrame:
 
 def _parquet_chunks(path: Path) -> Iterator[pd.DataFrame]:
     """Reads a file, or a folder of parts whose subfolders may be named like `episode=3`."""
-    import pyarrow.dataset as ds
-
     checked = ds.ParquetFileFormat(page_checksum_verification=True, pre_buffer=False)
     dataset = ds.dataset(path, format=checked, partitioning="hive" if path.is_dir() else None)
     width = len(dataset.schema)

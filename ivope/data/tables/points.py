@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from ivope.data import trees
 from ivope.data.tables import cells
 from ivope.data.tables.columns import Column, Source
 from ivope.data.tables.table import Table
@@ -90,10 +91,7 @@ def _spread(at: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _as_treatments(at: Any, treatments: Sequence[Column], role: str) -> dict[str, Any]:
-    try:
-        array = np.atleast_1d(np.asarray(at))
-    except ValueError as error:
-        raise InputError(f"The rows of {role} differ in shape. Make them equal.") from error
+    array = np.atleast_1d(trees.as_array(at, role))
     names = [name for column in treatments for name in column.pixels or [column.name]]
     if len(treatments) == 1 and treatments[0].pixels:
         array = array.reshape(len(array), -1)
