@@ -9,7 +9,7 @@ import numpy as np
 
 from ivope.data import trees
 from ivope.data.files import reading
-from ivope.data.formats import arrays
+from ivope.data.formats import npz
 from ivope.data.logs.loading import CSV_OPTIONS
 from ivope.data.logs.logs import Logs
 from ivope.errors import InputError
@@ -31,7 +31,7 @@ def load_starts(source: Any, logs: Logs, **options: Any) -> trees.Tree:
     with reading(path, "start states"):
         if path.suffix.lower() == ".npy":
             with open(path, "rb") as file:
-                return as_observations(arrays.read_npy(file, "starts"), logs.observations)
+                return as_observations(npz.StoredArray(file, "starts").read(), logs.observations)
         if path.suffix.lower() == ".npz":
             return as_observations(_from_npz(path, logs), logs.observations)
         csv_options = {key: options[key] for key in CSV_OPTIONS if key in options}
@@ -39,7 +39,7 @@ def load_starts(source: Any, logs: Logs, **options: Any) -> trees.Tree:
 
 
 def _from_npz(path: Path, logs: Logs) -> trees.Tree:
-    found = trees.from_paths(arrays.read_npz(path))
+    found = trees.from_paths(npz.read_arrays(path))
     if trees.row_shapes(found).keys() == trees.row_shapes(logs.observations).keys():
         return found
     if isinstance(found, dict) and len(found) == 1:
@@ -52,17 +52,15 @@ def _from_npz(path: Path, logs: Logs) -> trees.Tree:
 
 def _from_table(source: Any, logs: Logs, options: dict[str, Any]) -> trees.Tree:
     from ivope.data.formats import columns, table
-    from ivope.data.tables import frames
+    from ivope.data.tables import cells, frames
 
     frame = frames.read_frame(source, **options)
     if "unused" in logs.origin:  # The logs are a table too, so the names must agree.
-        names = frames.resolve_columns(frame, logs.origin["observations"], "the start states")
+        names = cells.resolve_columns(frame, logs.origin["observations"], "the start states")
     else:
         names = columns.usual_columns(list(frame.columns), "observations") or list(frame.columns)
-    is_text = frame.index.name == "line"
-    if is_text and all(
-        re.fullmatch(r"[-+]?[\d.,]+(e[-+]?\d+)?", name, re.IGNORECASE) for name in names
-    ):
+    numbers = (re.fullmatch(r"(?i)[-+]?[\d.,]+(e[-+]?\d+)?", name) for name in names)
+    if frame.index.name == "line" and all(numbers):
         raise InputError("The first row holds numbers. Put a header of column names above it.")
     found = table.read_values(frame, names)
     logged = logs.observations
@@ -74,11 +72,9 @@ def _from_table(source: Any, logs: Logs, options: dict[str, Any]) -> trees.Tree:
 def as_observations(source: Any, logged: trees.Tree) -> trees.Tree:
     """Checks states against logged observations, and gives them the same types."""
     wanted = trees.row_shapes(logged)
-    try:
-        if {path: np.shape(leaf) for path, leaf in trees.named_leaves(source)} == wanted:
-            source = trees.stack([source])
-    except ValueError:  # Ragged rows, which the next line reports.
-        pass
+    source = trees.map_leaves(lambda leaf: trees.as_array(leaf, "`starts`"), source)
+    if {path: leaf.shape for path, leaf in trees.named_leaves(source)} == wanted:
+        source = trees.stack([source])
     starts = trees.as_numbers(source, "starts")
     if trees.row_shapes(starts) != wanted:
         raise InputError(

@@ -10,8 +10,9 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
-from ivope.data import limits
+from ivope.data import limits, trees
 from ivope.data.tables import frames
+from ivope.data.tables.cells import numeric_columns, resolve_columns, where
 from ivope.errors import InputError
 
 MAX_LEVELS = 1000
@@ -114,10 +115,7 @@ class Source:
         flat, typed = {}, {}
         for key, values in arrays.items():
             name = str(key).strip()
-            try:
-                array = np.asarray(values)
-            except ValueError as error:
-                raise InputError(f"The rows of `{name}` differ in shape. Mend that.") from error
+            array = trees.as_array(values, f"`{name}`")
             if array.ndim > 2:
                 self._images[name], array = array, np.zeros(len(array))
             elif array.ndim == 2 and array.shape[1] > 1:
@@ -132,7 +130,7 @@ class Source:
         if isinstance(spec, str):
             spec = [spec] if spec in self.frame.columns else spec.split(",")
         patterns = [name for part in spec for name in self._groups.get(part.strip(), [part])]
-        return frames.resolve_columns(self.frame, patterns, role)
+        return resolve_columns(self.frame, patterns, role)
 
     def columns(
         self, names: Sequence[str], categorical: Sequence[str] = (), squares: bool = False
@@ -167,11 +165,11 @@ class Source:
 
     def numbers(self, names: Sequence[str]) -> np.ndarray:
         """Reads numeric columns, shape (n, len(names))."""
-        matrix = frames.numeric_columns(self.frame, names, allow_missing=True)
+        matrix = numeric_columns(self.frame, names, allow_missing=True)
         for row, column in np.argwhere(np.abs(matrix) > MAX_MAGNITUDE)[:1]:
             raise InputError(
                 f"Column `{names[column]}` holds {matrix[row, column]:g} in "
-                f"{frames.where(self.frame, row)}, past the limit of {MAX_MAGNITUDE:g}. Rescale it."
+                f"{where(self.frame, row)}, past the limit of {MAX_MAGNITUDE:g}. Rescale it."
             )
         return matrix
 
@@ -226,4 +224,4 @@ def _mostly_text(category: Column) -> bool:
     counts = np.bincount(category.values[category.values >= 0], minlength=len(category.levels))
     numeric = np.array([bool(_NUMBER_LIKE.fullmatch(level)) for level in category.levels])
     words = {level.lower() for level in category.levels} <= _TRUTH_WORDS
-    return not words and counts[numeric].sum() < counts.sum() / 2
+    return not words and bool(counts[numeric].sum() < counts.sum() / 2)

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ivope.data.tables import frames
+from ivope.data import trees
+from ivope.data.tables import cells
 from ivope.data.tables.columns import Column, Source
 from ivope.data.tables.table import Table
 from ivope.errors import InputError, Notice
@@ -90,10 +91,7 @@ def _spread(at: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _as_treatments(at: Any, treatments: Sequence[Column], role: str) -> dict[str, Any]:
-    try:
-        array = np.atleast_1d(np.asarray(at))
-    except ValueError as error:
-        raise InputError(f"The rows of {role} differ in shape. Make them equal.") from error
+    array = np.atleast_1d(trees.as_array(at, role))
     names = [name for column in treatments for name in column.pixels or [column.name]]
     if len(treatments) == 1 and treatments[0].pixels:
         array = array.reshape(len(array), -1)
@@ -121,7 +119,7 @@ def _like(column: Column, source: Source, names: list[str], role: str) -> Column
     if found.missing().any():
         raise InputError(
             f"In {role}, `{column.name}` is empty in "
-            f"{frames.where(source.frame, int(found.missing().argmax()))}. Fill it in; to average "
+            f"{cells.where(source.frame, int(found.missing().argmax()))}. Fill it in; to average "
             "over a covariate, leave out its whole column."
         )
     if not column.levels:
