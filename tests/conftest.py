@@ -1,18 +1,28 @@
 import json
+import os
+import tempfile
 
 import pytest
 from click.testing import CliRunner
 
 from ivope.cli import main
 
+# The tests run in a process for each core, so more threads would only wait for each other.
+THREADS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "PJRT_NPROC")
 
-@pytest.fixture(scope="session", autouse=True)
-def _own_cache(tmp_path_factory):
-    """Keeps what commands compile out of the user's cache, and shares it among the tests."""
-    with pytest.MonkeyPatch.context() as patch:
-        folder = tmp_path_factory.getbasetemp() / "cache"
-        patch.setenv("JAX_COMPILATION_CACHE_DIR", str(folder))
-        yield
+
+def pytest_configure(config):
+    """Sets what NumPy and JAX read on import. Workers and subprocesses inherit it.
+
+    They share one cache of compiled code, for this run only unless you name a folder for it.
+    """
+    for name in THREADS:
+        os.environ.setdefault(name, "1")
+    os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
+    if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
+        folder = tempfile.TemporaryDirectory(prefix="ivope-compiled-", ignore_cleanup_errors=True)
+        config.add_cleanup(folder.cleanup)
+        os.environ["JAX_COMPILATION_CACHE_DIR"] = folder.name
 
 
 class Command:
