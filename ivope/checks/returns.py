@@ -6,9 +6,14 @@ from ivope.problems.bellman import Bellman
 MATERIAL = 0.05  # An error of this share of the value is worth a warning.
 
 
-def material_error(problem: Bellman, value: float) -> float:
+def material_size(value: float, spread: float) -> float:
     """The size of a material error. Near a value of 0, the spread of returns sets it."""
-    return MATERIAL * max(abs(value), 0.2 * problem.spread)
+    return MATERIAL * max(abs(value), 0.2 * spread)
+
+
+def material_error(problem: Bellman, value: float) -> float:
+    """`material_size` for a policy's value."""
+    return material_size(value, problem.spread)
 
 
 def check_range(problem: Bellman, value: float) -> Findings:

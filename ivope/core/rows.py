@@ -11,15 +11,14 @@ holds the points and weights of such a sum, so a method never needs to know whic
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, Generic, Literal, NamedTuple, TypeAlias
+from typing import Any, Generic, Literal, NamedTuple, TypeAlias, TypeVar
 
 import jax
 import numpy as np
 from jaxtyping import Float
-from typing_extensions import TypeVar
 
-# Rows are NumPy's on the host, which is the default, and JAX's inside a compiled step.
-A = TypeVar("A", np.ndarray, jax.Array, default=np.ndarray)
+from ivope.core.traces import A, Traces, onwards
+
 Inputs: TypeAlias = tuple[A, ...]  # One array for each part of a space.
 Tree = TypeVar("Tree")
 
@@ -118,12 +117,14 @@ class Rows(NamedTuple, Generic[A]):
         known: The term of Tf that Z determines, if there is one: Q(s, a).
         noisy: The confounded term of Tf: −γ Q(s′, π), or f(treatment).
         instrument: Z, with one draw and a weight of 1 on one head.
+        traces: Ties between consecutive rows, if the past is an instrument too.
     """
 
     outcome: Float[A, " rows"]
     known: Query[A] | None
     noisy: Query[A]
     instrument: Query[A]
+    traces: Traces[A] | None = None
 
     def transform(self, function: Callable[[Query[A]], A]) -> Float[A, "rows ..."]:
         """Gives Tf for each row, where `function` evaluates f (or features) on a query."""
@@ -156,6 +157,23 @@ def count(tree: Any) -> int:
 def take(tree: Tree, index: np.ndarray | jax.Array | slice) -> Tree:
     """Selects rows from every array of a tree."""
     return jax.tree.map(lambda x: x[index], tree)
+
+
+def select(rows: Rows, index: np.ndarray) -> Rows:
+    """`take`, which also cuts the traces wherever the index skips rows."""
+    some = take(rows, index)
+    if some.traces is None:
+        return some
+    adjacent = np.diff(index, prepend=-2) == 1
+    return some._replace(traces=some.traces._replace(carry=adjacent * some.traces.carry))
+
+
+def instrumented(rows: Rows, function: Callable[[Query], np.ndarray]) -> np.ndarray:
+    """A function of Z at each row, with what the traces bring of its earlier values."""
+    values = function(rows.instrument)
+    return (
+        values if rows.traces is None else onwards(rows.traces.carry, rows.traces.weight * values)
+    )
 
 
 def chunks(tree: Tree, size: int = CHUNK_ROWS) -> Iterator[Tree]:

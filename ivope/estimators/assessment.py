@@ -71,5 +71,6 @@ class Assessor(Generic[Posed, Value]):
             covers=f"{self.question.noise}, and is widened to hold the interval of {name}",
             findings=found.findings + self.question.judge(found, check, name),
             limits=found.limits + check.limits,
+            modelled=check.modelled,
             picture=found.picture or check.picture,
         )

@@ -23,6 +23,22 @@ class Fitted(NamedTuple, Generic[Posed]):
     fit: Fit
 
 
+class Candidate(NamedTuple):
+    """One of the estimates that a default estimator blends.
+
+    Attributes:
+        backtest: By how much it was too high on returns that are known, if it could be tested.
+        error: The likely size of its error in `value`.
+        weight: Its share in the blend.
+    """
+
+    name: str
+    value: float
+    backtest: float | None
+    error: float
+    weight: float
+
+
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Estimation(Generic[Posed, Value]):
     """An answer, with all that its estimator knows of how far to trust it.
@@ -34,6 +50,8 @@ class Estimation(Generic[Posed, Value]):
         findings: What is amiss in this estimate, and the diagnostics.
         limits: What is amiss in the data for this question, whichever the method.
         needs_check: Whether its errors are incomplete without another method's answer.
+        modelled: Whether it rests mostly on rollouts in a learned model.
+        candidates: For a blend, what went into it.
         fitted: The fitted function, if there is one.
         weights: Each row's weight in the answer, if that is known.
         picture: Points that show coverage.
@@ -46,6 +64,8 @@ class Estimation(Generic[Posed, Value]):
     findings: Findings = field(default_factory=Findings)
     limits: Findings = field(default_factory=Findings)
     needs_check: bool = False
+    modelled: bool = False
+    candidates: tuple[Candidate, ...] = ()
     fitted: Fitted[Posed] | None = None
     weights: np.ndarray | None = None
     picture: dict[str, Any] | None = None

@@ -8,15 +8,17 @@ import numpy as np
 from scipy import special
 
 LEVEL = 0.95
+_MISSED = -np.log((1 - LEVEL) / 2)  # So many events can be expected where none was seen.
 
 Value = TypeVar("Value", float, np.ndarray)
 
 
 class Variance(NamedTuple):
-    """A sampling variance, and the degrees of freedom with which it is known."""
+    """A sampling variance, the degrees of freedom with which it is known, and the third moment."""
 
     size: float | np.ndarray
     freedom: float
+    third: float = 0.0
 
     @classmethod
     def of(cls, terms: np.ndarray) -> "Variance":
@@ -29,7 +31,9 @@ class Variance(NamedTuple):
             return cls(0.0, np.inf)
         unevenness = (squares / squares.mean()).var()
         freedom = min(n - 1, max(2, 2 * n / max(unevenness, 1e-9)))
-        return cls(float(squares.sum()) * n / (n - 1), freedom)
+        return cls(
+            float(squares.sum()) * n / (n - 1), freedom, float(squares @ (terms - terms.mean()))
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,6 +49,10 @@ class Answer(Generic[Value]):
         check: Another method's answer to the same question, whose interval this one's must hold.
         pooled: Sampling variance that is known only as a total. A curve's is, since a term for
             each row at each point would be too large to keep. It can't be paired.
+        unshared: The likely size of errors that cancel against no other answer's.
+        unseen: What one more extreme event, which the data could have missed, would take from the
+            value, and what one would add.
+        bounds: The least and the greatest value that is possible.
     """
 
     value: Value
@@ -52,6 +60,9 @@ class Answer(Generic[Value]):
     biases: Mapping[str, Any] = field(default_factory=dict)
     check: "Answer[Value] | None" = None
     pooled: Variance | None = None
+    unshared: float = 0.0
+    unseen: tuple[float, float] = (0.0, 0.0)
+    bounds: tuple[float, float] = (-np.inf, np.inf)
 
     def __sub__(self: "Answer[float]", other: "Answer[float]") -> "Answer[float]":
         """The paired difference, in which errors that both share cancel."""
@@ -65,6 +76,8 @@ class Answer(Generic[Value]):
             less(self.samples, other.samples),
             less(self.biases, other.biases),
             (self.check or self) - (other.check or other) if checked else None,
+            unshared=float(np.hypot(self.unshared, other.unshared)),
+            unseen=(max(self.unseen[0], other.unseen[1]), max(self.unseen[1], other.unseen[0])),
         )
 
     @property
@@ -96,7 +109,7 @@ class Answer(Generic[Value]):
         parts = [part for part in map(Variance.of, self.samples.values()) if part.size]
         total = sum(part.size for part in parts)
         inverse = float(sum((part.size / total) ** 2 / part.freedom for part in parts))
-        return Variance(total, 1 / inverse if parts else 1.0)
+        return Variance(total, 1 / inverse if parts else 1.0, sum(part.third for part in parts))
 
     @property
     def stderr(self) -> Value:
@@ -107,18 +120,31 @@ class Answer(Generic[Value]):
     def bias(self) -> Value:
         """The likely size of the other errors."""
         parts = (np.square(x).reshape(-1, *np.shape(self.value)) for x in self.biases.values())
-        return self._shaped(np.sqrt(sum(squares.sum(0) for squares in parts)))
+        return self._shaped(np.sqrt(self.unshared**2 + sum(squares.sum(0) for squares in parts)))
 
     @property
     def half_width(self) -> Value:
-        """Half the width of the interval from this answer's own errors."""
-        (variance, freedom), tail = self._variance(), (1 + LEVEL) / 2
+        """Half the width of a symmetric interval from this answer's own errors."""
+        (variance, freedom, _), tail = self._variance(), (1 + LEVEL) / 2
         sampling = special.stdtrit(freedom, tail) * np.sqrt(variance)
         return self._shaped(np.hypot(sampling, special.ndtri(tail) * self.bias))
 
+    def _reach(self, side: int) -> Any:
+        """How far the interval runs on one side. Skew lengthens the side of the long tail."""
+        (variance, freedom, third), longer = self._variance(), 0.0
+        if third * side > 0:
+            # Hall's (1992) cubic transformation takes the skew out of a studentised mean.
+            skew, quantile = abs(third) / variance**1.5, special.stdtrit(freedom, (1 + LEVEL) / 2)
+            skewed = 3 / skew * (1 - np.cbrt(1 - skew * (quantile + skew / 6)))
+            longer = max(skewed**2 - quantile**2, 0) * variance if skew > 1e-6 else 0.0
+        return np.sqrt(self.half_width**2 + longer + (_MISSED * self.unseen[side > 0]) ** 2)
+
     @property
     def interval(self) -> tuple[Value, Value]:
-        """The 95% interval, stretched to hold that of `check`."""
-        ends = [self.value - self.half_width, self.value + self.half_width]
+        """The 95% interval, within the bounds, and stretched to hold that of `check`."""
+        ends = [
+            self.value,
+            *(np.clip(self.value + s * self._reach(s), *self.bounds) for s in (-1, 1)),
+        ]
         ends += self.check.interval if self.check else []
         return self._shaped(np.min(ends, axis=0)), self._shaped(np.max(ends, axis=0))

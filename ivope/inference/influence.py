@@ -11,7 +11,7 @@ from typing import TypeVar
 import numpy as np
 
 from ivope.core.features import Function, Linear
-from ivope.core.rows import chunks, count, take
+from ivope.core.rows import chunks, count, instrumented, take
 from ivope.core.tabular import Tabular
 from ivope.inference.answer import Answer
 from ivope.methods.parts.base import Solved
@@ -51,7 +51,7 @@ def answer(
 def sandwich(problem: Bellman, solved: Solved) -> tuple[Answer[float], np.ndarray]:
     """Gives the answer of a solve on all the problem's rows, and each row's implied weight."""
     function = solved.function
-    weights = implied_weights(problem, solved)(problem.rows.instrument)
+    weights = instrumented(problem.rows, implied_weights(problem, solved))
     residuals = unfitted_residuals(problem, np.arange(len(problem)), solved)
     by_start = function(problem.target)
     value = problem.level + problem.spread * float(by_start.mean())

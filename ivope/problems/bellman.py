@@ -1,14 +1,16 @@
 """Policy evaluation as an IV problem: Y = R, Z = (S, A) and Tf = Q(s, a) − γ c Q(s′, π)."""
 
+import functools
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from scipy import signal
 
-from ivope.core.rows import Inputs, Rows, count
+from ivope.core.rows import Inputs, Query, Rows, count, take
+from ivope.core.traces import Traces
 from ivope.data import trees
 from ivope.data.logs.logs import Logs
 from ivope.data.policies.policy import Policy
@@ -18,6 +20,7 @@ from ivope.problems.domain import Domain
 from ivope.problems.dynamics import Dynamics
 from ivope.problems.encoding import Encoder, takes_few_values
 from ivope.problems.problem import Problem
+from ivope.problems.traces import traces_of
 
 NEXT_DRAWS = 4
 START_DRAWS = 32
@@ -50,7 +53,23 @@ class Bellman(Problem):
 
     def encoder(self) -> Callable[[Logs, np.random.Generator], Rows]:
         """What gives the rows of other logs. It holds no data, so it is light to send."""
-        return partial(_rows_of, self.domain, self.policy, self.discount, self.level, self.spread)
+        facts = (self.domain, self.policy, self.discount, self.level, self.spread)
+        return partial(_rows_of, *facts, traced=self.rows.traces is not None)
+
+    @functools.cached_property
+    def acted(self) -> Query:
+        """The query for Q(s, π) at each row's own state."""
+        return _acted(self.domain, self.policy, self.logs, self.rows, np.random.default_rng(0))
+
+    @functools.cached_property
+    def traces(self) -> Traces:
+        """Ties each row to the step before, as far as its logged action is like the policy's."""
+        return traces_of(self.rows, self.acted, _follows(self.blocks, self.rows), self.discount)
+
+    def traced(self) -> Self:
+        return (
+            self if self.rows.traces else replace(self, rows=self.rows._replace(traces=self.traces))
+        )
 
     def possible_returns(self) -> tuple[float, float]:
         """The least and greatest returns that sequences of the logged rewards can give."""
@@ -156,10 +175,36 @@ def _rows_of(
     spread: float,
     logs: Logs,
     rng: np.random.Generator,
+    traced: bool = False,
 ) -> Rows:
     continues = 1.0 - logs.terminals
     steps = _Steps(logs.observations, logs.actions, logs.rewards, continues, logs.next_observations)
-    return _rows(domain, policy, discount, level, spread, steps, rng)
+    rows = _rows(domain, policy, discount, level, spread, steps, rng)
+    if not traced:
+        return rows
+    acted = _acted(domain, policy, logs, rows, rng)
+    return rows._replace(traces=traces_of(rows, acted, _follows(logs.episode, rows), discount))
+
+
+def _follows(groups: np.ndarray, rows: Rows) -> np.ndarray:
+    """Marks the rows that are the step after the row before them."""
+    return np.append(False, (groups[1:] == groups[:-1]) & rows.noisy.weights[:-1].any((1, 2)))
+
+
+def _acted(
+    domain: Domain, policy: Policy, logs: Logs, rows: Rows, rng: np.random.Generator
+) -> Query:
+    """The row before has already asked the policy, so only first steps need it again."""
+    first = np.flatnonzero(~_follows(logs.episode, rows))
+    states = take(domain.state_of(rows.instrument), first)
+    observations = trees.take(logs.observations, first)
+    asked = domain.under(policy, observations, states, np.ones(len(first)), NEXT_DRAWS, rng)
+    acted = take(rows.noisy, np.arange(len(logs)) - 1)
+    for old, new in zip(
+        (*acted.inputs, acted.weights), (*asked.inputs, asked.weights), strict=True
+    ):
+        old[first] = new
+    return acted._replace(weights=acted.weights / acted.weights.sum((1, 2), keepdims=True))
 
 
 def _rows(

@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from ivope.core.features import Function
-from ivope.core.rows import A, Query, Rows, Space, take
+from ivope.core.rows import A, Query, Rows, Space, select
 
 _FEW_GROUPS = 10
 _TOO_FEW_TO_SPLIT = 100
@@ -92,6 +92,10 @@ class Problem:
         """Whether Tf holds f at Z itself, as the Bellman equation does."""
         return self.rows.known is not None
 
+    def traced(self) -> Self:
+        """The same problem with traces, if its rows follow one another."""
+        return self
+
     def value(self, function: Function) -> float:
         """The mean of a fitted f over the target, in the user's units."""
         return self.level + self.spread * float(function(self.target).mean())
@@ -99,7 +103,7 @@ class Problem:
     def only(self, index: np.ndarray) -> Self:
         """The same problem on some of its rows."""
         groups = np.unique(self.groups[index], return_inverse=True)[1]
-        return replace(self, rows=take(self.rows, index), groups=groups)
+        return replace(self, rows=select(self.rows, index), groups=groups)
 
     @functools.cached_property
     def blocks(self) -> np.ndarray:

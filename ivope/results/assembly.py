@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from ivope.checks.findings import Findings
+from ivope.checks.grades import grade
 from ivope.errors import FitError, Notice
 from ivope.estimators.assessment import Assessment
 from ivope.estimators.protocol import Fitted, Posed
@@ -73,11 +74,17 @@ class Valuations:
         found, fields = assessed.outcome, _fields(assessed, given, self._wrap)
         answers = self.answers.setdefault(assessed.method, {})
         if isinstance(found, FitError):
-            self.estimates.append(Estimate(policy=policy, value=None, **fields))
+            self.estimates.append(
+                Estimate(policy=policy, value=None, grade="unsupported", **fields)
+            )
             return
         answer = answers[policy] = found.answer
         if answer.has_errors:
             fields |= {"interval": answer.interval, "stderr": answer.stderr}
+        spread = found.fitted.problem.spread if found.fitted else 0.0
+        facts = (fields.get("interval"), spread, fields["warnings"], found.modelled)
+        fields["grade"] = grade(answer.value, *facts)
+        fields["candidates"] = tuple(jsonable(each._asdict()) for each in found.candidates)
         if found.fitted:
             fields["curve"] = tuple(map(float, found.fitted.fit.curve))
         if found.picture:
@@ -87,10 +94,13 @@ class Valuations:
     def evaluation(self, logging: Answer[float] | None, **facts: Any) -> Evaluation:
         """The result, with each policy set against the others and the logging policy."""
         refuse_all_failed(self.estimates)
+        unsupported = {(e.method, e.policy) for e in self.estimates if e.grade == "unsupported"}
         return Evaluation(
             results=tuple(self.estimates),
             comparisons=tuple(
-                c for method, found in self.answers.items() for c in compare(method, found, logging)
+                c
+                for method, found in self.answers.items()
+                for c in compare(method, found, logging, unsupported)
             ),
             logging_value=logging.value if logging else None,
             logging_interval=logging.interval if logging else None,

@@ -63,17 +63,17 @@ class Result(abc.ABC, Generic[_Entry]):
     def __iter__(self) -> Iterator[_Entry]:
         return iter(self.results)
 
-    def __getitem__(self, key: int | str | tuple[str, str]) -> _Entry:
+    def __getitem__(self, index: int | str | tuple[str, str]) -> _Entry:
         """The entry at a place, or the first of a policy, a method, or a (policy, method)."""
-        if not isinstance(key, str | tuple):
-            return self.results[key]
+        if not isinstance(index, str | tuple):
+            return self.results[index]
         named = [(self._names(entry), entry) for entry in self]
         for rank in range(len(named[0][0])):
             for names, entry in named:
-                if names[rank] == key:
+                if names[rank] == index:
                     return entry
         known = dict.fromkeys(name for names, _ in named for name in names if isinstance(name, str))
-        raise KeyError(f"No result is named {key!r}. The names are: {', '.join(known)}.")
+        raise KeyError(f"No result is named {index!r}. The names are: {', '.join(known)}.")
 
     def _names(self, entry: _Entry) -> tuple[Any, ...]:
         """The keys that find an entry, in order of precedence."""
@@ -96,7 +96,7 @@ def jsonable(value: Any) -> Any:
     if dataclasses.is_dataclass(value):
         value = vars(value)
     if isinstance(value, dict):
-        return {key: jsonable(item) for key, item in value.items()}
+        return {index: jsonable(item) for index, item in value.items()}
     if isinstance(value, np.ndarray | np.generic):
         value = value.tolist()
     if isinstance(value, list | tuple):

@@ -4,8 +4,8 @@ import copy
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from ivope.errors import Notice
 from ivope.results import text
+from ivope.results.advice import advice
 from ivope.results.base import Entry, Result, jsonable
 from ivope.results.text import number, span, table
 
@@ -23,6 +23,9 @@ class Estimate(Entry):
         value: The estimate, or None if the fit failed.
         interval: The 95% interval.
         stderr: The standard error from sampling alone.
+        grade: `solid`, `rough` or `unsupported`. None in a result saved before there were grades.
+        candidates: For `auto`, the `name`, `value`, `backtest`, `error` and `weight` of each
+            estimate that it blended.
         curve: The estimate at even intervals through training.
     """
 
@@ -30,22 +33,9 @@ class Estimate(Entry):
     value: float | None
     interval: tuple[float, float] | None = None
     stderr: float | None = None
+    grade: str | None = None
+    candidates: tuple[dict[str, Any], ...] = field(default=(), repr=False)
     curve: tuple[float, ...] = field(default=(), repr=False)
-
-    @classmethod
-    def failure(
-        cls, policy: str, method: str, error: Exception, settings: dict[str, Any], seconds: float
-    ) -> "Estimate":
-        """The estimate of a fit that failed."""
-        return cls(
-            policy=policy,
-            method=method,
-            value=None,
-            warnings=(Notice("fit_failed", str(error)),),
-            settings=settings,
-            seconds=seconds,
-            error=str(error),
-        )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,6 +44,7 @@ class Comparison:
 
     Attributes:
         other: The other policy's name, or None for the logging policy.
+        supported: Whether neither estimate is graded `unsupported`.
     """
 
     method: str
@@ -61,11 +52,12 @@ class Comparison:
     other: str | None
     difference: float
     interval: tuple[float, float] | None
+    supported: bool = True
 
     @property
     def verdict(self) -> str:
-        """`better` or `worse` if the interval excludes 0, and otherwise `unclear`."""
-        if self.interval is None or self.interval[0] <= 0 <= self.interval[1]:
+        """`better` or `worse` if it is supported and its interval excludes 0, or else `unclear`."""
+        if not self.supported or self.interval is None or self.interval[0] <= 0 <= self.interval[1]:
             return "unclear"
         return "better" if self.difference > 0 else "worse"
 
@@ -117,20 +109,22 @@ class Evaluation(Result[Estimate], entry=Estimate):
     def estimate_rows(self) -> list[list[str]]:
         """The table of estimates as text, header first."""
         verdicts = {(c.method, c.policy): c.verdict for c in self.comparisons if c.other is None}
-        rows = [["policy", "method", "value", "95% interval", "vs logging", "warnings"]]
+        rows = [["policy", "method", "value", "95% interval", "grade", "vs logging", "warnings"]]
         for e in self:
-            value = "failed" if e.error else number(e.value)
+            value = "failed" if e.error else number(e.value, e.interval)
             codes = ", ".join(notice.code for notice in e.warnings)
             verdict = verdicts.get((e.method, e.policy), "")
-            rows.append([e.policy, e.method, value, span(e.interval), verdict, codes])
+            rows.append(
+                [e.policy, e.method, value, span(e.interval), e.grade or "", verdict, codes]
+            )
         logged, logging = number(self.logged_return), number(self.logging_value)
         if self.logged_return is not None:
             interval = span(self.logging_interval) if logged == logging else ""
             name = "logged mean" if self.discount is None else "logged return"
-            rows.append(["(logging policy)", name, logged, interval, "", ""])
+            rows.append(["(logging policy)", name, logged, interval, "", "", ""])
         if self.logging_value is not None and logged != logging:
             interval = span(self.logging_interval)
-            rows.append(["(logging policy)", "like for like", logging, interval, "", ""])
+            rows.append(["(logging policy)", "like for like", logging, interval, "", "", ""])
         return rows
 
     def ranking_rows(self) -> list[list[str]]:
@@ -146,6 +140,28 @@ class Evaluation(Result[Estimate], entry=Estimate):
             rows.append([str(rank), policy, *lead])
         return rows
 
+    def candidate_rows(self) -> list[list[str]]:
+        """What each blend was made of, as text, header first. Empty if there was none."""
+        rows = [
+            [
+                e.policy,
+                c["name"],
+                *(number(c[k]) for k in ("value", "backtest", "error")),
+                f"{c['weight']:.0%}",
+            ]
+            for e in self
+            for c in e.candidates
+        ]
+        return (
+            [["policy", "candidate", "value", "backtest", "likely error", "weight"], *rows]
+            if rows
+            else []
+        )
+
+    def advice(self) -> str:
+        """Which policy to pick by the first method, or that the data can't tell."""
+        return advice(self.results, self.comparisons)
+
     def notes(self) -> list[str]:
         """What each method did, where it says so, and what the intervals cover."""
         return text.method_notes(self.results)
@@ -155,16 +171,20 @@ class Evaluation(Result[Estimate], entry=Estimate):
         return text.warning_lines([(f"{e.method} on {e.policy}", e.warnings) for e in self])
 
     def summary(self, warnings: bool = True) -> str:
-        """The estimates beside the logged return, the ranking, and the warnings in full."""
-        tables = [table(t[0], t[1:]) for t in (self.estimate_rows(), self.ranking_rows()) if t]
+        """The advice, the tables of estimates, ranks and candidates, and the warnings in full."""
+        grids = (self.estimate_rows(), self.ranking_rows(), self.candidate_rows())
+        tables = [table(t[0], t[1:]) for t in grids if t]
         lines = [self.notes(), self.warning_lines() if warnings else []]
-        return "\n\n".join([self.headline(), *tables, *("\n".join(x) for x in lines if x)])
+        return "\n\n".join(
+            [self.advice(), self.headline(), *tables, *("\n".join(x) for x in lines if x)]
+        )
 
     def to_dict(self) -> dict[str, Any]:
         """What `--json` prints."""
         return {
             "data": copy.deepcopy(self.data),
             "results": [estimate.to_dict() for estimate in self],
+            "advice": self.advice(),
             "ranking": self.ranking(),
             "comparisons": [jsonable(c) | {"verdict": c.verdict} for c in self.comparisons],
             "logged_return": self.logged_return,
@@ -182,7 +202,7 @@ class Evaluation(Result[Estimate], entry=Estimate):
             low, high = e.interval or (None, None)
             numbers = {"value": e.value, "low": low, "high": high, "stderr": e.stderr}
             codes = " ".join(notice.code for notice in e.warnings)
-            rest = {"warnings": codes, "seconds": e.seconds, "error": e.error}
+            rest = {"warnings": codes, "seconds": e.seconds, "error": e.error, "grade": e.grade}
             return {"policy": e.policy, "method": e.method, **numbers, **rest}
 
         return pd.DataFrame(map(row, self))

@@ -13,18 +13,26 @@ from rich.text import Text
 from ivope.errors import Notice
 
 
-def number(value: float | None) -> str:
-    """Four significant digits, without an exponent at everyday sizes."""
+def number(value: float | None, interval: Sequence[float] | None = None) -> str:
+    """Four significant digits, or more if an interval's width needs them to show.
+
+    There is no exponent at everyday sizes.
+    """
     if value is None:
         return "-"
+    digits, width = 4, interval[1] - interval[0] if interval is not None else 0
+    if 1e-9 * abs(value) < width < abs(value) < math.inf:
+        digits = max(4, 2 + math.floor(math.log10(abs(value))) - math.floor(math.log10(width)))
     if not 1e-4 <= abs(value) < 1e9:
-        return f"{value:.4g}"
-    return f"{value:,.{max(0, 3 - math.floor(math.log10(abs(value))))}f}"
+        return f"{value:.{digits}g}"
+    return f"{value:,.{max(0, digits - 1 - math.floor(math.log10(abs(value))))}f}"
 
 
 def span(interval: Sequence[float] | None) -> str:
     """An interval in brackets."""
-    return "-" if interval is None else f"[{number(interval[0])}, {number(interval[1])}]"
+    if interval is None:
+        return "-"
+    return f"[{number(interval[0], interval)}, {number(interval[1], interval)}]"
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:

@@ -14,6 +14,7 @@ from acme.utils import counting, loggers
 from jaxtyping import Array
 
 from ivope.core.rows import Rows, count, take
+from ivope.core.traces import windows
 from ivope.errors import FitError, InputError
 from ivope.methods.parts.base import Algorithm, Metrics, Plan, Result, Snapshots, Stage, State
 
@@ -214,7 +215,13 @@ class Learner(acme.Learner, Generic[Result]):
             if self._prepared is None:
                 fixed = np.random.default_rng([self._seed, self._stage])
                 self._prepared = jax.tree.map(_padded, stage.prepare(rows, earlier, fixed))
-            index = pool[rng.integers(len(pool), size=(span, stage.batch_size))]
+            if rows.traces is None or stage.window == 1:
+                index = pool[rng.integers(len(pool), size=(span, stage.batch_size))]
+            else:
+                count_ = stage.batch_size // stage.window
+                index = windows(rows.traces, pool, stage.window, span * count_, rng).reshape(
+                    span, -1
+                )
             return self._prepared, index.astype(np.int32), steps
         batches = list(itertools.islice(self._source.batches, steps))
         if not batches:

@@ -13,7 +13,7 @@ import numpy as np
 
 from ivope.core.features import Features, Function
 from ivope.core.moments import Moments, sum_moments
-from ivope.core.rows import Rows, chunks, take
+from ivope.core.rows import Rows, chunks, instrumented, select
 from ivope.data.logs.archive import Archive
 from ivope.data.logs.logs import Logs
 from ivope.data.logs.pieces import pieces
@@ -29,8 +29,8 @@ def _episode_sums(probes: Sequence[Probe], rows: Rows, piece: Logs) -> np.ndarra
     terms = np.zeros(len(piece))
     for k, (q, w) in enumerate(probes):
         for index in chunks(np.flatnonzero(piece.episode % len(probes) == k), 1 << 16):
-            chunk = take(rows, index)
-            terms[index] = w(chunk.instrument) * chunk.residual(q)
+            chunk = select(rows, index)
+            terms[index] = instrumented(chunk, w) * chunk.residual(q)
     return np.bincount(piece.episode, terms)
 
 

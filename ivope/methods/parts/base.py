@@ -63,7 +63,7 @@ class Stage:
     Attributes:
         prepare: Turns rows into the tree of arrays that batches are cut from, given the snapshots
             of earlier stages. It runs outside `jit`, so it may call the policy.
-        start: Parameters to begin from, in place of random ones.
+        window: Batches are made of runs of so many consecutive rows, if those have traces.
     """
 
     name: str
@@ -72,6 +72,7 @@ class Stage:
     batch_size: int
     prepare: Callable[[Rows, tuple[Snapshots, ...], np.random.Generator], Any] = _as_they_are
     start: Params = None
+    window: int = 1
 
 
 @dataclass(frozen=True, eq=False)

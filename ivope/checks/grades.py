@@ -1,0 +1,55 @@
+"""One word for how far a value can be relied on."""
+
+from collections.abc import Iterable
+from typing import Literal
+
+from ivope.checks.returns import material_size
+from ivope.errors import Notice
+
+Grade = Literal["solid", "rough", "unsupported"]
+
+# The value is an extrapolation, or an assumption behind it has failed.
+_UNSUPPORTED = {
+    "baseline",
+    "extrapolation",
+    "fit_failed",
+    "low_coverage",
+    "out_of_range",
+    "unlogged_action",
+    "weak_proxies",
+}
+# The interval should hold, but something that it rests on is in question.
+_ROUGH = {
+    "few_clusters",
+    "few_episodes",
+    "hidden_state",
+    "methods_disagree",
+    "moment_violation",
+    "not_converged",
+    "rare_rewards",
+    "stage1_underfit",
+    "unchecked",
+}
+
+
+def grade(
+    value: float,
+    interval: tuple[float, float] | None,
+    spread: float,
+    warnings: Iterable[Notice],
+    modelled: bool = False,
+) -> Grade:
+    """Grades a value.
+
+    Args:
+        value: The estimate.
+        interval: Its interval, which is narrow if it reaches at most two material errors each way.
+        spread: The spread of logged returns or outcomes, which is the scale near a value of 0.
+        warnings: All of its warnings.
+        modelled: Whether it rests mostly on rollouts in a learned model.
+    """
+    codes = {notice.code for notice in warnings}
+    if codes & _UNSUPPORTED:
+        return "unsupported"
+    narrow = interval and (interval[1] - interval[0]) / 2 <= 2 * material_size(value, spread)
+    return "solid" if narrow and not modelled and not codes & _ROUGH else "rough"
