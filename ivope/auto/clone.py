@@ -1,0 +1,111 @@
+"""A copy of the behaviour in some logged episodes, as a change to the policy being valued.
+
+On the policy's own logs there is nothing to change, so the copy is the policy itself.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.scipy import stats
+from jaxtyping import Array, Float
+
+from ivope.core.networks import Network, Neural, Params
+from ivope.core.rows import Inputs, Part, Query, Rows, Space
+from ivope.methods.parts.base import Plan, Stage, State, scaled_steps
+from ivope.methods.parts.descent import Descent
+from ivope.problems.bellman import Bellman
+from ivope.training.learner import Resident
+from ivope.training.runner import Runner
+
+_WIDTHS = (64, 64)
+_LEAST_SPREAD = 0.02  # Of a standardised action. It keeps the likelihood finite.
+
+
+class _Examples(NamedTuple):
+    """`bound` is −1 or 1 where a continuous action lies at an end of its logged range."""
+
+    inputs: Inputs[Array]
+    action: Array
+    bound: Array
+
+
+def _logits(outputs: Array, chances: Array) -> Array:
+    return outputs + jnp.log(chances + 0.1 / chances.shape[1])
+
+
+@dataclass(frozen=True)
+class _Likelihood:
+    """That of the logged actions. The network's last input is what the policy would do."""
+
+    network: Network
+    discrete: bool
+
+    def init(self, key: Array) -> Params:
+        return {"change": self.network.init(key), "spread": jnp.full(self.network.outputs, -1.0)}
+
+    def loss(self, params: Params, state: State, batch: _Examples) -> Float[Array, ""]:
+        change, own = self.network.apply(params["change"], batch.inputs)[1][:, 0], batch.inputs[-1]
+        if self.discrete:
+            return -jnp.mean((batch.action * jax.nn.log_softmax(_logits(change, own))).sum(1))
+        spread = _LEAST_SPREAD + jnp.exp(params["spread"])
+        z = (batch.action - own - change) / spread
+        # An action at a bound was clipped there, so all that is known is that it went past.
+        clipped = stats.norm.logcdf(-batch.bound * z.clip(-8, 8))
+        return jnp.mean(jnp.where(batch.bound == 0, z**2 / 2 + jnp.log(spread), -clipped))
+
+
+@dataclass(frozen=True, eq=False)
+class Clone:
+    """Turns the policy's actions into the logger's.
+
+    Attributes:
+        change: What to add to the policy's action, or to the logarithms of its probabilities.
+        noise: For continuous actions, the spread of the logger's beyond the policy's own.
+        low: The least logged action.
+        high: The greatest.
+    """
+
+    change: Neural
+    noise: np.ndarray | None
+    low: np.ndarray
+    high: np.ndarray
+
+    def __call__(self, query: Query, rng: np.random.Generator) -> Query:
+        """Takes the query for Q(s, π), with one draw and weights that sum to 1."""
+        if self.noise is None:
+            chances = query.weights[:, 0]
+            change = self.change.outputs((*query.points(), chances))[:, 0]
+            odds = np.exp(change - change.max(1, keepdims=True)) * (chances + 0.1 / chances.shape[1])
+            return query._replace(weights=(odds / odds.sum(1, keepdims=True))[:, None])
+        own = query.points()[-1]
+        moved = own + self.change.outputs(query.points())[:, 0] + rng.normal(0, self.noise, own.shape)
+        actions = moved.clip(self.low, self.high).astype(np.float32)
+        return query._replace(inputs=(*query.inputs[:-1], actions[:, None]))
+
+
+def fit_clone(problem: Bellman, index: np.ndarray, runner: Runner) -> Clone:
+    """Learns the behaviour in the indexed rows."""
+    logged, acted, discrete = problem.rows.instrument, problem.acted, problem.policy.discrete
+    action = logged.weights[:, 0] if discrete else logged.inputs[-1][:, 0]
+    own = acted.weights[:, 0] if discrete else acted.inputs[-1].mean(1)
+    low, high = action.min(0), action.max(0)
+    bound = (action >= high).astype(np.float32) - (action <= low)
+    space = Space((*problem.domain.states.parts, Part("policy", "vector", own.shape[1:])))
+    network, steps = Network(space, _WIDTHS, own.shape[1], normalise=False), scaled_steps(problem, 2000)
+
+    def examples(rows: Rows, *_: object) -> tuple:
+        return _Examples((*problem.domain.state_of(logged), own), action, bound)  # type: ignore
+
+    stage = Stage("clone", Descent(_Likelihood(network, discrete), 5e-3, steps, 0.1), steps, 128, examples)
+    plan = Plan((stage,), lambda stages: stages[0][-1])
+    params = runner.run(plan, Resident(problem.rows, index), "auto: clone", {})
+    change = Neural(network, params["change"])
+    if discrete:
+        return Clone(change, None, low, high)
+    drawn = acted.inputs[-1][index]
+    variance = drawn.var(1, ddof=1).mean(0) * (1 + 1 / acted.draws) if acted.draws > 1 else 0
+    extra = (_LEAST_SPREAD + np.exp(params["spread"])) ** 2 - variance
+    return Clone(change, np.sqrt(extra.clip(min=0)), low, high)
