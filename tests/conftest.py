@@ -1,6 +1,7 @@
 import json
 import os
 import tempfile
+from importlib import metadata
 
 import pytest
 from click.testing import CliRunner
@@ -18,6 +19,9 @@ def pytest_configure(config):
     """
     for name in THREADS:
         os.environ.setdefault(name, "1")
+    # This takes a third off compiling. XLA aborts on a flag that it doesn't know, hence the check.
+    if metadata.version("jaxlib").startswith("0.10."):
+        os.environ.setdefault("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false")
     os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
     if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
         folder = tempfile.TemporaryDirectory(prefix="ivope-compiled-", ignore_cleanup_errors=True)

@@ -1,6 +1,7 @@
 """Small decision processes whose values are worked out here, without ivope."""
 
 import numpy as np
+from scipy.stats import norm
 
 
 def steps(observations, actions, rewards, next_observations, terminals, timeouts):
@@ -120,3 +121,42 @@ class Cart:
         s, a, cut = np.stack(states, 1), np.stack(actions, 1), _last(episodes, length)
         rewards = -(s[:, :-1] ** 2).sum(2) - a[..., 0] ** 2 / 10
         return steps(s[:, :-1], a, rewards, s[:, 1:], np.zeros_like(cut), cut)
+
+
+class Corridor:
+    """A noisy walk on (0, 1). Each step costs, and leaving ends it: on the right, with a prize."""
+
+    discount = 0.9
+    strides = np.array([-0.1, 0.15])
+    noise = 0.1
+    prize = 5.0
+
+    def policy(self, boldness=0.9):
+        return lambda observations: np.tile([1 - boldness, boldness], (len(observations), 1))
+
+    def values(self, places, boldness=0.9):
+        """Solves the Bellman equation by the midpoint rule, and reads it off at some places."""
+        grid, chances = (np.arange(400) + 0.5) / 400, np.array([1 - boldness, boldness])
+
+        def step(x):
+            landing = norm(x[:, None, None] + self.strides, self.noise)
+            reward = x - 1.5 + self.prize * landing.sf(1)[:, 0] @ chances
+            return reward, self.discount * landing.pdf(grid[:, None]) @ chances / 400
+
+        reward, onward = step(grid)
+        on_grid = np.linalg.solve(np.eye(400) - onward, reward)
+        reward, onward = step(np.ravel(places))
+        return reward + onward @ on_grid
+
+    def value(self, boldness=0.9):
+        """Episodes start anywhere from 0.2 to 0.4."""
+        return float(self.values(0.2 + (np.arange(50) + 0.5) / 250, boldness).mean())
+
+    def logs(self, episodes=1000, length=25, seed=0, boldness=0.5):
+        rng = np.random.default_rng(seed)
+        a = 1 * (rng.random((episodes, length)) < boldness)
+        moves = self.strides[a] + self.noise * rng.standard_normal(a.shape)
+        x = np.column_stack([rng.uniform(0.2, 0.4, episodes), moves]).cumsum(1)
+        now, then = x[:, :-1], x[:, 1:]
+        rewards, ends = now - 1.5 + self.prize * (then > 1), (then < 0) | (then > 1)
+        return steps(now[..., None], a, rewards, then[..., None], ends, _last(episodes, length))

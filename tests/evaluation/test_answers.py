@@ -4,9 +4,19 @@ import numpy as np
 import pytest
 
 import ivope
+from tests.promises.releases import lost_keys
 from tests.worlds import Cart, Finite, chain, first_action, steps
 
 MAIN = ["auto", "lstd", "dfiv", "fqe"]
+# These worlds are small. Fits that agree in their steps, widths and shapes are compiled only once.
+SHORT = {"steps": 2000, "widths": (32,)}
+
+
+def short(*methods):
+    settings = {f"{method}.{key}": value for method in methods for key, value in SHORT.items()}
+    if "deepiv" in methods:
+        settings |= {"model_steps": 3000, "model_widths": (32,), "model_learning_rate": 0.02}
+    return settings
 
 
 def values(logs, policy, discount, method, **options):
@@ -25,16 +35,36 @@ def values(logs, policy, discount, method, **options):
     ],
 )
 def test_chains(rewards, terminates, discount, truth):
-    found = values(chain(rewards, terminates), first_action, discount, MAIN)
+    settings = short("dfiv", "fqe") | {"refresh": 20}
+    found = values(chain(rewards, terminates), first_action, discount, MAIN, settings=settings)
     assert found == pytest.approx(dict.fromkeys(MAIN, truth), rel=0.03)
 
 
-@pytest.mark.parametrize("method", [*MAIN, "kiv", "deepiv", "deepgmm", "agmm", "asem", "dfqe"])
+@pytest.mark.parametrize("method", ["auto", "lstd", "kiv", "fqe"])
 def test_a_finite_mdp_gives_what_dynamic_programming_gives(method):
     world = Finite()
     assert world.value(greed=0) < 0.9 * world.value()
     found = values(world.logs(), world.policy(), world.discount, method)
     assert found[method] == pytest.approx(world.value(), rel=0.03)
+
+
+@pytest.mark.parametrize("method", ["dfiv", "deepiv", "deepgmm", "agmm", "asem", "dfqe"])
+def test_so_do_the_slower_networks(method):
+    world, options = Finite(), {"method": method, "settings": short(method), "checks": False}
+    (found,) = ivope.evaluate(world.logs(), world.policy(), discount=world.discount, **options)
+    assert found.value == pytest.approx(world.value(), rel=0.03)
+    assert lost_keys("cart", found) == set()
+
+
+@pytest.mark.parametrize(("method", "setting"), [("deepiv", "rollouts"), ("agmm", "refit")])
+def test_a_closing_step_mends_a_q_that_was_barely_trained(method, setting):
+    world, settings = Finite(), short(method) | {f"{method}.steps": 20}
+    without, mended = (
+        values(world.logs(), world.policy(), 0.9, method, settings=settings | {setting: on})[method]
+        for on in (False, True)
+    )
+    assert without != pytest.approx(world.value(), rel=0.08)
+    assert mended == pytest.approx(world.value(), rel=0.03)
 
 
 def test_continuous_states_and_actions():
@@ -43,7 +73,8 @@ def test_continuous_states_and_actions():
     logs = world.logs(episodes=600)
     # The starts are a sample, so their own spread is taken out by giving many more.
     starts = np.random.default_rng(0).standard_normal((20_000, 2))
-    found = values(logs, world.policy(), world.discount, methods, starts=starts)
+    settings = {"size": 100, "fqe.steps": 3000}
+    found = values(logs, world.policy(), world.discount, methods, starts=starts, settings=settings)
     assert found == pytest.approx(dict.fromkeys(methods, world.value()), rel=0.05)
 
 
@@ -67,7 +98,8 @@ def test_the_bellman_residual_is_confounded_and_instruments_undo_it():
     truth = mean + 0.5 / (1 - carried)
     confounded = mean + 0.5 * (1 - carried) / (1 - 2 * carried + discount**2)
     assert confounded < 0.85 * truth
-    found = values(logs, first_action, discount, ["dbrm", "lstd", "dfiv", "agmm", "deepiv"])
+    trained = ["dbrm", "dfiv", "agmm", "deepiv"]
+    found = values(logs, first_action, discount, ["lstd", *trained], settings=short(*trained))
     assert found.pop("dbrm") == pytest.approx(confounded, rel=0.03)
     assert found == pytest.approx(dict.fromkeys(found, truth), rel=0.03)
 

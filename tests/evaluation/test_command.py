@@ -34,6 +34,8 @@ def test_json_has_a_result_for_each_policy_and_method_in_order(cli):
     ]
     first = found["results"][0]
     assert first["interval"][0] < WORLD.value() < first["interval"][1]
+    # That interval is widened to hold auto's, so it would cover whatever lstd found.
+    assert abs(first["value"] - WORLD.value()) < 1.96 * first["stderr"] < 0.05 * WORLD.value()
     assert {"value", "warnings", "diagnostics", "seconds"} <= first.keys()
 
 

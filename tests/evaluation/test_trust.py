@@ -29,10 +29,29 @@ def test_intervals_cover_the_truth_without_being_wide(episodes, length):
     assert sum({w.code for w in result.warnings} == wanted for result in results) >= 54
 
 
-def test_a_good_fit_on_continuous_states_is_quiet_and_covers():
-    result = ivope.evaluate(CART.logs(), CART.policy(), discount=0.9, method=["auto", "lstd"])
+def test_a_closed_forms_own_interval_covers_without_being_wide():
+    """With checks on, the interval holds that of auto, and covers whatever the method does."""
+    settings = {"features": "polynomial"}
+    options = {"discount": 0.9, "method": "lstd", "settings": settings, "checks": False}
+    results = [ivope.evaluate(CART.logs(150, 10, k), CART.policy(), **options) for k in range(30)]
+    low, high = np.array([result.interval for result in results]).T
+    assert np.sum((low <= CART.value()) & (CART.value() <= high)) >= 26
+    assert np.median(high - low) / 2 < 2.8 * np.std([result.value for result in results])
+    assert "unchecked" in {warning.code for warning in results[0].warnings}
+
+
+@pytest.fixture(scope="module")
+def checkpoints(tmp_path_factory):
+    """Lets the tests in which auto meets the same logs train it once."""
+    return tmp_path_factory.mktemp("checkpoints")
+
+
+def test_a_good_fit_on_continuous_states_is_quiet_and_covers(checkpoints):
+    options = {"method": ["auto", "lstd"], "checkpoints": checkpoints}
+    result = ivope.evaluate(CART.logs(), CART.policy(), discount=0.9, **options)
     for estimate in result:
         assert estimate.interval[0] < CART.value() < estimate.interval[1]
+        assert abs(estimate.value - CART.value()) < 1.96 * estimate.stderr < -CART.value() / 6
         assert estimate.warnings == ()
     assert "approximation" in result[0].covers
 
@@ -42,13 +61,15 @@ def test_an_action_that_was_never_logged():
     assert {"unlogged_action", "low_coverage"} <= codes(logs, WORLD.policy())
 
 
-def test_a_region_that_was_never_visited():
+def test_a_region_that_was_never_visited(checkpoints):
     starts = np.random.default_rng(0).normal([9, 0], 0.5, (200, 2))
-    assert "low_coverage" in codes(CART.logs(), CART.policy(), starts=starts)
+    assert "low_coverage" in codes(
+        CART.logs(), CART.policy(), starts=starts, checkpoints=checkpoints
+    )
 
 
 def test_a_starved_first_stage():
-    settings = {"share_features": False, "instrument_widths": (1,), "steps": 4000}
+    settings = {"share_features": False, "instrument_widths": (1,), "steps": 2000, "widths": (32,)}
     assert "stage1_underfit" in codes(
         WORLD.logs(), WORLD.policy(), method="dfiv", settings=settings
     )
@@ -63,7 +84,7 @@ def test_too_few_steps():
 def test_a_hidden_velocity():
     logs = CART.logs()
     logs |= {key: logs[key][:, :1] for key in ("observations", "next_observations")}
-    assert "hidden_state" in codes(logs, lambda position: -0.6 * position)
+    assert "hidden_state" in codes(logs, lambda position: -0.6 * position, effort="quick")
 
 
 def test_a_hidden_context_that_lasts_for_an_episode():
@@ -72,11 +93,10 @@ def test_a_hidden_context_that_lasts_for_an_episode():
     assert "hidden_state" in codes(logs, WORLD.policy())
 
 
-def test_features_that_cannot_hold_q():
-    settings = {"features": "polynomial", "degree": 1}
-    result = ivope.evaluate(
-        CART.logs(), CART.policy(), discount=0.9, method="lstd", settings=settings
-    )
+def test_features_that_cannot_hold_q(checkpoints):
+    options = {"settings": {"features": "polynomial", "degree": 1}, "checkpoints": checkpoints}
+    result = ivope.evaluate(CART.logs(), CART.policy(), discount=0.9, method="lstd", **options)
+    assert abs(result.value - CART.value()) > 1.96 * result[0].stderr
     assert {"moment_violation", "methods_disagree"} <= {w.code for w in result.warnings}
     assert result.interval[0] < CART.value() < result.interval[1]
 

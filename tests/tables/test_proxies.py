@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 import ivope
+from tests.promises.releases import lost_keys
 
 # The hidden cause U, the proxies Z and W, and the action A are each 0 or 1.
 P_Z, P_W = np.array([0.15, 0.85]), np.array([0.1, 0.8])  # The chance of a 1, by U.
@@ -35,23 +36,32 @@ def inverted(table):
 
 
 @pytest.mark.parametrize("method", ["auto", "kpv", "pmmr", "dfpv", "nmmr"])
-def test_the_curve_and_a_policys_value(method):
-    table = draw()
+def test_the_curve_and_a_policys_value(method, tmp_path):
+    table, options = (
+        draw(),
+        {"method": method, "checkpoints": tmp_path},
+    )  # One training serves both.
     bridge = inverted(table)
     np.testing.assert_allclose(bridge[:, table.w].mean(1), CURVE, atol=0.15)
-    curve = ivope.estimate_effect(table, method=method, **ROLES)
+    curve = ivope.estimate_effect(table, **options, **ROLES)
     np.testing.assert_allclose(curve.effect, bridge[:, table.w].mean(1), atol=0.12)
+    assert method == "auto" or lost_keys("proxies", curve[0]) == set()
     assert np.abs(curve.naive - CURVE).min() > 0.4
-    result = ivope.evaluate_bandit(table, oppose, context="z", method=method, **ROLES)
+    result = ivope.evaluate_bandit(table, oppose, context="z", **options, **ROLES)
     assert result.value == pytest.approx(bridge[1 - table.z, table.w].mean(), abs=0.12)
     assert result.interval[0] < OPPOSE < result.interval[1]
 
 
 def test_the_baselines_say_what_they_are():
     options = {"method": ["naive", "cevae"], "settings": {"cevae.steps": 200}}
-    for estimate in ivope.evaluate_bandit(draw(), oppose, context="z", **options, **ROLES):
+    table = draw()
+    naive, cevae = ivope.evaluate_bandit(table, oppose, context="z", **options, **ROLES)
+    for estimate in (naive, cevae):
         assert "baseline" in {warning.code for warning in estimate.warnings}
-        assert 0 < estimate.value < 4
+    confounded = table.groupby("a").y.mean().to_numpy()[1 - table.z].mean()
+    assert naive.value == pytest.approx(confounded, abs=0.01)
+    # CEVAE is held only to undoing a part of the confounding.
+    assert abs(cevae.value - OPPOSE) < 0.75 * abs(confounded - OPPOSE)
 
 
 def test_proximal_least_squares_in_a_linear_model():
