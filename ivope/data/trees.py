@@ -9,6 +9,8 @@ from ivope.errors import InputError
 
 Tree = Any
 
+EXACT_INTEGERS = 2**53  # From here on, a float64 stands for several integers.
+
 
 def map_leaves(function: Callable[..., Any], tree: Tree, *others: Tree) -> Tree:
     """Applies `function` to matching leaves. Unlike dm-tree, it takes a list for an array."""
@@ -75,6 +77,28 @@ def as_matrix(tree: Tree) -> np.ndarray:
     """All of each row's numbers side by side, as float64 of shape (n, d)."""
     columns = [leaf.reshape(len(leaf), int(np.prod(leaf.shape[1:]))) for leaf in leaves(tree)]
     return np.concatenate(columns, axis=1, dtype=np.float64)
+
+
+def is_large(leaf: np.ndarray) -> bool:
+    """Whether an array holds numbers so large that a float64 can't tell neighbours apart."""
+    return leaf.size > 0 and max(leaf.max().item(), -leaf.min().item()) >= EXACT_INTEGERS
+
+
+def as_comparable(tree: Tree) -> np.ndarray:
+    """`as_matrix` for telling rows apart. Integers that it would merge give way to their ranks."""
+
+    def ranked(leaf: np.ndarray) -> np.ndarray:
+        if leaf.dtype.kind not in "iu" or not is_large(leaf):
+            return leaf
+        return np.unique(leaf, return_inverse=True)[1].reshape(leaf.shape)
+
+    return as_matrix(map_leaves(ranked, tree))
+
+
+def equal_rows(tree: Tree, other: Tree) -> np.ndarray:
+    """Flags the rows that are exactly those of `other`, or its only row."""
+    pairs = zip(leaves(tree), leaves(other), strict=True)
+    return np.all([(a == b).all(axis=tuple(range(1, a.ndim))) for a, b in pairs], axis=0)
 
 
 def row_shapes(tree: Tree) -> dict[str, tuple[int, ...]]:

@@ -10,11 +10,13 @@ import pandas as pd
 import pyarrow.parquet as pq
 
 from ivope.data import trees
-from ivope.data.formats import arrays, columns, nested
+from ivope.data.formats import arrays, columns, integers, nested
 from ivope.data.logs import stamp
 from ivope.data.logs.steps import Steps
 from ivope.data.tables import cells, frames
 from ivope.errors import InputError
+
+_SEEN = ("observations", "next_observations")
 
 
 def read(source: Any, **options: Any) -> Steps:
@@ -24,6 +26,11 @@ def read(source: Any, **options: Any) -> Steps:
     text = [name.replace("_", gap) for name in ids for gap in "_ -"]
     frame = frames.read_frame(source, text=text, **options)
     roles = columns.assign(frame, given)
+    seen = roles["observations"] + roles.get("next_observations", [])
+    if large := integers.large_columns(frame, seen):
+        # One blank makes pandas read a column of a CSV file as floats, so it is read again as text.
+        as_written = frames.read_frame(source, text=[*text, *large], **options)
+        frame = frame.assign(**_large_integers(as_written, roles, large))
     found: dict[str, Any] = {}
     for role, names in roles.items():
         if role == "episode":
@@ -45,6 +52,21 @@ def read(source: Any, **options: Any) -> Steps:
     )
 
 
+def _large_integers(
+    frame: pd.DataFrame, roles: dict[str, list[str]], large: list[str]
+) -> dict[str, np.ndarray]:
+    """The `large` columns that are integers. A blank after a termination repeats the observation."""
+    flags = cells.numeric_column(frame, roles["terminals"][0], allow_missing=True)
+    ended, found = arrays.terminations(flags, roles["terminals"][0]), {}
+    for now, *following in zip(*(roles[role] for role in _SEEN if role in roles), strict=True):
+        if {now, *following}.isdisjoint(large):
+            continue
+        own, later = frame[now].astype("string"), frame[following].astype("string")
+        filled = (column.mask(column.isna() & ended, own) for _, column in later.items())
+        found.update(zip([now, *following], integers.exactly(own, *filled) or (), strict=False))
+    return found
+
+
 def read_values(frame: pd.DataFrame, names: list[str]) -> trees.Tree:
     """Columns as one array, or as a dict if they are named like `obs/cart_0`. Blanks are NaN."""
     if all("/" in name for name in names) and len({n.partition("/")[0] for n in names}) == 1:
@@ -59,13 +81,26 @@ def _side_by_side(frame: pd.DataFrame, names: list[str]) -> trees.Tree:
     parts = [_values(frame, name) for name in names]
     if len(parts) == 1 and not re.search(r"(?<![/\d])\d+\]?$", names[0]):
         return parts[0]
-    return np.concatenate([leaf.reshape(len(frame), -1) for leaf in trees.leaves(tuple(parts))], 1)
+    leaves = [leaf.reshape(len(frame), -1) for leaf in trees.leaves(tuple(parts))]
+    for ids in (leaf for leaf in leaves if leaf.dtype.kind in "iu" and trees.is_large(leaf)):
+        if all(_fits(leaf, ids.dtype) for leaf in leaves):
+            return np.concatenate(leaves, 1, dtype=ids.dtype, casting="unsafe")
+    return np.concatenate(leaves, 1)
+
+
+def _fits(values: np.ndarray, dtype: np.dtype) -> bool:
+    return values.dtype == dtype or (
+        _is_whole(values) and (dtype.kind == "i" or not any(values.min(0) < 0))
+    )
 
 
 def _values(frame: pd.DataFrame, name: str) -> trees.Tree:
     values = nested.read_column(frame, name)
     if values is not None:
         return trees.map_leaves(lambda leaf: _real(leaf, name), values)
+    is_integer = frame[name].dtype.kind in "iu" and not frame[name].hasnans
+    if is_integer and trees.is_large(exact := frame[name].to_numpy()):
+        return exact
     values, dtype = cells.numeric_column(frame, name, allow_missing=True), frame[name].dtype
     is_typed = frame.index.name != "line" and isinstance(dtype, np.dtype) and dtype.kind in "biuf"
     return values.astype(dtype, copy=False) if is_typed else values
@@ -90,7 +125,7 @@ def _require_observations(
 
     if following is not None and trees.row_shapes(following) == trees.row_shapes(now):
         found["next_observations"] = trees.map_leaves(filled, following, now)
-    present = [role for role in ("observations", "next_observations") if role in found]
+    present = [role for role in _SEEN if role in found]
     for role in present:
         for leaf in trees.leaves(found[role]):
             blank = ~np.isfinite(leaf).reshape(len(leaf), -1).all(axis=1)
@@ -110,7 +145,7 @@ def _require_observations(
 
 
 def _is_whole(values: np.ndarray) -> bool:
-    return not (np.any(values[:100] % 1) or np.any(values % 1) or np.abs(values).max() >= 2**53)
+    return not (np.any(values[:100] % 1) or np.any(values % 1) or trees.is_large(values))
 
 
 def _episodes(frame: pd.DataFrame, name: str) -> np.ndarray:

@@ -83,6 +83,13 @@ def _complete(steps: Steps) -> Steps:
                     "they pad each episode's first or last row, pass --layout."
                 )
     _check_magnitudes(steps)
+    seen = trees.leaves((steps.observations, steps.next_observations))
+    if any(leaf is not None and leaf.dtype.kind == "f" and trees.is_large(leaf) for leaf in seen):
+        steps = steps.noting(
+            "large_integers_rounded",
+            "Some observations are floats past 2⁵³, where neighbouring integers are merged. If "
+            "they are ids, store them as integers in a part of their own, such as `obs/id`.",
+        )
     return replace(steps, terminals=steps.terminals == 1, timeouts=steps.timeouts == 1)
 
 

@@ -91,12 +91,22 @@ def jumps(observations: Tree, next_observations: Tree) -> np.ndarray:
     found = np.zeros(trees.num_rows(observations), bool)
     pairs = zip(trees.leaves(observations), trees.leaves(next_observations), strict=True)
     for now, following in pairs:
-        # The two columns may have been stored with different precision.
-        tolerance = 1e-4 * np.ptp(now, axis=0).astype(float) if now.dtype.kind == "f" else 0.0
+        exact = "f" not in (now.dtype.kind, following.dtype.kind)
+        tolerance = 0.0 if exact else _rounding(now, following)
         for rows in _all_but_last(now):
-            same = np.isclose(following[rows], now[1:][rows], rtol=2e-7, atol=tolerance)
-            found[rows] |= ~same.reshape(len(same), -1).all(axis=1)
+            ahead, seen = following[rows], now[1:][rows]
+            differs = ahead != seen if exact else np.abs(ahead.astype(float) - seen) > tolerance
+            found[rows] |= differs.reshape(len(differs), -1).any(axis=1)
     return found
+
+
+def _rounding(now: np.ndarray, following: np.ndarray) -> np.ndarray:
+    """How far two columns may differ because they were stored with different precision."""
+    low, high = now.min(axis=0).astype(float), now.max(axis=0).astype(float)
+    single = 2e-7 * np.maximum(-low, high)
+    if now.dtype == following.dtype:  # Far from zero, that could hide every change of state.
+        single = np.where(high > low, np.minimum(single, 0.01 * (high - low)), single)
+    return single + 1e-4 * (high - low) * (now.dtype.kind == "f")
 
 
 def _looks_shuffled(ends: np.ndarray, breaks: np.ndarray) -> bool:
@@ -113,7 +123,7 @@ def _noting_resets(steps: Steps, ends: np.ndarray, leaps: np.ndarray) -> Steps:
     cut = np.flatnonzero((ends & ~steps.terminals)[:-1])
     if len(cut) < 3 or leaps[cut].any():
         return steps
-    following = trees.as_matrix(trees.take(steps.observations, cut[:50] + 1))
+    following = trees.as_comparable(trees.take(steps.observations, cut[:50] + 1))
     if len(np.unique(following, axis=0)) < 3:  # With so few starts, it may be chance.
         return steps
     return steps.noting(
@@ -158,7 +168,7 @@ def _tells_the_time(observations: Tree, last_rows: np.ndarray, limit: int) -> bo
     steps_back = np.unique(np.geomspace(1, limit, 16).round().astype(int)) - 1
     count = int(np.clip(_CLOCK_SAMPLE_VALUES // (width * len(steps_back)), 2, 200))
     rows = last_rows[:count, None] - steps_back
-    states = trees.as_matrix(trees.take(observations, rows.ravel()))
+    states = trees.as_comparable(trees.take(observations, rows.ravel()))
     states = (states - states.mean(axis=0)) / np.maximum(states.std(axis=0), 1e-12)
     remaining = np.tile(steps_back, len(rows))
     last = remaining == 0

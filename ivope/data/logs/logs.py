@@ -184,7 +184,6 @@ class Logs:
         """The columns, as `from_arrays` takes them."""
         # A start whose own row was dropped must not pass to the row that now leads its episode.
         rows = np.searchsorted(self.episode, self.start_episode)
-        leading = trees.as_matrix(trees.take(self.observations, rows))
-        kept = (leading == trees.as_matrix(self.start_observations)).all(axis=1)
+        kept = trees.equal_rows(trees.take(self.observations, rows), self.start_observations)
         is_first = np.isin(np.arange(len(self)), rows[kept & (self.start_episode >= 0)])
         return self._columns() | {"is_first": is_first}
