@@ -52,7 +52,12 @@ _LOG_FLAGS: dict[str, dict[str, Any]] = {
         "help": "Whether each episode has a last row for its final observation, and whether the "
         "reward, or the action too, stands one row late.",
     },
-    "split": {"metavar": "NAME", "help": "RLDS: the split to read. [default: train]"},
+    "after_termination": {
+        "type": click.Choice(["restart", "ignore"]),
+        "help": "Whether the row after a termination begins a new episode, or the rows up to the "
+        "time limit are left out. [default: as the rows show]",
+    },
+    "split": {"metavar": "NAME", "help": "RLDS or robomimic: the split to read."},
     **{
         name: {"metavar": "COLS" if name.endswith("s") else "COL", "help": f"Step tables: {role}."}
         for name, role in _COLUMN_HELP.items()

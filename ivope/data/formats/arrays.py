@@ -1,5 +1,6 @@
 """Named arrays with D4RL's keys, in memory or in an .npz file."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
@@ -15,18 +16,18 @@ from ivope.errors import InputError, Notice
 KEYS = {
     "observations": ("observations", "observation", "obs", "states", "state"),
     "actions": ("actions", "action", "acts", "act"),
-    "rewards": ("rewards", "reward", "rews", "rew"),
+    "rewards": ("rewards", "reward", "rews", "rew", "next.reward"),
     "next_observations": (
         *("next_observations", "next_observation", "next_obs", "obs_next", "new_obs"),
         *("next_states", "next_state"),
     ),
     "terminals": (
         *("terminals", "terminal", "terminations", "termination", "terminated", "terminateds"),
-        *("is_terminal", "dones", "done", "discounts", "discount"),
+        *("is_terminal", "dones", "done", "next.done", "discounts", "discount"),
     ),
     "timeouts": (
         *("timeouts", "timeout", "truncations", "truncation", "truncated", "truncateds"),
-        *("is_last", "episode_terminals"),
+        *("next.truncated", "is_last", "episode_terminals"),
     ),
     "episode": (
         *("episode", "episode_id", "episode_ids", "episode_index", "eps_id"),
@@ -45,7 +46,7 @@ def read_mapping(
     """Reads the arrays that have a role. Keys such as `observations/cart` nest."""
     columns, keys = pick(arrays)
     found = arrays[stamp.KEY].item() if stamp.KEY in arrays else None
-    return with_roles(columns, keys, action_type=stamp.action_type(found), layout=layout, **known)
+    return with_roles(columns, keys, layout=layout, **stamp.read(found), **known)
 
 
 def pick(arrays: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, list[str]]]:
@@ -77,7 +78,8 @@ def with_roles(columns: dict[str, Any], names: dict[str, list[str]], **known: An
     steps = make_steps(**columns, origin=names, **known)
     cut = steps.timeouts == 1
     marks_cuts = names.get("timeouts", [""])[0].lower() not in ("is_last", "episode_terminals")
-    if name in ("done", "dones") and marks_cuts and cut.any() and steps.terminals[cut].all():
+    is_done = re.search(r"(^|[^a-z])dones?$", name)
+    if is_done and marks_cuts and cut.any() and steps.terminals[cut].all():
         return replace(steps, terminals=np.where(cut, False, steps.terminals)).noting(
             "done_includes_time_limits",
             f"`{name}` is set at every time limit, so it was taken to mark any ending, and those "

@@ -9,6 +9,7 @@ import numpy as np
 
 from ivope.data import limits, trees
 from ivope.data.formats import episodic
+from ivope.data.logs import overruns
 from ivope.data.logs.steps import Steps
 from ivope.errors import InputError
 
@@ -26,7 +27,7 @@ def read_episodes(source: Iterable[Any], skipped: set[str] | None = None) -> Ste
         skipped: The parts that `source` leaves out, which it may add to as it is read.
     """
     skipped = set() if skipped is None else skipped
-    dropped = {"step of an episode marked invalid": 0, "step after a terminal step": 0}
+    dropped = {"step of an episode marked invalid": 0, overruns.DROPPED: 0}
     ids: list[Any] = []
     discounts: set[float] = set()
 
@@ -39,7 +40,7 @@ def read_episodes(source: Iterable[Any], skipped: set[str] | None = None) -> Ste
             elif size:
                 found = _episode(steps)
                 kept = len(found["rewards"])
-                dropped["step after a terminal step"] += size - kept
+                dropped[overruns.DROPPED] += size - kept
                 if "discount" in steps:
                     going_on = ~found["terminals"][1:]
                     discounts.update(np.unique(steps["discount"][: kept - 1][going_on])[:2])

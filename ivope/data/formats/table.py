@@ -48,14 +48,14 @@ def read(source: Any, **options: Any) -> Steps:
         rows=frame.index.to_numpy(),
         row_name="line {}" if frame.index.name == "line" else Steps.row_name,
         layout=None,
-        action_type=stamp.action_type(_stamp(source)),
+        **stamp.read(_stamp(source)),
     )
 
 
 def _large_integers(
     frame: pd.DataFrame, roles: dict[str, list[str]], large: list[str]
 ) -> dict[str, np.ndarray]:
-    """The `large` columns that are integers. A blank after a termination repeats the observation."""
+    """Those of `large` that are integers. A blank after a termination repeats the observation."""
     flags = cells.numeric_column(frame, roles["terminals"][0], allow_missing=True)
     ended, found = arrays.terminations(flags, roles["terminals"][0]), {}
     for now, *following in zip(*(roles[role] for role in _SEEN if role in roles), strict=True):

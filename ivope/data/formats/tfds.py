@@ -35,7 +35,7 @@ def read(folder: Path, split: str | None = None) -> Steps:
     episodes = (_episode(record, features, skipped) for record in _records(folder, about, split))
     steps = rlds.read_episodes(episodes, skipped)
     own = folder / f"{stamp.KEY}.json"
-    return replace(steps, action_type=stamp.action_type(own.read_bytes() if own.exists() else None))
+    return replace(steps, **stamp.read(own.read_bytes() if own.exists() else None))
 
 
 def _records(folder: Path, about: Spec, name: str | None) -> Iterator[Record]:

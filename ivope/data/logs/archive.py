@@ -115,6 +115,7 @@ def _form(piece: Logs, options: Mapping[str, Any]) -> list[tuple[str, str]]:
     """What all pieces must share, in words, and what to do if they don't."""
     kind = "discrete" if piece.discrete else f"{piece.actions.shape[1]} continuous"
     longest = np.bincount(piece.episode).max() if options.get("endings_are_time_limits") else 0
+    kind += f" (from {piece.choices.start})" if piece.choices else ""
     shapes = trees.describe_shapes(piece.observations)
     return [
         (f"observations of shape {shapes}", "Give logs of one task"),

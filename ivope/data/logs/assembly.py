@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ivope.data import limits, trees
-from ivope.data.logs import endings, episodes, layouts, ordering
+from ivope.data.logs import choices, endings, episodes, layouts, ordering, overruns, placeholders
 from ivope.data.logs.steps import Steps
 from ivope.errors import InputError
 
@@ -19,31 +19,28 @@ def assemble(
     endings_are_time_limits: bool = False,
     time_limit: int | None = None,
     layout: str | None = None,
+    after_termination: str | None = None,
 ) -> dict[str, Any]:
     """The fields of `Logs`. `Logs.from_arrays` describes the options."""
     steps = _complete(layouts.as_transitions(ordering.in_time_order(steps), layout))
-    actions = _actions(steps.actions, action_type or steps.action_type)
+    if time_limit is not None and not (isinstance(time_limit, int | np.integer) and time_limit > 0):
+        raise InputError(f"`time_limit` is {time_limit!r}. Give a whole number from 1 up.")
+    after_termination = after_termination or ("restart" if endings_are_time_limits else None)
+    steps = overruns.resolve(steps, after_termination or steps.after_termination, time_limit)
+    steps = _with_actions(steps, action_type or steps.action_type)
     ends = steps.ends()
     if time_limit is not None:
-        if not isinstance(time_limit, int | np.integer) or time_limit < 1:
-            raise InputError(f"`time_limit` is {time_limit!r}. Give a whole number from 1 up.")
         ends |= (episodes.positions(ends) + 1) % time_limit == 0
     steps, ends = endings.check_continuity(steps, ends)
     if endings_are_time_limits:
-        steps = replace(steps, terminals=steps.terminals & ~episodes.longest_endings(ends))
+        notices = tuple(notice for notice in steps.notices if notice.code != "endings_assumed")
+        terminals = steps.terminals & ~episodes.longest_endings(ends)
+        steps = replace(steps, terminals=terminals, notices=notices)
     else:
         steps = endings.check_terminations(steps, ends)
     steps, start_rows = _starts(steps, ends)
 
-    size, following = len(steps), steps.next_observations
-    usable = np.ones(size, bool)
-    if following is None:
-        following = trees.take(steps.observations, np.arange(size) + ~ends)
-        unlinked = {"last row of a cut episode, with no next observation": ends & ~steps.terminals}
-        if steps.before_gap is not None:
-            unlinked["row before a gap"] = steps.before_gap & ~ends
-        steps = steps.dropping({reason: rows.sum() for reason, rows in unlinked.items()})
-        usable = ~np.any(list(unlinked.values()), axis=0)
+    steps, following, usable = _linked(steps, ends)
     if not usable.any():
         raise InputError(
             "No row has a next observation: every episode is cut after one step. "
@@ -56,7 +53,7 @@ def assemble(
     renumbered[numbers[rows][kept_ends]] = np.arange(kept_ends.sum())
     return {
         "observations": trees.take(steps.observations, rows),
-        "actions": actions[rows],
+        "actions": steps.actions[rows],
         "rewards": steps.rewards[rows],
         "next_observations": trees.take(following, rows),
         "terminals": steps.terminals[rows],
@@ -67,7 +64,29 @@ def assemble(
         "notices": steps.notices,
         "dropped": steps.dropped,
         "origin": steps.origin,
+        "choices": steps.choices,
     }
+
+
+def _linked(steps: Steps, ends: np.ndarray) -> tuple[Steps, trees.Tree, np.ndarray]:
+    """The steps with what is dropped counted, their next observations, and which rows have one."""
+    following, cut = steps.next_observations, ends & ~steps.terminals
+    unlinked: dict[str, np.ndarray] = {}
+    if following is None:
+        following = trees.take(steps.observations, np.arange(len(steps)) + ~ends)
+        unlinked["last row of a cut episode, with no next observation"] = cut
+        if steps.before_gap is not None:
+            unlinked["row before a gap"] = steps.before_gap & ~ends
+    elif placeholders.share_a_final_observation(steps, ends):
+        unlinked["last row of a cut episode, with a false next observation"] = cut
+        steps = steps.noting(
+            "shared_final_observation",
+            f"All {cut.sum()} cut episode(s) end in the same observation, which their last steps "
+            "don't explain. TFDS does that as it converts D4RL. Those last steps were left out. "
+            "If the task really ends there, mark them as terminations.",
+        )
+    usable = ~np.any([np.zeros(len(steps), bool), *unlinked.values()], axis=0)
+    return steps.dropping({why: rows.sum() for why, rows in unlinked.items()}), following, usable
 
 
 def _complete(steps: Steps) -> Steps:
@@ -120,6 +139,17 @@ def _starts(steps: Steps, ends: np.ndarray) -> tuple[Steps, np.ndarray]:
             "give them with --starts.",
         )
     return steps, rows
+
+
+def _with_actions(steps: Steps, action_type: str | None) -> Steps:
+    declared = None if action_type == "continuous" else steps.choices
+    if shift := choices.shift(declared):
+        steps = replace(steps, actions=steps.actions.astype(np.float64) - shift).noting(
+            "actions_renumbered",
+            f"The actions are numbered from {shift}. A policy returns those numbers, or a "
+            "probability for each, but summaries, batches and Q functions count them from 0.",
+        )
+    return replace(steps, actions=_actions(steps.actions, action_type), choices=declared)
 
 
 def _actions(actions: np.ndarray, action_type: str | None) -> np.ndarray:

@@ -28,12 +28,8 @@ def as_transitions(steps: Steps, layout: str | None) -> Steps:
     first = np.r_[True, last[:-1]]
     assumed = layout is None
     layout = layout or steps.layout or _from_blanks(steps, first, last)
-    if assumed and layout not in (steps.layout, "transition") and last.sum() == 1:
-        steps = steps.noting(
-            "rewards_out_of_line",
-            f"A blank cell at one end of the only episode was taken for padding. Pass --layout "
-            f"{layout} to confirm it, or fill it in.",
-        )
+    if assumed and layout not in (steps.layout, "transition"):
+        steps = _noting_guess(steps, layout, last.sum())
     if layout == "transition":
         if assumed and steps.next_observations is None:
             return _noting_zero_padding(steps, first, last)
@@ -86,6 +82,17 @@ def _from_blanks(steps: Steps, first: np.ndarray, last: np.ndarray) -> str:
     return "transition"
 
 
+def _noting_guess(steps: Steps, layout: str, episodes: int) -> Steps:
+    if layout == "final-row" and episodes > 1:  # Nothing moves, and every episode agrees.
+        return steps
+    moved = "" if layout == "final-row" else ", so each reward was moved up a row"
+    return steps.noting(
+        "rewards_out_of_line",
+        f"Blank cells at one end of each episode were taken for padding{moved}. Pass --layout "
+        f"{layout} to confirm it, or give another layout, or fill them in.",
+    )
+
+
 def _noting_zero_padding(steps: Steps, first: np.ndarray, last: np.ndarray) -> Steps:
     zero = steps.rewards == 0
     for edge, which, layout in ((first, "first", "late-reward"), (last, "last", "final-row")):
@@ -102,6 +109,13 @@ def _noting_last_rewards(steps: Steps, padding: np.ndarray) -> Steps:
     count = np.count_nonzero(np.nan_to_num(padding))
     if count == 0:
         return steps
+    if not np.nan_to_num(steps.rewards).any():
+        return steps.noting(
+            "rewards_out_of_line",
+            "The only rewards are on episodes' last rows, which were taken for padding, so every "
+            "value is 0. If that row's action earned them, as in Open X-Embodiment, pass --layout "
+            "transition (layout='transition'); if arriving there did, --layout late-reward.",
+        )
     return steps.noting(
         "rewards_out_of_line",
         f"In {count} episode(s) the last row, which holds the final observation, has a reward. It "

@@ -15,7 +15,10 @@ from ivope.data.logs.steps import Steps, make_steps
 from ivope.errors import InputError
 
 CSV_OPTIONS = ("delimiter", "decimal", "thousands", "encoding", "skip_rows")
-COMMON_OPTIONS = ("action_type", "endings_are_time_limits", "time_limit", "layout")
+COMMON_OPTIONS = (
+    *("action_type", "endings_are_time_limits", "time_limit"),
+    *("layout", "after_termination"),
+)
 _SUFFIXES = {
     ".npz": "NPZ",
     **dict.fromkeys((".h5", ".hdf5", ".hdf"), "HDF5"),
@@ -122,7 +125,7 @@ def _from_memory(source: Any, options: dict[str, Any]) -> Steps:
     if isinstance(source, Logs):
         action_type = "discrete" if source.discrete else "continuous"
         known = {"action_type": action_type, "dropped": source.dropped, "origin": source.origin}
-        return make_steps(**source.to_arrays(), **known)
+        return make_steps(**source.to_arrays(), choices=source.choices, **known)
     if isinstance(source, Mapping) or hasattr(source, "_asdict"):
         return arrays.read_mapping(source if isinstance(source, Mapping) else source._asdict())
     episodes = getattr(source, "episodes", source)  # As d3rlpy's buffers hold them.

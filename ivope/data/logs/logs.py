@@ -9,6 +9,7 @@ import numpy as np
 
 from ivope.data import trees
 from ivope.data.logs.assembly import assemble
+from ivope.data.logs.choices import shift
 from ivope.data.logs.steps import make_steps
 from ivope.data.trees import Tree
 from ivope.errors import Notice
@@ -39,6 +40,8 @@ class Logs:
         notices: Whatever looked suspicious.
         dropped: How many rows were left out, by reason.
         origin: The format that was read, and the keys or columns that played each role.
+        choices: The environment's numbers for its actions, if it declares that they don't start
+            at 0. Where they start below 0, `actions` counts from the first of them.
     """
 
     observations: Tree
@@ -53,6 +56,7 @@ class Logs:
     notices: tuple[Notice, ...] = ()
     dropped: dict[str, int] = field(default_factory=dict)
     origin: dict[str, Any] = field(default_factory=dict)
+    choices: range | None = None
 
     def __len__(self) -> int:
         return len(self.rewards)
@@ -108,6 +112,7 @@ class Logs:
             notices=tuple(notices.values()),
             dropped=dict(sum((Counter(part.dropped) for part in parts), Counter[str]())),
             origin=parts[0].origin,
+            choices=parts[0].choices,
         )
 
     def counts(self) -> dict[str, int]:
@@ -146,6 +151,7 @@ class Logs:
         endings_are_time_limits: bool = False,
         time_limit: int | None = None,
         layout: str | None = None,
+        after_termination: str | None = None,
     ) -> "Logs":
         """Checks arrays that have a row for each step, and finds their episodes.
 
@@ -170,6 +176,8 @@ class Logs:
             layout: For episodes of T + 1 rows: "final-row" if the last row's action and reward
                 are padding, "late-reward" if rewards and flags stand one row after their action,
                 "late-action" if that action does too.
+            after_termination: "restart" if the row after a termination begins a new episode, or
+                "ignore" if the episode runs on to its time limit. By default, as the rows show.
 
         Raises:
             InputError: If the arrays are empty, not finite, or don't fit together.
@@ -178,7 +186,8 @@ class Logs:
         marks = {"terminals": terminals, "timeouts": timeouts, "is_first": is_first}
         order = {"episode": episode, "step": step, "time": time}
         steps = make_steps(actions=actions, rewards=rewards, **seen, **marks, **order)
-        return cls(**assemble(steps, action_type, endings_are_time_limits, time_limit, layout))
+        options = action_type, endings_are_time_limits, time_limit, layout, after_termination
+        return cls(**assemble(steps, *options))
 
     def to_arrays(self) -> dict[str, Any]:
         """The columns, as `from_arrays` takes them."""
@@ -186,4 +195,5 @@ class Logs:
         rows = np.searchsorted(self.episode, self.start_episode)
         kept = trees.equal_rows(trees.take(self.observations, rows), self.start_observations)
         is_first = np.isin(np.arange(len(self)), rows[kept & (self.start_episode >= 0)])
-        return self._columns() | {"is_first": is_first}
+        actions = self.actions + shift(self.choices)
+        return self._columns() | {"actions": actions, "is_first": is_first}

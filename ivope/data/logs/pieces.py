@@ -13,6 +13,7 @@ import numpy as np
 from ivope.data import limits
 from ivope.data.files import reading
 from ivope.data.formats import arrays, hdf5, npz
+from ivope.data.logs import overruns
 from ivope.data.logs.assembly import assemble
 from ivope.data.logs.loading import COMMON_OPTIONS, identify, load_logs
 from ivope.data.logs.logs import Logs
@@ -85,21 +86,30 @@ def _stream(columns: _Stored, kind: str, options: dict[str, Any]) -> Iterator[Lo
         stop = min(done + step, total)
         limits.check_size(nbytes=(stop - first) * _row_bytes(columns))
         held = {name: np.concatenate([held[name], columns[name][done:stop]]) for name in held}
-        if cut := total - first if stop == total else _last_ending(held):
+        if (
+            cut := total - first
+            if stop == total
+            else _last_ending(held, options.get("after_termination"))
+        ):
             whole = {name: values[:cut] for name, values in held.items()}
             steps = arrays.read_mapping(whole, rows=np.arange(first, first + cut))
             steps = replace(steps, origin={"format": kind} | steps.origin)
-            yield Logs(**assemble(steps, **options))
+            yield (piece := Logs(**assemble(steps, **options)))
+            if overruns.DROPPED in piece.dropped:  # A short last piece may not show it.
+                options = options | {"after_termination": "ignore"}
             held, first = {name: values[cut:].copy() for name, values in held.items()}, first + cut
 
 
-def _last_ending(held: Mapping[str, np.ndarray]) -> int:
+def _last_ending(held: Mapping[str, np.ndarray], after_termination: str | None) -> int:
     """The number of rows up to the last that is known to end an episode."""
     columns, keys = arrays.pick(held)
     if "episode" in columns:
         return int(np.searchsorted(np.ravel(columns["episode"]), np.ravel(columns["episode"])[-1]))
     ends = arrays.terminations(columns["terminals"], keys["terminals"][0])
-    ends |= np.ravel(columns.get("timeouts", 0)) == 1
     if len(ends) != len(columns["rewards"]):
         raise InputError("`terminals` has several numbers for each row. Give one flag for each.")
-    return int(np.flatnonzero(ends).max(initial=-1)) + 1
+    resets = np.flatnonzero(np.ravel(columns.get("timeouts", 0)) == 1).max(initial=-1) + 1
+    # An episode may run on after a termination, so a time limit is the safer place to cut.
+    if after_termination == "ignore" or resets > len(ends) / 2:
+        return int(resets)
+    return int(max(resets, np.flatnonzero(ends).max(initial=-1) + 1))

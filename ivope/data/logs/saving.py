@@ -13,6 +13,7 @@ from ivope.data import trees
 from ivope.data.atomic import atomic_path
 from ivope.data.formats import tfrecords
 from ivope.data.logs import stamp
+from ivope.data.logs.choices import shift
 from ivope.data.logs.endings import jumps
 from ivope.data.logs.loading import load_logs
 from ivope.data.logs.logs import Logs
@@ -54,7 +55,9 @@ def _write_npz(logs: Logs, path: Path) -> None:
             "A part of the observations has `/` in its name, which an .npz file takes for "
             "nesting. Rename it, or save the logs as Parquet or RLDS."
         )
-    named = dict(trees.named_leaves(logs.to_arrays() | {stamp.KEY: stamp.make(logs.discrete)}))
+    named = dict(
+        trees.named_leaves(logs.to_arrays() | {stamp.KEY: stamp.make(logs.discrete, logs.choices)})
+    )
     with open(path, "wb") as file:
         np.savez_compressed(file, **named)
 
@@ -86,7 +89,7 @@ def _write_parquet(logs: Logs, path: Path) -> None:
         "episode": logs.episode,
         "step": logs.steps(),
         "observation": logs.observations,
-        "action": logs.actions,
+        "action": logs.actions + shift(logs.choices),
         "reward": logs.rewards,
         "next_observation": logs.next_observations,
         "terminated": logs.terminals,
@@ -94,7 +97,7 @@ def _write_parquet(logs: Logs, path: Path) -> None:
         "is_first": logs.to_arrays()["is_first"],
     }
     columns = {name: column(tree) for name, tree in named.items()}
-    table = pa.table(columns, metadata={stamp.KEY: stamp.make(logs.discrete)})
+    table = pa.table(columns, metadata={stamp.KEY: stamp.make(logs.discrete, logs.choices)})
     pq.write_table(table, path, write_page_checksum=True)
 
 
@@ -127,12 +130,12 @@ def _write_rlds(logs: Logs, folder: Path) -> None:
     about = {"name": "logs", "version": "1.0.0", "fileFormat": "tfrecord", "splits": [split]}
     (folder / "features.json").write_text(json.dumps(features, indent=1))
     (folder / "dataset_info.json").write_text(json.dumps(about, indent=1))
-    (folder / f"{stamp.KEY}.json").write_text(stamp.make(logs.discrete))
+    (folder / f"{stamp.KEY}.json").write_text(stamp.make(logs.discrete, logs.choices))
 
 
 def _rlds_episodes(logs: Logs) -> Iterator[dict[str, Any]]:
     """RLDS keeps each observation once, so an episode with missing steps is written in pieces."""
-    is_first = logs.to_arrays()["is_first"]
+    is_first, actions = logs.to_arrays()["is_first"], logs.actions + shift(logs.choices)
     ends = logs.terminals | logs.timeouts | jumps(logs.observations, logs.next_observations)
     for start, stop in itertools.pairwise([0, *np.flatnonzero(ends) + 1]):
         rows, last = slice(start, stop), slice(stop - 1, stop)
@@ -141,7 +144,7 @@ def _rlds_episodes(logs: Logs) -> Iterator[dict[str, Any]]:
         seen = [trees.take(logs.observations, rows), trees.take(logs.next_observations, last)]
         yield {
             "observation": trees.concatenate(seen),
-            "action": np.concatenate([logs.actions[rows], np.zeros_like(logs.actions[last])]),
+            "action": np.concatenate([actions[rows], np.zeros_like(actions[last])]),
             "reward": np.append(logs.rewards[rows], 0.0),
             "discount": np.append(~logs.terminals[rows], False).astype(np.float32),
             "is_first": (position == 0) & is_first[start],

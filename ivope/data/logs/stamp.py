@@ -1,6 +1,7 @@
 """The stamp on files that `save_logs` writes: a format version, and the type of the actions."""
 
 import json
+from typing import Any
 
 from ivope.errors import InputError
 
@@ -8,19 +9,21 @@ KEY = "ivope"
 VERSION = 1
 
 
-def make(discrete: bool) -> str:
+def make(discrete: bool, choices: range | None) -> str:
     """The stamp, as JSON."""
-    return json.dumps({"version": VERSION, "action_type": "discrete" if discrete else "continuous"})
+    fields = {"version": VERSION, "action_type": "discrete" if discrete else "continuous"}
+    return json.dumps(fields | ({"choices": [choices.start, choices.stop]} if choices else {}))
 
 
-def action_type(stamp: str | bytes | None) -> str | None:
-    """The type of the actions, if there is a stamp. A version from the future is refused."""
+def read(stamp: str | bytes | None) -> dict[str, Any]:
+    """The fields of `Steps` that a stamp sets, if there is one. A later version is refused."""
     if stamp is None:
-        return None
+        return {}
     fields = json.loads(stamp)
     if fields["version"] > VERSION:
         raise InputError(
             f"This is version {fields['version']} of ivope's format, and this release reads up to "
             f"{VERSION}. Upgrade ivope."
         )
-    return fields["action_type"]
+    choices = range(*fields["choices"]) if "choices" in fields else None
+    return {"action_type": fields["action_type"], "choices": choices}

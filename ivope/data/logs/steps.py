@@ -29,6 +29,8 @@ class Steps:
         before_gap: Flags the rows after which steps are missing.
         layout: The layout that the format prescribes, or None to tell it from blank cells.
         action_type: The type of action that the format declares.
+        choices: The numbers of the actions, if it declares that they don't start at 0.
+        after_termination: What it says of the rows that follow a termination.
     """
 
     observations: Tree
@@ -46,6 +48,8 @@ class Steps:
     row_name: str = "row {} (counting from 0)"
     layout: str | None = "transition"
     action_type: str | None = None
+    choices: range | None = None
+    after_termination: str | None = None
     notices: tuple[Notice, ...] = ()
     dropped: dict[str, int] = field(default_factory=dict)
     origin: dict[str, Any] = field(default_factory=dict)
@@ -67,6 +71,14 @@ class Steps:
     def noting(self, code: str, message: str) -> "Steps":
         """These steps with one more notice."""
         return replace(self, notices=(*self.notices, Notice(code, message)))
+
+    def assuming_terminations(self, reason: str) -> "Steps":
+        """These steps with a notice that their format can't tell a termination from a cut."""
+        return self.noting(
+            "endings_assumed",
+            f"{reason}, and each was taken for a termination. If the longest episodes were cut, "
+            "pass --endings-are-time-limits; if others were, add `terminals` and `timeouts`.",
+        )
 
     def dropping(self, counts: dict[str, Any]) -> "Steps":
         """These steps with more rows counted as left out, by reason."""
