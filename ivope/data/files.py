@@ -13,7 +13,8 @@ _EXTRAS = {
     "dm-control": "dm-control (on Python 3.12 or earlier)",
     "hdf5": "h5py pillow",
     "onnx": "onnxruntime",
-    "rlds": "crc32c pillow protobuf",
+    "rlds": "crc32c pillow protobuf pypng",
+    "rllib": "msgpack",
 }
 
 

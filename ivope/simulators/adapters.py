@@ -10,6 +10,7 @@ import numpy as np
 from dm_env import specs
 
 from ivope.data import trees
+from ivope.data.logs import choices
 from ivope.errors import InputError
 
 
@@ -41,8 +42,9 @@ def as_dm_env(env: Any, seed: int | None = None) -> dm_env.Environment:
 def with_action_noise(env: Any, noise: float, seed: int = 0) -> dm_env.Environment:
     """Makes an environment's dynamics random by disturbing the action, unseen by the agent.
 
-    A discrete action is replaced by a uniform one with probability `noise`. A continuous action
-    gets Gaussian noise with standard deviation `noise`, and is clipped to its bounds.
+    A discrete action, or each part of one, is replaced by a uniform one with probability `noise`.
+    A continuous action gets Gaussian noise with standard deviation `noise`, and is clipped to its
+    bounds.
     """
     return _ActionNoise(as_dm_env(env, seed), noise, seed)
 
@@ -50,6 +52,22 @@ def with_action_noise(env: Any, noise: float, seed: int = 0) -> dm_env.Environme
 def is_discrete(spec: specs.Array) -> bool:
     """Whether an action spec is for one whole number."""
     return np.issubdtype(spec.dtype, np.integer) and math.prod(spec.shape) == 1
+
+
+def choices_of(spec: specs.Array) -> range | None:
+    """The numbers of discrete actions, if they don't start at 0."""
+    if not (is_discrete(spec) and isinstance(spec, specs.BoundedArray)):
+        return None
+    first, last = int(np.min(spec.minimum)), int(np.max(spec.maximum))
+    return choices.declared(first, last - first + 1)
+
+
+def discount_of(timestep: dm_env.TimeStep) -> float:
+    """The weight that a step leaves to the rewards after it."""
+    discount = 1.0 if timestep.discount is None else float(np.asarray(timestep.discount).item())
+    if not 0 <= discount <= 1:
+        raise InputError(f"The simulator gave a discount of {discount}. It must be from 0 to 1.")
+    return discount
 
 
 def uniform_policy(spec: specs.Array) -> Callable[[Any, np.random.Generator], np.ndarray]:
@@ -112,7 +130,11 @@ class _ActionNoise(Wrapper):
     def __init__(self, env: dm_env.Environment, noise: float, seed: int):
         super().__init__(env)
         self._spec = env.action_spec()
-        self._discrete = is_discrete(self._spec)
+        self._discrete = np.dtype(self._spec.dtype).kind in "biu"
+        if self._discrete and noise and not hasattr(self._spec, "maximum"):
+            raise InputError(
+                "The actions are whole numbers with no bounds to draw between. Add some."
+            )
         if not 0 <= noise <= (1 if self._discrete else np.inf):
             raise InputError(
                 f"The action noise is {noise}. Give a probability for discrete actions, or a "
@@ -128,6 +150,11 @@ class _ActionNoise(Wrapper):
             noisy = action + self._noise * self._rng.standard_normal(spec.shape)
             low, high = getattr(spec, "minimum", -np.inf), getattr(spec, "maximum", np.inf)
             action = np.clip(noisy, low, high).astype(spec.dtype)
+        elif not is_discrete(spec):
+            replaced = self._rng.random(spec.shape) < self._noise
+            if replaced.any():
+                drawn = self._rng.integers(spec.minimum, spec.maximum, spec.shape, endpoint=True)
+                action = np.where(replaced, drawn, action).astype(spec.dtype)
         elif self._rng.random() < self._noise:
             action = self._rng.integers(spec.minimum, spec.maximum, endpoint=True)
         return self.env.step(action)

@@ -9,9 +9,10 @@ import dm_env
 import numpy as np
 
 from ivope.data import trees
+from ivope.data.logs import choices
 from ivope.data.policies.policy import Policy, PolicyFunction, continuous_policy, discrete_policy
 from ivope.errors import InputError
-from ivope.simulators.adapters import as_dm_env, is_discrete
+from ivope.simulators.adapters import as_dm_env, choices_of, is_discrete
 
 MAX_COPIES = 64
 
@@ -50,7 +51,7 @@ def play(
     policy: Any,
     episodes: int,
     rng: np.random.Generator,
-    is_over: Callable[[dm_env.TimeStep, int], bool],
+    is_over: Callable[[dm_env.TimeStep, int, int], bool],
 ) -> Iterator[tuple[int, int, dm_env.TimeStep]]:
     """Plays episodes, and yields (episode, step, timestep) after each action.
 
@@ -59,21 +60,26 @@ def play(
         policy: Anything that `bind_policy` takes.
         episodes: How many to play.
         rng: The source of the policy's draws.
-        is_over: Says, from a timestep and the number of steps taken, whether to stop an episode.
+        is_over: Says, from a timestep, its episode and the number of steps taken, whether to stop.
+            It is asked after that timestep has been yielded.
     """
     spec = envs[0].action_spec()
+    if not hasattr(spec, "shape"):
+        raise InputError("The actions have several parts. Wrap the environment to take one array.")
+    offset = choices.shift(choices_of(spec))
     running = [(env, episode, 0, env.reset()) for episode, env in enumerate(envs[:episodes])]
     started = len(running)
     bound = None
     while running:
         observations = trees.stack([timestep.observation for *_, timestep in running])
         bound = bound or _bind(policy, spec, observations)
-        actions = bound.sample(observations, rng).astype(spec.dtype).reshape(-1, *spec.shape)
+        chosen = bound.sample(observations, rng) + offset
+        actions = chosen.astype(spec.dtype).reshape(-1, *spec.shape)
         continuing = []
         for (env, episode, step, _), action in zip(running, actions, strict=True):
             timestep = env.step(action)
             yield episode, step, timestep
-            if not is_over(timestep, step + 1):
+            if not is_over(timestep, episode, step + 1):
                 continuing.append((env, episode, step + 1, timestep))
             elif started < episodes:
                 continuing.append((env, started, 0, env.reset()))
@@ -82,10 +88,12 @@ def play(
 
 
 def _bind(policy: Any, spec: Any, observations: trees.Tree) -> Policy:
-    if not hasattr(spec, "shape"):
-        raise InputError("The actions have several parts. Wrap the environment to take one array.")
+    numbers = choices_of(spec)
     function = PolicyFunction(policy)
+    if numbers:
+        function = PolicyFunction(choices.Renumbered(function, numbers), function.name)
     output = function(observations, np.random.default_rng(0))
-    if is_discrete(spec) and spec.minimum >= 0:
-        return discrete_policy(function, output, int(np.max(spec.maximum)) + 1)
+    if numbers or (is_discrete(spec) and spec.minimum >= 0):
+        count = int(np.max(spec.maximum)) + 1 - choices.shift(numbers)
+        return discrete_policy(function, output, count)
     return continuous_policy(function, output, int(np.prod(spec.shape)))

@@ -7,10 +7,12 @@ import dm_env
 import numpy as np
 
 from ivope.data import limits, trees
+from ivope.data.logs.assembly import assemble
 from ivope.data.logs.logs import Logs
+from ivope.data.logs.steps import make_steps
 from ivope.errors import InputError
 from ivope.simulators import lockstep
-from ivope.simulators.adapters import Wrapper, as_dm_env, is_discrete
+from ivope.simulators.adapters import Wrapper, as_dm_env, choices_of, discount_of, is_discrete
 
 MAX_EPISODE_STEPS = 1_000_000
 
@@ -18,15 +20,17 @@ MAX_EPISODE_STEPS = 1_000_000
 class Recorder(Wrapper):
     """An environment that remembers every step taken in it, by an `acme.EnvironmentLoop` or others.
 
-    A last step with discount 0 is a termination. Any other ending is a time limit.
+    A step with discount d is logged as a termination with chance 1 − d, which gives the same
+    expected return. Any other ending is a time limit.
     """
 
     def __init__(self, env: Any, seed: int | None = None):
-        """Wraps a dm_env or gymnasium environment. `seed` seeds a gymnasium one."""
+        """Wraps a dm_env or gymnasium environment. `seed` seeds those draws and gymnasium."""
         super().__init__(as_dm_env(env, seed))
         self._rows: list[tuple[Any, ...]] = []
         self._episode = -1
         self._observation: Any = None
+        self._seed = seed or 0
 
     def reset(self) -> dm_env.TimeStep:
         return self._note(None, self.env.reset())
@@ -36,7 +40,7 @@ class Recorder(Wrapper):
 
     def logs(self) -> Logs:
         """The steps so far."""
-        return _to_logs([self])
+        return _to_logs([self], self._seed)
 
     def _note(self, action: Any, timestep: dm_env.TimeStep) -> dm_env.TimeStep:
         # Some simulators write each observation into the same array.
@@ -44,9 +48,9 @@ class Recorder(Wrapper):
         if timestep.first():
             self._episode += 1
         else:
-            terminal = timestep.last() and timestep.discount == 0
+            discount = discount_of(timestep)
             self._rows.append(
-                (self._observation, action, timestep.reward, observation, terminal, self._episode)
+                (self._observation, action, timestep.reward, observation, discount, self._episode)
             )
         self._observation = observation
         return timestep
@@ -70,7 +74,7 @@ def record(
     if time_limit is not None and time_limit < 1:
         raise InputError(f"`time_limit` is {time_limit}. Give at least 1, or none.")
 
-    def is_over(timestep: dm_env.TimeStep, steps: int) -> bool:
+    def is_over(timestep: dm_env.TimeStep, episode: int, steps: int) -> bool:
         if time_limit is None and steps > MAX_EPISODE_STEPS:
             raise InputError(f"An episode ran past {MAX_EPISODE_STEPS:,} steps. Set `time_limit`.")
         return timestep.last() or steps == time_limit
@@ -81,7 +85,7 @@ def record(
         for rows, _ in enumerate(lockstep.play(list(recorders), policy, episodes, rng, is_over)):
             if rows > limits.MAX_ROWS:
                 limits.check_size(rows=rows)
-        return _to_logs(recorders)
+        return _to_logs(recorders, seed)
 
 
 def record_loop(loop: Any, *, episodes: int) -> Logs:
@@ -96,18 +100,29 @@ def record_loop(loop: Any, *, episodes: int) -> Logs:
     return recorder.logs()
 
 
-def _to_logs(recorders: list[Recorder]) -> Logs:
+def _to_logs(recorders: list[Recorder], seed: int) -> Logs:
     rows = [row for recorder in recorders for row in recorder._rows]
     if not rows:
         raise InputError("No step has been recorded. Run the environment first.")
-    observations, actions, rewards, following, terminals, episode = zip(*rows, strict=True)
+    observations, actions, rewards, following, discounts, episode = zip(*rows, strict=True)
     owner = np.repeat(np.arange(len(recorders)), [len(recorder._rows) for recorder in recorders])
-    return Logs.from_arrays(
+    spec, carried = recorders[0].action_spec(), np.array(discounts)
+    steps = make_steps(
         observations=trees.stack(observations),
         actions=np.array(actions),
         rewards=np.array(rewards),
         next_observations=trees.stack(following),
-        terminals=np.array(terminals),
+        terminals=np.random.default_rng(seed).spawn(2)[1].random(len(rows)) >= carried,
         episode=np.array(episode) * len(recorders) + owner,
-        action_type=None if is_discrete(recorders[0].action_spec()) else "continuous",
+        action_type=None if is_discrete(spec) else "continuous",
+        choices=choices_of(spec),
+        after_termination="ignore",
     )
+    if partial := np.count_nonzero(carried % 1):
+        steps = steps.noting(
+            "discounts_as_terminations",
+            f"{partial:,} step(s) have a discount d between 0 and 1. Each was logged as a "
+            "termination with chance 1 − d, which keeps the value and adds noise. If d is "
+            "constant, take it out of the simulator and multiply your discount by it.",
+        )
+    return Logs(**assemble(steps))

@@ -8,7 +8,7 @@ import numpy as np
 
 from ivope.errors import InputError
 from ivope.simulators import lockstep
-from ivope.simulators.adapters import without_time_limits
+from ivope.simulators.adapters import discount_of, without_time_limits
 
 _NEGLIGIBLE_WEIGHT = 1e-4
 _MAX_UNDISCOUNTED_STEPS = 100_000
@@ -19,7 +19,8 @@ def true_value(
 ) -> tuple[float, float]:
     """The mean discounted return of rollouts that ignore time limits, and its standard error.
 
-    A rollout ends at a termination, or once the discount has shrunk rewards 10,000-fold.
+    The simulator's own discounts apply as well. A rollout ends once rewards have shrunk
+    10,000-fold, as they do at a termination.
 
     Args:
         make_env: A function `make_env(seed)`, a gymnasium id, or an environment.
@@ -36,10 +37,10 @@ def true_value(
         raise InputError(f"The discount is {discount}. Give a number from 0 to 1.")
     if episodes < 2:
         raise InputError(f"`episodes` is {episodes}. A standard error needs at least 2.")
-    horizon = math.inf if discount == 1 else math.log(_NEGLIGIBLE_WEIGHT, max(discount, 1e-9))
+    returns, weights = np.zeros(episodes), np.ones(episodes)
 
-    def is_over(timestep: dm_env.TimeStep, steps: int) -> bool:
-        if steps >= horizon or (timestep.last() and timestep.discount == 0):
+    def is_over(timestep: dm_env.TimeStep, episode: int, steps: int) -> bool:
+        if weights[episode] <= _NEGLIGIBLE_WEIGHT:
             return True
         if timestep.last():
             raise InputError(
@@ -51,8 +52,8 @@ def true_value(
         return False
 
     rng = np.random.default_rng(seed)
-    returns = np.zeros(episodes)
     with lockstep.copies(make_env, episodes, rng) as envs, without_time_limits(envs):
-        for episode, step, timestep in lockstep.play(envs, policy, episodes, rng, is_over):
-            returns[episode] += discount**step * timestep.reward
+        for episode, _, timestep in lockstep.play(envs, policy, episodes, rng, is_over):
+            returns[episode] += weights[episode] * timestep.reward
+            weights[episode] *= discount * discount_of(timestep)
     return float(returns.mean()), float(returns.std(ddof=1) / math.sqrt(episodes))

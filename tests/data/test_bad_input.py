@@ -118,7 +118,8 @@ def test_every_format_keeps_to_the_limits(form, limit, value, tmp_path, monkeypa
 
 
 def test_declared_sizes_are_refused_before_reading(tmp_path):
-    with zipfile.ZipFile(tmp_path / "a.npz", "w") as zipped, zipped.open("obs.npy", "w") as file:
+    np.savez(tmp_path / "a.npz", **without(ARRAYS, "observations"))
+    with zipfile.ZipFile(tmp_path / "a.npz", "a") as zipped, zipped.open("obs.npy", "w") as file:
         header = {"descr": "<f8", "fortran_order": False, "shape": (10**6, 10**6)}
         np.lib.format.write_array_header_1_0(file, header)
     with h5py.File(tmp_path / "a.hdf5", "w") as file:

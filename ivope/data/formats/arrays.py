@@ -1,13 +1,14 @@
 """Named arrays with D4RL's keys, in memory or in an .npz file."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from ivope.data import trees
+from ivope.data.formats import buffers, experts
 from ivope.data.logs import stamp
 from ivope.data.logs.steps import Steps, make_steps
 from ivope.errors import InputError, Notice
@@ -38,15 +39,26 @@ KEYS = {
     "is_first": ("is_first", "episode_starts"),
 }
 REQUIRED = ("observations", "actions", "rewards", "terminals")
+# What some writers keep beside their arrays: imitation's offsets, and a replay buffer's position.
+BOOKKEEPING = (stamp.KEY, "indices", "pos", "full")
 
 
-def read_mapping(
-    arrays: Mapping[str, Any], layout: str | None = "transition", **known: Any
-) -> Steps:
+def read_mapping(arrays: Mapping[str, Any], **known: Any) -> Steps:
     """Reads the arrays that have a role. Keys such as `observations/cart` nest."""
     columns, keys = pick(arrays)
-    found = arrays[stamp.KEY].item() if stamp.KEY in arrays else None
-    return with_roles(columns, keys, layout=layout, **stamp.read(found), **known)
+    known |= stamp.read(arrays[stamp.KEY].item() if stamp.KEY in arrays else None)
+    if buffers.is_vectorised(columns, keys):
+        return buffers.read(columns, arrays, origin=keys)
+    if (ends := experts.episode_ends(columns, arrays)) is not None:
+        return experts.read(columns, ends, origin=keys, **known)
+    return buffers.without_unfilled(with_roles(columns, keys, **known))
+
+
+def used(names: Iterable[str]) -> list[str]:
+    """The keys that are read. Names alone settle that, so other arrays can stay on disk."""
+    names = list(names)
+    heads = {key for (key,) in pick({name: name for name in names})[1].values()}
+    return [name for name in names if name.partition("/")[0] in heads or name in BOOKKEEPING]
 
 
 def pick(arrays: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, list[str]]]:
@@ -60,7 +72,7 @@ def pick(arrays: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, list[str]
                 keys[role] = [parts[0].partition("/")[0]]
                 break
     for role in REQUIRED:
-        if role not in columns:
+        if role not in columns and not (role == "terminals" and "is_first" in columns):
             raise InputError(
                 f"There is no `{role}` among the keys ({', '.join(map(str, list(arrays)[:30]))}). "
                 "Logs need observations, actions, rewards and terminals, and may have "

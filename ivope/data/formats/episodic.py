@@ -31,8 +31,20 @@ def noting_skipped(steps: Steps, skipped: set[str]) -> Steps:
         return steps
     return steps.noting(
         "parts_skipped",
-        f"These parts are not arrays of numbers, and were left out: {', '.join(sorted(skipped))}. "
-        "The policy does not get them. If they matter, encode them as numbers.",
+        "These parts are not arrays of numbers of one shape, and were left out: "
+        f"{', '.join(sorted(skipped))}. The policy does not get them. If they matter, encode them "
+        "as such arrays.",
+    )
+
+
+def noting_flat(steps: Steps, reason: str) -> Steps:
+    """Says that the observations may have lost their shape, if they are wide enough to have one."""
+    if all(leaf.ndim != 2 or leaf.shape[1] < 4 for leaf in trees.leaves(steps.observations)):
+        return steps
+    return steps.noting(
+        "shapes_unknown",
+        f"{reason}, and the file stores every array flat. If an observation has several axes, "
+        "reshape it in the policy.",
     )
 
 
@@ -65,10 +77,13 @@ def _picked(item: Any, names: dict[str, list[str]]) -> Episode:
     if not isinstance(item, Mapping) and "terminated" in fields:
         fields = d3rlpy_episode(item.observations, item.actions, item.rewards, item.terminated)
     columns, keys = arrays.pick(fields)
-    if any(np.ndim(columns[role]) == 0 for role in ("rewards", "terminals")):
+    if np.ndim(columns["rewards"]) and np.ndim(columns.get("terminals", ())) == 0:
+        last = np.arange(len(columns["rewards"])) == len(columns["rewards"]) - 1
+        columns["terminals"] = last & bool(columns["terminals"])  # As imitation has it.
+    if np.ndim(columns["rewards"]) == 0 or "terminals" not in columns:
         raise InputError(
-            "An episode's rewards or terminals are a single value. Give an array with a row for "
-            "each step; if each item is one step, pass pandas.DataFrame(items)."
+            "An episode has a single reward, or no `terminals`. Give arrays with a row for each "
+            "step; if each item is one step, pass pandas.DataFrame(items)."
         )
     names.update({role: key for role, key in keys.items() if role != "episode"})
     return {role: columns[role] for role in names if role in columns}

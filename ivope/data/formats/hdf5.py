@@ -28,10 +28,15 @@ class Datasets:
         """Whether the keys are those of a d3rlpy buffer."""
         return "num_episodes" in self.file and "columns" in self.file
 
+    @property
+    def is_robomimic(self) -> bool:
+        """Whether the file has a group of demonstrations."""
+        group = self.file.get("data")
+        return hasattr(group, "keys") and any(name.startswith("demo_") for name in group)
+
     def used(self) -> list[str]:
-        """The paths that have a role. Names alone settle that, so other arrays stay on disk."""
-        _, keys = arrays.pick({name: name for name in self.file})
-        return [path for (key,) in keys.values() for path in self.under(key)]
+        """The paths of the flat arrays that are read."""
+        return [path for key in arrays.used(self.file) for path in self.under(key)]
 
     def dataset(self, name: str) -> Any:
         """One dataset, unread."""

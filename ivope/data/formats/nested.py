@@ -13,6 +13,9 @@ from ivope.errors import InputError
 
 def from_arrow(column: pa.Array) -> trees.Tree:
     """Lists become further axes, structs become dicts or tuples, and nulls become NaN."""
+    if isinstance(column, pa.ExtensionArray):
+        rows, shape = from_arrow(column.storage), getattr(column.type, "shape", None)
+        return rows if shape is None else rows.reshape(len(rows), *shape)
     if pa.types.is_struct(column.type):
         fields = zip(column.type, column.flatten(), strict=True)
         return trees.from_parts({field.name: from_arrow(part) for field, part in fields})

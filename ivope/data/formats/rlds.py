@@ -83,7 +83,8 @@ def _columns(episode: Any, index: int, skipped: set[str]) -> dict[str, Any]:
     if missing or not steps.keys() & {"is_terminal", "discount"}:
         raise InputError(
             f"The steps of episode {index} have no `{(missing or ['is_terminal'])[0]}` made of "
-            "numbers. They need observation, action, reward, and is_terminal or discount."
+            "numbers of one shape. They need observation, action, reward, and is_terminal or "
+            "discount."
         )
     for key in ("reward", "discount", "is_first", "is_terminal"):
         if key in steps:

@@ -57,7 +57,8 @@ def _large_integers(
 ) -> dict[str, np.ndarray]:
     """Those of `large` that are integers. A blank after a termination repeats the observation."""
     flags = cells.numeric_column(frame, roles["terminals"][0], allow_missing=True)
-    ended, found = arrays.terminations(flags, roles["terminals"][0]), {}
+    ended = arrays.terminations(flags, roles["terminals"][0])
+    found: dict[str, np.ndarray] = {}
     for now, *following in zip(*(roles[role] for role in _SEEN if role in roles), strict=True):
         if {now, *following}.isdisjoint(large):
             continue

@@ -1,23 +1,18 @@
 """RLDS episodes from a folder that TensorFlow Datasets wrote."""
 
 import json
-import math
-import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from ivope.data import limits, trees
-from ivope.data.formats import images, rlds, tfrecords
-from ivope.data.logs import stamp
+from ivope.data.formats import rlds, tfrecords
+from ivope.data.formats import tfds_features as features
+from ivope.data.formats.tfds_features import Record, Spec
+from ivope.data.logs import episodes, stamp
 from ivope.data.logs.steps import Steps
 from ivope.errors import InputError
-
-Spec = dict[str, Any]
-Record = Mapping[str, Any]
 
 _TEMPLATE = "{DATASET}-{SPLIT}.{FILEFORMAT}-{SHARD_X_OF_Y}"
 
@@ -25,15 +20,16 @@ _TEMPLATE = "{DATASET}-{SPLIT}.{FILEFORMAT}-{SHARD_X_OF_Y}"
 def read(folder: Path, split: str | None = None) -> Steps:
     """Reads one split: by default `train`, or the only one."""
     about = json.loads((folder / "dataset_info.json").read_bytes())
-    features = _children(json.loads((folder / "features.json").read_bytes()))
-    if "sequence" not in features.get("steps", {}):
+    described = features.children(json.loads((folder / "features.json").read_bytes()))
+    if "sequence" not in described.get("steps", {}):
         raise InputError(
             "features.json describes no sequence of `steps`, so this is not RLDS as TFDS 4.5 or "
             "later writes it. Pass the episodes that tfds.load gives to ivope.load_logs instead."
         )
     skipped: set[str] = set()
-    episodes = (_episode(record, features, skipped) for record in _records(folder, about, split))
-    steps = rlds.read_episodes(episodes, skipped)
+    step = described["steps"]["sequence"]["feature"]
+    steps = rlds.read_episodes(_episodes(_records(folder, about, split), step, skipped), skipped)
+    steps = _noting_split_runs(steps) if about["name"].startswith("d4rl") else steps
     own = folder / f"{stamp.KEY}.json"
     return replace(steps, **stamp.read(own.read_bytes() if own.exists() else None))
 
@@ -69,47 +65,48 @@ def _records(folder: Path, about: Spec, name: str | None) -> Iterator[Record]:
             )
 
 
-def _children(spec: Spec) -> dict[str, Spec]:
-    return spec.get("featuresDict", {}).get("features", {})
+def _episodes(records: Iterable[Record], spec: Spec, skipped: set[str]) -> Iterator[dict[str, Any]]:
+    """The episodes, without the parts that are not numbers of one shape in all of them."""
+    fields = {key: part for key, part in features.children(spec).items() if key in rlds.FIELDS}
+    leaves = [leaf for key, part in fields.items() for leaf in features.leaves(part, (key,))]
+    held, budget = [], limits.Budget()
+    for record in records:
+        if "steps/reward" not in record:
+            raise InputError("The steps have no `reward` made of numbers. Add one.")
+        size = features.count(record, fields["reward"])
+        parts = {leaf[0]: features.decode(record, *leaf, size) for leaf in leaves if size}
+        budget.spend(rows=size, nbytes=sum(p.nbytes for p in parts.values() if p is not None))
+        about = {key: tfrecords.values(record[key]) for key in record if key in rlds.ABOUT}
+        held += [(about, parts)] if size else []
+    kept = []
+    for key, *_ in leaves:
+        shapes = {getattr(parts[key], "shape", (0, None))[1:] for _, parts in held}
+        if len(shapes) <= 1 and (None,) not in shapes:
+            kept.append(key)
+        else:
+            skipped.add("/".join(key))
+    for about, parts in held:
+        yield about | {"steps": _nested({key: parts[key] for key in kept})}
 
 
-def _episode(record: Record, features: Spec, skipped: set[str]) -> dict[str, Any]:
-    fields = _children(features["steps"]["sequence"]["feature"])
-    steps = {
-        key: _decode(record, f"steps/{key}", fields[key], skipped)
-        for key in rlds.FIELDS
-        if key in fields
-    }
-    about = {key: tfrecords.values(record[key]) for key in record if key in rlds.ABOUT}
-    return about | {"steps": {key: value for key, value in steps.items() if value is not None}}
+def _nested(flat: Mapping[features.Key, Any]) -> trees.Tree:
+    if () in flat:
+        return flat[()]
+    heads = dict.fromkeys(key[0] for key in flat)
+    return trees.from_parts(
+        {head: _nested({k[1:]: v for k, v in flat.items() if k[0] == head}) for head in heads}
+    )
 
 
-def _decode(record: Record, path: str, spec: Spec, skipped: set[str]) -> trees.Tree | None:
-    """One field of all an episode's steps, or None if it is not an array of numbers."""
-    if "featuresDict" in spec:
-        parts = {
-            key: part
-            for key, child in _children(spec).items()
-            if (part := _decode(record, f"{path}/{key}", child, skipped)) is not None
-        }
-        return trees.from_parts(parts) if parts else None
-    if "classLabel" in spec:
-        spec = {"tensor": {"dtype": "int64"}}
-    tensor = spec.get("tensor") or spec.get("image") or {}
-    shape = [int(size) for size in tensor.get("shape", {}).get("dimensions", [])]
-    if tensor.get("dtype", "string") in ("string", "object", "str") or path not in record:
-        skipped.add(path.removeprefix("steps/"))
-        return None
-    dtype, stored = np.dtype(tensor["dtype"]), tfrecords.values(record[path])
-    if "image" in spec:
-        frames = images.decode(list(stored), "rlds")
-        # TFDS packs each float32 pixel into the four channels of a PNG.
-        frames = frames.view(dtype) if dtype == np.float32 else frames.astype(dtype)
-        return frames[..., None] if frames.ndim == 3 else frames
-    if isinstance(stored, list):
-        if tensor.get("encoding") == "zlib":
-            size = math.prod(shape) * dtype.itemsize
-            limits.check_size(nbytes=size * len(stored))
-            stored = [zlib.decompressobj().decompress(row, size + 1) for row in stored]
-        stored = np.frombuffer(b"".join(stored), dtype)
-    return stored.astype(dtype).reshape(len(stored) // math.prod(shape), *shape)
+def _noting_split_runs(steps: Steps) -> Steps:
+    """TFDS ends a D4RL episode at every terminal, though antmaze marks each step at the goal."""
+    last = steps.label_ends()
+    single = (steps.terminals[last] == 1) & (episodes.lengths(last) == 2)
+    if single.mean() < 0.5:
+        return steps
+    return steps.noting(
+        "steps_after_termination",
+        f"{single.sum()} episodes terminate after one step. TFDS makes such an episode of every "
+        "step that D4RL marks as terminal, and they are no true starts. Give start states with "
+        "--starts, or read D4RL's own HDF5 file.",
+    )

@@ -12,10 +12,11 @@ import numpy as np
 
 from ivope.data import limits
 from ivope.data.files import reading
-from ivope.data.formats import arrays, hdf5, npz
+from ivope.data.formats import arrays, buffers, hdf5, npz
+from ivope.data.formats.detection import identify
 from ivope.data.logs import overruns
 from ivope.data.logs.assembly import assemble
-from ivope.data.logs.loading import COMMON_OPTIONS, identify, load_logs
+from ivope.data.logs.loading import COMMON_OPTIONS, load_logs
 from ivope.data.logs.logs import Logs
 from ivope.errors import InputError
 
@@ -62,7 +63,9 @@ def _streamable(columns: _Stored) -> _Stored:
     used = {name: c for name, c in columns.items() if name.partition("/")[0] in keys.values()}
     lengths = {column.shape[:1] for column in used.values()}
     by_columns = any(getattr(column, "by_columns", False) for column in used.values())
-    if len(lengths) > 1 or lengths == {()} or by_columns:
+    if len(lengths) > 1 or lengths == {()} or by_columns or "terminals" not in keys:
+        return {}
+    if buffers.is_vectorised(*arrays.pick(used)):
         return {}
     (rows,) = lengths.pop()
     if rows <= piece_rows(_row_bytes(used)):
@@ -92,6 +95,8 @@ def _stream(columns: _Stored, kind: str, options: dict[str, Any]) -> Iterator[Lo
             else _last_ending(held, options.get("after_termination"))
         ):
             whole = {name: values[:cut] for name, values in held.items()}
+            if first and stop == total and not any(values.any() for values in whole.values()):
+                return  # The unfilled part of a replay buffer.
             steps = arrays.read_mapping(whole, rows=np.arange(first, first + cut))
             steps = replace(steps, origin={"format": kind} | steps.origin)
             yield (piece := Logs(**assemble(steps, **options)))

@@ -39,15 +39,21 @@ def load_starts(source: Any, logs: Logs, **options: Any) -> trees.Tree:
 
 
 def _from_npz(path: Path, logs: Logs) -> trees.Tree:
-    found = trees.from_paths(npz.read_arrays(path))
-    if trees.row_shapes(found).keys() == trees.row_shapes(logs.observations).keys():
-        return found
-    if isinstance(found, dict) and len(found) == 1:
-        return next(iter(found.values()))
-    for key in ("starts", "start_observations"):
-        if isinstance(found, dict) and key in found:
-            return found[key]
-    raise InputError("This holds several arrays. Save the start states under the key `starts`.")
+    wanted = trees.row_shapes(logs.observations).keys()
+
+    def choose(names: list[str]) -> list[str]:
+        heads = [name.partition("/")[0] for name in names]
+        if set(names) == wanted or len(set(heads)) == 1:
+            return names
+        for key in ("starts", "start_observations"):
+            if key in heads:
+                return [name for name, head in zip(names, heads, strict=True) if head == key]
+        raise InputError("This holds several arrays. Save the start states under the key `starts`.")
+
+    found = npz.read_arrays(path, choose)
+    if found.keys() != wanted:
+        found = {name.partition("/")[2]: array for name, array in found.items()}
+    return trees.from_paths(found)
 
 
 def _from_table(source: Any, logs: Logs, options: dict[str, Any]) -> trees.Tree:

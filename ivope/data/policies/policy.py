@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from ivope.data import limits, trees
+from ivope.data.logs.choices import Renumbered
 from ivope.data.logs.logs import Logs
 from ivope.data.policies.loading import load_function
 from ivope.data.trees import Tree
@@ -29,6 +30,7 @@ class PolicyFunction:
     def __init__(self, policy: Any, name: str | None = None):
         if isinstance(policy, Policy):
             policy, name = policy.function, name or policy.name
+            policy = policy._given.function if isinstance(policy._given, Renumbered) else policy
         elif isinstance(policy, str | Path):
             name = name or str(policy)
         self.name: str = name or str(getattr(policy, "__name__", type(policy).__name__))
@@ -167,6 +169,8 @@ def bind_policy(policy: Any, logs: Logs, name: str | None = None, starts: Tree =
         InputError: If it can't be loaded, raises, or returns something that doesn't fit the logs.
     """
     function = PolicyFunction(policy, name)
+    if logs.choices:
+        function = PolicyFunction(Renumbered(function, logs.choices), function.name)
     rng = np.random.default_rng(0)
     probe = trees.take(logs.observations, rng.permutation(len(logs))[:_PROBE_ROWS])
     unused_state = rng.bit_generator.state

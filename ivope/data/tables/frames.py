@@ -66,8 +66,8 @@ def read_frame(
 
 
 def is_parquet(path: Path) -> bool:
-    """Whether a table is Parquet, going by its name. Any other is taken for CSV."""
-    return path.suffix.lower() in (".parquet", ".pq")
+    """Whether a table is Parquet, going by its name, or a folder. Any other is taken for CSV."""
+    return path.suffix.lower() in (".parquet", ".pq") or path.is_dir()
 
 
 def _checked(chunks: Iterable[pd.DataFrame]) -> pd.DataFrame:

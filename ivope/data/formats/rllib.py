@@ -1,0 +1,158 @@
+"""RLlib's offline data in Parquet or JSON, whose rows are steps, batches or packed episodes."""
+
+import json
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from ivope.data import limits, trees
+from ivope.data.files import reading, require
+from ivope.data.formats import arrays, episodic, nested, parts
+from ivope.data.logs.steps import Steps
+from ivope.errors import InputError
+
+Batch = dict[str, Any]
+
+_KEYS = (
+    *("obs", "new_obs", "actions", "rewards", "terminateds", "truncateds", "dones"),
+    *("eps_id", "t", "agent_index"),
+)
+
+
+def read(path: Path) -> Steps:
+    """Reads a file, or all those under a folder."""
+    files = parts.files(path, ".parquet") or parts.files(path, ".json", ".jsonl")
+    tasks = sorted({str(file.parents[1]) for file in files if file.parent.name.startswith("run-")})
+    if len(tasks) > 1:
+        raise InputError(
+            f"This folder holds several datasets. Give one of them: {', '.join(tasks)}."
+        )
+    budget, batches = limits.Budget(), []
+    flattened: set[str] = set()
+    for file in files:
+        with reading(file, "RLlib's offline data"):
+            is_json = file.suffix.lower() in (".json", ".jsonl")
+            found = _from_json(file, budget) if is_json else _from_parquet(file, budget, flattened)
+            batches += [batch for batch in map(_checked, found) if len(batch["rewards"])]
+    if not batches:
+        raise InputError("The logs are empty. Give at least one step.")
+    joined = trees.concatenate(batches)
+    if len(np.unique(joined.get("agent_index", 0))) > 1:
+        raise _several_agents()
+    steps = arrays.read_mapping(joined)
+    if "terminateds" not in joined and steps.terminals.any():
+        steps = steps.assuming_terminations("Before Ray 2.3, `dones` was set at time limits too")
+    reason = "Ray pickled the shape of the observations"
+    return episodic.noting_flat(steps, reason) if "obs" in flattened else steps
+
+
+def _from_json(file: Path, budget: limits.Budget) -> Iterator[Batch]:
+    budget.spend(nbytes=file.stat().st_size)
+    with open(file, "rb") as lines:
+        yield from (_from_row(json.loads(line)) for line in lines if line.strip())
+
+
+def _from_parquet(file: Path, budget: limits.Budget, flattened: set[str]) -> Iterator[Batch]:
+    for batch in parts.batches(file, budget):
+        names = batch.schema.names
+        if names == ["item"]:
+            yield from map(_from_episode, batch["item"].to_pylist())
+        elif "type" in names and batch.num_rows and str(batch["type"][0]).endswith("Batch"):
+            yield from map(_from_row, batch.to_pylist())
+        else:
+            fields = (field for field in batch.schema if field.name in _KEYS)
+            yield {f.name: _tensors(f, batch[f.name], f.name, flattened) for f in fields}
+
+
+def _tensors(field: pa.Field, column: pa.Array, key: str, flattened: set[str]) -> trees.Tree:
+    """Ray stores a tensor flat, with its shape in the metadata of the field."""
+    if pa.types.is_struct(column.type):
+        pairs = zip(column.type, column.flatten(), strict=True)
+        return trees.from_parts({f.name: _tensors(f, part, key, flattened) for f, part in pairs})
+    about, rows = field.metadata or {}, nested.from_arrow(column)
+    if not about.get(b"ARROW:extension:name", b"").startswith(b"ray.data.arrow_tensor"):
+        return rows
+    if not (shape := about[b"ARROW:extension:metadata"]).startswith(b"["):
+        flattened.add(key)
+        return rows
+    return rows.reshape(len(rows), *json.loads(shape))
+
+
+def _from_row(row: Any) -> Batch:
+    """A `SampleBatch`, a `MultiAgentBatch` of one policy, or a single step."""
+    if not isinstance(row, Mapping) or not row.keys() & {"obs", "policy_batches"}:
+        raise InputError(
+            "A line is not a step or a batch of RLlib's, with `obs`. Other JSON is not read: load "
+            "it into a DataFrame, or save it as CSV or Parquet."
+        )
+    if row.get("type") == "MultiAgentBatch":
+        if len(row["policy_batches"]) != 1:
+            raise _several_agents()
+        (row,) = row["policy_batches"].values()
+    batch = {key: row[key] for key in _KEYS if row.get(key) is not None}
+    is_step = isinstance(batch.get("rewards"), int | float)
+    return trees.stack([batch]) if is_step else batch
+
+
+def _from_episode(packed: bytes) -> Batch:
+    """The state of a `SingleAgentEpisode`, which may be one chunk of an episode."""
+    state = require("msgpack", "rllib").unpackb(packed, strict_map_key=False)
+    if "observations" not in state:
+        raise _several_agents()
+    # Each buffer begins with steps from the chunk before.
+    seen, actions, rewards = (
+        [_unpacked(item) for item in state[key]["data"][state[key]["lookback"] :]]
+        for key in ("observations", "actions", "rewards")
+    )
+    if not rewards:
+        return {"rewards": []}
+    last = np.arange(len(rewards)) == len(rewards) - 1
+    return {
+        "obs": trees.stack(seen[:-1]),
+        "new_obs": trees.stack(seen[1:]),
+        "actions": trees.stack(actions),
+        "rewards": rewards,
+        "terminateds": last & bool(_unpacked(state["is_terminated"])),
+        "truncateds": last & bool(_unpacked(state["is_truncated"])),
+        "eps_id": [state["id_"]] * len(rewards),
+        "t": _unpacked(state["t_started"]) + np.arange(len(rewards)),
+    }
+
+
+def _unpacked(item: Any) -> trees.Tree:
+    """Undoes msgpack-numpy. Its own decoder is not used, because that unpickles object arrays."""
+    if isinstance(item, list):  # msgpack has no tuples.
+        return tuple(map(_unpacked, item))
+    if not isinstance(item, dict):
+        return item
+    if b"nd" not in item:
+        return {key: _unpacked(part) for key, part in item.items()}
+    if item.get(b"kind"):
+        raise InputError(
+            "An episode holds arrays of pickled objects, which are refused. Log numbers."
+        )
+    return np.frombuffer(item[b"data"], item[b"type"]).reshape(item.get(b"shape", ()))
+
+
+def _checked(batch: Batch) -> Batch:
+    batch = trees.map_leaves(lambda leaf: trees.as_array(leaf, "a batch"), batch)
+    for key, leaf in trees.named_leaves(batch):
+        if key != "eps_id" and leaf.size and isinstance(leaf.flat[0], str | bytes):
+            raise InputError(
+                f"`{key}` is packed. RLlib packs by pickling, and pickled objects are refused "
+                "because loading them can run code. Record with "
+                "config.offline_data(output_compress_columns=[]) or, for observations with parts, "
+                "output_write_episodes=True."
+            )
+    if "rewards" not in batch or len({leaf.shape[:1] for leaf in trees.leaves(batch)}) > 1:
+        raise InputError(
+            "A batch has no `rewards`, or columns of different lengths. Export it again."
+        )
+    return batch
+
+
+def _several_agents() -> InputError:
+    return InputError("The logs are of several agents. Give those of one agent alone.")
