@@ -96,4 +96,11 @@ def _join(samples: Sequence[Any], logged: trees.Tree) -> Transition:
                 f"A batch's {name} has rows of shape {trees.describe_shapes(joined[name])}, but "
                 f"the logs' have {trees.describe_shapes(logged)}. Give batches shaped as the logs."
             )
+    for discount in joined["discount"][(joined["discount"] != 0) & (joined["discount"] != 1)][:1]:
+        raise InputError(
+            f"A batch has a discount of {discount:.4g}, but it must be 0 at a termination and 1 "
+            "elsewhere. Acme's n-step adders, which its DQN and D4PG use with n = 5, give γⁿ⁻¹. "
+            "Their rewards follow the logger's actions and not the policy's, so they can't be "
+            "used: log with n_step=1. If you multiplied γ in yourself, leave it out."
+        )
     return Transition(**joined)

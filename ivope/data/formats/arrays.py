@@ -104,7 +104,10 @@ def _from_discounts(values: Any, name: str) -> tuple[np.ndarray, tuple[Notice, .
     discounts = trees.as_numbers(values, name, allow_nan=True)
     others = np.unique(discounts[np.nan_to_num(discounts) != 0])
     if len(others) > 1:
-        raise InputError(f"`{name}` varies from step to step. Add `terminals`, of 0 and 1.")
+        raise InputError(
+            f"`{name}` varies from step to step. If these are Acme's n-step transitions, they sum "
+            "rewards of the logger's own actions: log with n_step=1. If not, add `terminals`."
+        )
     message = (
         f"`{name}` was read only for its zeros, as terminations. Its other value is ignored: the "
         "discount that you give applies, and each row must be a single step."

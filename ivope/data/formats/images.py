@@ -28,7 +28,8 @@ def decode(frames: Iterable[Any], extra: str, channels: int = 0) -> np.ndarray:
 
     def pixels(image: Any, file: bytes) -> np.ndarray:
         if image.format != "PNG" or file[_PNG_DEPTH] != 16:
-            return np.asarray(image.convert(_MODES[channels]) if channels else image)
+            as_stored = not channels or (image.mode == "P" and channels == 1)  # Labels of pixels.
+            return np.asarray(image if as_stored else image.convert(_MODES[channels]))
         if image.mode.startswith("I"):
             return np.asarray(image, np.uint16)
         # Pillow keeps only 8 bits of an image with several channels.
