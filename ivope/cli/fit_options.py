@@ -86,18 +86,15 @@ def fit_options(command: Command) -> Command:
 
 def check_outputs(report: Path | None, save: Path | None) -> None:
     """Refuses, before any work is done, a place that the result couldn't be written to."""
-    import os
-
+    from ivope.data.atomic import check_writable
     from ivope.results.storage import check_destination
 
     if report and report.exists() and report.suffix.lower() not in (".html", ".htm"):
         raise InputError(f"--report would replace {report}, which is no page. Name an .html file.")
     if save:
         check_destination(save)
-    for path in filter(None, (report, save)):
-        parent = next(folder for folder in path.absolute().parents if folder.exists())
-        if not (parent.is_dir() and os.access(parent, os.W_OK)):
-            raise InputError(f"Can't write {path}: {parent} is no writable folder. Name another.")
+    if report:
+        check_writable(report.parent)
 
 
 @contextmanager

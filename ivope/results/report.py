@@ -3,6 +3,7 @@
 import base64
 import io
 import os
+import warnings
 from importlib import metadata
 from typing import TYPE_CHECKING, Any
 
@@ -17,12 +18,24 @@ if TYPE_CHECKING:
 
 # The template for each class of result.
 _TEMPLATES = {"Evaluation": "evaluation.html", "Effect": "effect.html"}
+_MISSING_GLYPH = r"Glyph \d+ .*missing from|Matplotlib currently does not support"
 
 
 def _data_url(figure: "Figure") -> str:
-    output = io.BytesIO()
-    figure.savefig(output, format="png", dpi=160, metadata={"Software": None})
-    return "data:image/png;base64," + base64.b64encode(output.getvalue()).decode()
+    """A PNG, or where Matplotlib's font lacks a letter, an SVG whose text the browser draws."""
+    import matplotlib
+
+    output, kind = io.BytesIO(), "png"
+    with warnings.catch_warnings():
+        warnings.filterwarnings("error", _MISSING_GLYPH)
+        try:
+            figure.savefig(output, format="png", dpi=160, metadata={"Software": None})
+        except UserWarning:
+            warnings.filterwarnings("ignore", _MISSING_GLYPH)
+            output, kind = io.BytesIO(), "svg+xml"
+            with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "ivope"}):
+                figure.savefig(output, format="svg", metadata={"Creator": None, "Date": None})
+    return f"data:image/{kind};base64," + base64.b64encode(output.getvalue()).decode()
 
 
 def write_page(template: str, path: str | os.PathLike[str], **context: Any) -> None:

@@ -18,7 +18,7 @@ import safetensors
 import safetensors.numpy
 
 from ivope.core.networks import Trunk
-from ivope.data.atomic import atomic_path
+from ivope.data.atomic import atomic_path, check_writable
 from ivope.errors import InputError
 from ivope.results.stored_types import STORED_TYPES, stored_type
 
@@ -32,6 +32,7 @@ def check_destination(path: str | os.PathLike[str]) -> None:
     folder = Path(path)
     if folder.exists() and not folder.is_dir():
         raise InputError(f"{folder} is a file, but a result is saved as a folder. Name another.")
+    check_writable(folder)
     if (folder / INDEX).exists():
         try:
             _read_index(folder)
@@ -49,6 +50,7 @@ def save(result: Any, path: str | os.PathLike[str]) -> None:
     with atomic_path(folder / name) as temporary:
         temporary.write_bytes(blob)
     index = {"format": "ivope.result", "version": VERSION, "weights": name, "result": tree}
+    index["checksum"] = _checksum(tree)
     with atomic_path(folder / INDEX) as temporary:
         temporary.write_text(json.dumps(index, allow_nan=False), encoding="utf-8")
     for old in folder.iterdir():
@@ -72,6 +74,9 @@ def load_result(path: str | os.PathLike[str], *, network: Trunk | None = None) -
         blob = (folder / Path(index["weights"]).name).read_bytes()
         if _weights_name(blob) != index["weights"]:
             raise ValueError("its weights don't match their checksum")
+        # Results of the first release have a checksum for their weights alone.
+        if "checksum" in index and index["checksum"] != _checksum(index["result"]):
+            raise ValueError(f"{INDEX} doesn't match its checksum")
         return _decode(index["result"], safetensors.numpy.load(blob), network, {})
     except (OSError, ValueError, LookupError, TypeError, safetensors.SafetensorError) as error:
         raise InputError(f"The result in {folder} is damaged: {error}. Restore a copy.") from error
@@ -79,6 +84,10 @@ def load_result(path: str | os.PathLike[str], *, network: Trunk | None = None) -
 
 def _weights_name(blob: bytes) -> str:
     return f"weights-{hashlib.sha256(blob).hexdigest()[:16]}.safetensors"
+
+
+def _checksum(tree: Any) -> str:
+    return hashlib.sha256(json.dumps(tree, sort_keys=True).encode()).hexdigest()
 
 
 def _read_index(folder: Path) -> dict[str, Any]:
