@@ -1,7 +1,7 @@
 """From values as logged to the unit-scale inputs that features and networks read, and back."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -9,6 +9,7 @@ from ivope.core.rows import Inputs, Part, subsample
 from ivope.core.tabular import distinct_rows, find_rows
 from ivope.data import trees
 from ivope.data.trees import Tree
+from ivope.problems.ids import find_ids, from_ranks, with_ranks
 
 _SMALLEST_IMAGE = 12
 _SCALING_NUMBERS = 20_000_000
@@ -58,12 +59,15 @@ class Encoder:
         parts: The vector or category, if there is one, and then the images.
         scaler: Standardises the vector.
         categories: The values that have a code, if the first part is a category.
+        ids: The logged values of each number of the vector that single precision would blur, such
+            as a hashed id, by its place in the vector. Its rank among them stands for it.
     """
 
     example: Tree
     parts: tuple[Part, ...]
     scaler: Scaler | None
     categories: np.ndarray | None
+    ids: dict[int, np.ndarray] = field(default_factory=dict)
 
     @classmethod
     def of(cls, observations: Tree, finite: bool) -> "Encoder":
@@ -72,7 +76,7 @@ class Encoder:
         width = sum(leaf.size for leaf in trees.leaves(example))
         rows = np.arange(trees.num_rows(observations))
         if finite and width == 1:
-            categories = distinct_rows(trees.as_matrix(observations))[0]
+            categories = distinct_rows(_exact(observations))[0]
             part = Part("observation", "category", (len(categories),))
             return cls(example, (part,), None, categories)
         rows = subsample(rows, max(256, _SCALING_NUMBERS // width), np.random.default_rng(0))
@@ -83,17 +87,19 @@ class Encoder:
         ]
         if not plain:
             return cls(example, tuple(parts), None, None)
-        scaler = Scaler.of(trees.as_matrix(plain))
-        return cls(
-            example, (Part("observation", "vector", scaler.center.shape), *parts), scaler, None
-        )
+        ids = find_ids(_sort_leaves(observations)[0], finite)
+        scaler = Scaler.of(with_ranks(plain, ids))
+        vector = Part("observation", "vector", scaler.center.shape)
+        return cls(example, (vector, *parts), scaler, None, ids)
 
     def __call__(self, observations: Tree) -> Inputs:
         if self.categories is not None:
-            return (find_rows(self.categories, trees.as_matrix(observations)).astype(np.int32),)
+            return (find_rows(self.categories, _exact(observations)).astype(np.int32),)
         plain, images = _sort_leaves(observations)
         images = tuple(x if x.itemsize <= 4 else x.astype(np.float32) for x in images)
-        return images if self.scaler is None else (self.scaler(trees.as_matrix(plain)), *images)
+        return (
+            images if self.scaler is None else (self.scaler(with_ranks(plain, self.ids)), *images)
+        )
 
     def decode(self, inputs: Inputs) -> Tree:
         """Gives observations in their logged structure and types, rounding where those need it."""
@@ -102,17 +108,25 @@ class Encoder:
         else:
             numbers = inputs[0] if self.scaler is None else self.scaler.undo(inputs[0])
         images = [x for x, part in zip(inputs, self.parts, strict=True) if part.kind == "image"]
-        found = {}
+        found, first = {}, 0
         for leaf in trees.leaves(self.example):
             shape = leaf.shape[1:]
             if _image_shape(shape):
                 values = images.pop(0)
                 values = np.moveaxis(values, 3, 1) if _channels_first(shape) else values
             else:
-                values, numbers = np.split(numbers, [math.prod(shape)], axis=1)
+                last = first + math.prod(shape)
+                values, first = from_ranks(numbers[:, first:last], self.ids, first, leaf), last
             values = values if leaf.dtype.kind == "f" else values.round()
             found[id(leaf)] = values.reshape(len(values), *shape).astype(leaf.dtype)
         return trees.map_leaves(lambda leaf: found[id(leaf)], self.example)
+
+
+def _exact(observations: Tree) -> np.ndarray:
+    """A column of single numbers: floats, unless they are integers too large for that."""
+    (leaf,) = trees.leaves(observations)
+    is_id = leaf.dtype.kind in "iu" and trees.is_large(leaf)
+    return leaf.reshape(-1, 1) if is_id else trees.as_matrix(leaf)
 
 
 def _sort_leaves(observations: Tree) -> tuple[Inputs, Inputs]:
@@ -137,7 +151,7 @@ def takes_few_values(observations: Tree) -> bool:
     width = sum(leaf[0].size for leaf in trees.leaves(observations))
     rows = np.arange(trees.num_rows(observations))
     rows = subsample(rows, min(200_000, _SCALING_NUMBERS // width), np.random.default_rng(0))
-    matrix = trees.as_matrix(trees.take(observations, rows))
+    matrix = trees.as_comparable(trees.take(observations, rows))
     once = int(np.sum(np.bincount(distinct_rows(matrix)[1]) == 1))
     whole = bool(np.all(matrix % 1 == 0))
     return once <= (max(20, 0.2 * len(rows)) if whole else 0.02 * len(rows))
