@@ -1,13 +1,20 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint setup
+.PHONY: demo test test-lowest lint setup
 
 demo: setup
 	$(BIN)/ivope demo
 
 test: setup
 	$(BIN)/pytest -q -n 2 --dist worksteal
+
+# The oldest release of each direct dependency that pyproject.toml allows. They need Python 3.11.
+test-lowest: | .uv/bin/uv
+	.uv/bin/uv venv --clear --python $(PYTHON) .venv-lowest
+	.uv/bin/uv pip install --python .venv-lowest --resolution lowest-direct \
+		--requirements pyproject.toml --all-extras --group dev --editable .
+	.venv-lowest/bin/pytest -q $(or $(TESTS),-n 2 --dist worksteal)
 
 lint: setup
 	$(BIN)/ruff check .
