@@ -68,7 +68,9 @@ def rows_of_one_observation(episodes, layout, padding):
 @pytest.mark.parametrize("layout", ["final-row", "late-reward", "late-action"])
 def test_layouts_of_t_plus_1_rows(layout):
     episodes = random_episodes(2)
-    assert_holds(load_logs(rows_of_one_observation(episodes, layout, np.nan)), episodes)
+    guessed = load_logs(rows_of_one_observation(episodes, layout, np.nan))
+    assert_holds(guessed, episodes)
+    assert codes(guessed) == ([] if layout == "final-row" else ["rewards_out_of_line"])
     zeros = rows_of_one_observation(episodes, layout, 0)
     assert_holds(load_logs(zeros, layout=layout), episodes)
     assert "rewards_out_of_line" in codes(load_logs(zeros))

@@ -145,6 +145,24 @@ def test_onnx_with_several_outputs(tmp_path):
     np.testing.assert_allclose(probabilities(f"{path}:y"), EXPECTED, atol=1e-6)
 
 
+def test_rllibs_onnx_export(tmp_path):
+    inputs, state = "float[n, 2] obs, double[m] state_ins", "state_outs = Identity(state_ins)"
+    before = f"x = Identity(obs) output = MatMul(x, w) {state}"
+    path = export(tmp_path / "p.onnx", inputs, "float[n, 3] output, double[m] state_outs", before)
+    with pytest.raises(InputError, match=r"p\.onnx:softmax for logits"):
+        bind_policy(path, LOGS)
+    np.testing.assert_allclose(probabilities(f"{path}:softmax"), EXPECTED, atol=1e-6)
+    assert (probabilities(f"{path}:output:argmax").argmax(1) == EXPECTED.argmax(1)).all()
+    continuous = load_logs(EPISODES, action_type="continuous")
+    means = bind_policy(f"{path}:mean", continuous).sample(LOGS.observations, None)
+    np.testing.assert_allclose(means, LOGS.observations @ WEIGHTS[:, :1], atol=1e-6)
+    export(path, inputs, "float[n, 3] y, double[m] state_outs", before)
+    np.testing.assert_allclose(probabilities(path), EXPECTED, atol=1e-6)
+    export(path, "float[n, 2] x, float[n, 8] state_ins")
+    with pytest.raises(InputError, match="recurrent"):
+        bind_policy(path, LOGS)
+
+
 def test_a_truncated_onnx_file_and_a_missing_runtime(tmp_path, monkeypatch):
     path = tmp_path / "p.onnx"
     export(path)

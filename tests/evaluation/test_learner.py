@@ -68,6 +68,12 @@ def test_an_iterator_of_something_else_is_refused():
         learner(iterator=[(1, 2)]).step()
 
 
+def test_n_step_batches_are_refused():
+    batches = ivope.transitions(ivope.load_logs(LOGS))
+    with pytest.raises(ivope.InputError, match=r"discount of 0\.81.*n_step=1"):
+        learner(iterator=(b._replace(discount=0.9**2 * b.discount) for b in batches)).step()
+
+
 def test_a_fit_resumes_from_its_checkpoint_after_ctrl_c(tmp_path):
     def interrupt(label, share):
         if share > 0.5:
