@@ -9,7 +9,7 @@ from ivope.data import trees
 
 Ids = dict[int, np.ndarray]  # A column's sorted values, by its place among all columns.
 
-_BLURRED = 2**22  # Over a wider range, a scaled float32 no longer rounds back to its integer.
+_BLURRED = 2**22  # Past this, a scaled float32 may no longer round back to its integer.
 
 
 def _columns(leaves: Inputs) -> Iterator[tuple[int, np.ndarray]]:
@@ -21,7 +21,7 @@ def find_ids(leaves: Inputs, finite: bool) -> Ids:
     found = {}
     for place, column in _columns(leaves):
         is_large = column.dtype.kind in "iu" and trees.is_large(column)
-        if is_large or (finite and np.ptp(column.astype(float)) > _BLURRED):
+        if is_large or (finite and np.abs(column.astype(float)).max() > _BLURRED):
             values = np.unique(column)
             if not np.any(values % 1) and (finite or 2 * len(values) <= len(column)):
                 found[place] = values

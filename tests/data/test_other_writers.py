@@ -108,7 +108,9 @@ def test_a_replay_buffer_that_is_not_full(count, tmp_path):
 
 @pytest.mark.parametrize("absent", [(), ("pos", "full")])
 def test_a_replay_buffer_that_has_wrapped(absent):
-    logs = load_logs(without(buffer(ENVIRONMENTS, 10), *absent))
+    held = without(buffer(ENVIRONMENTS, 10), *absent)
+    held["dones"][1] = held["timeouts"][1] = 0  # The newest episodes are still running.
+    logs = load_logs(held)
     rewards = np.concatenate([flat(each)["rewards"][2:] for each in ENVIRONMENTS])
     assert sorted(logs.rewards) == sorted(rewards)
     starts = [each["observations"][0].tolist() for own in ENVIRONMENTS for each in own[1:]]

@@ -10,8 +10,15 @@ from ivope.data.trees import EXACT_INTEGERS
 
 def large_columns(frame: pd.DataFrame, names: Sequence[str]) -> list[str]:
     """Those of `names` that hold such numbers."""
-    numeric = [name for name in names if frame[name].dtype.kind in "iuf"]
-    return [name for name in numeric if (frame[name].astype(float).abs() >= EXACT_INTEGERS).any()]
+
+    def is_large(column: pd.Series) -> bool:
+        if column.dtype.kind in "iuf":
+            return bool((column.astype(float).abs() >= EXACT_INTEGERS).any())
+        # pandas leaves a CSV file's numbers past 2⁶³ as text if there is a blank among them.
+        is_text = frame.index.name == "line"
+        return is_text and bool(column.astype("string").str.fullmatch(r"\d{19,20}").any())
+
+    return [name for name in names if is_large(frame[name])]
 
 
 def exactly(*columns: pd.Series) -> list[np.ndarray] | None:

@@ -29,8 +29,8 @@ def read(source: Any, **options: Any) -> Steps:
     seen = roles["observations"] + roles.get("next_observations", [])
     if large := integers.large_columns(frame, seen):
         # One blank makes pandas read a column of a CSV file as floats, so it is read again as text.
-        as_written = frames.read_frame(source, text=[*text, *large], **options)
-        frame = frame.assign(**_large_integers(as_written, roles, large))
+        frame = frames.read_frame(source, text=[*text, *large], **options)
+        frame = frame.assign(**_large_integers(frame, roles, large))
     found: dict[str, Any] = {}
     for role, names in roles.items():
         if role == "episode":
