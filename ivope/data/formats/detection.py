@@ -52,7 +52,9 @@ def identify(path: Path) -> tuple[str, Path]:
 def _parquet_kind(file: Path) -> str:
     with reading(file, "a Parquet file"):
         names = set(parts.columns(file))
-    if names == {"item"} or "policy_batches" in names or {"eps_id", "obs", "new_obs"} <= names:
+    has_flags = "terminateds" in names or ("dones" in names and "timeouts" not in names)
+    has_steps = has_flags and {"eps_id", "obs", "new_obs", "actions", "rewards"} <= names
+    if names == {"item"} or "policy_batches" in names or has_steps:
         return "RLlib"
     return "imitation" if names == {"obs", "acts", "infos", "terminal", "rews"} else "Parquet"
 

@@ -15,13 +15,13 @@ ONE_FLAG = "The logs have one `terminal` for each episode, which imitation also 
 
 def episode_ends(columns: Mapping[str, Any], arrays: Mapping[str, Any]) -> np.ndarray | None:
     """Flags each episode's last row, if the arrays are of this kind."""
-    size = len(trees.leaves(trees.as_numbers(columns["rewards"], "rewards", allow_nan=True))[0])
-    if "terminals" in columns and np.shape(columns["terminals"])[:1] == (size,):
+    if "is_first" not in columns and "indices" not in arrays:
+        return None
+    size = trees.as_array(columns["rewards"], "`rewards`").size
+    if "terminals" in columns and trees.as_array(columns["terminals"], "`terminals`").size >= size:
         return None
     if "is_first" in columns:
         return np.r_[np.ravel(columns["is_first"])[1:] == 1, True]
-    if "indices" not in arrays:
-        return None
     offsets = np.r_[0, np.ravel(arrays["indices"]), size]
     if np.any(np.diff(offsets) <= 0):
         raise InputError(f"`indices` must rise between 0 and {size}. The file may be corrupt.")

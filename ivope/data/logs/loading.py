@@ -53,8 +53,8 @@ def load_logs(source: Any, **options: Any) -> Logs:
 
 
 def _from_file(kind: str, path: Path, options: dict[str, Any]) -> Steps:
-    names_columns = any("_column" in key for key in options)
-    if kind in ("CSV", "Parquet", "LeRobot") or (kind == "RLlib" and names_columns):
+    as_table = path.suffix.lower() in (".parquet", ".pq") and any("_column" in k for k in options)
+    if kind in ("CSV", "Parquet", "LeRobot") or as_table:
         return _from_table(path, kind, options)
     _check_options(options, kind, ["split"] if kind in ("RLDS", "robomimic") else [])
     if kind == "NPZ":
