@@ -27,13 +27,15 @@ class QFunction:
     function: Function
     level: float
     spread: float
+    choices: tuple[int, int] | None = None  # The bounds of `Logs.choices`.
 
     @classmethod
     def of(cls, fitted: Fitted[Bellman]) -> "QFunction":
         """Puts a fit in the user's units."""
         problem, fit = fitted
         shift = 0.0 if fit.value is None else fit.value - problem.value(fit.function)
-        return cls(problem.domain, fit.function, problem.level + shift, problem.spread)
+        choices = (own.start, own.stop) if (own := problem.logs.choices) else None
+        return cls(problem.domain, fit.function, problem.level + shift, problem.spread, choices)
 
     def __call__(self, observations: Any, actions: Any = None) -> np.ndarray:
         """Gives Q(s, a) for each row. Without `actions`, a column for each discrete action."""
@@ -50,7 +52,7 @@ class QFunction:
         """Gives the value of starting at each observation. `policy` is the one evaluated."""
         domain, rng = self.domain, np.random.default_rng(seed)
         observations = as_observations(observations, domain.states.example)
-        function = PolicyFunction(policy)
+        function = PolicyFunction(policy).numbered(range(*self.choices) if self.choices else None)
         output = function(observations, rng)
         if domain.actions is None:
             bound = discrete_policy(function, output, domain.space.heads)

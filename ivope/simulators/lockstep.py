@@ -89,9 +89,7 @@ def play(
 
 def _bind(policy: Any, spec: Any, observations: trees.Tree) -> Policy:
     numbers = choices_of(spec)
-    function = PolicyFunction(policy)
-    if numbers:
-        function = PolicyFunction(choices.Renumbered(function, numbers), function.name)
+    function = PolicyFunction(policy).numbered(numbers)
     output = function(observations, np.random.default_rng(0))
     if numbers or (is_discrete(spec) and spec.minimum >= 0):
         count = int(np.max(spec.maximum)) + 1 - choices.shift(numbers)

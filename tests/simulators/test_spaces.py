@@ -1,4 +1,6 @@
-"""Discounts between 0 and 1, and actions that are not numbered plainly."""
+"""Discounts between 0 and 1, actions that are not numbered plainly, and named simulators."""
+
+import importlib.util
 
 import dm_env
 import gymnasium
@@ -8,6 +10,7 @@ from dm_env import specs
 from gymnasium import spaces
 
 import ivope
+from ivope.simulators.adapters import uniform_policy
 
 
 class Fading(dm_env.Environment):
@@ -95,3 +98,17 @@ def test_discrete_actions_that_start_elsewhere(start, tmp_path):
         assert (loaded.choices, loaded.actions.tolist()) == (logs.choices, logs.actions.tolist())
     result = ivope.evaluate(loaded, policies, discount=1, method="lstd", checks=False)
     assert [each.value for each in result] == pytest.approx([start + 2] * 3, abs=0.01)
+    result.save(tmp_path / "saved")
+    q = ivope.load_result(tmp_path / "saved")[0].function
+    for policy in policies.values():
+        assert q.values([0], policy) == pytest.approx([start + 2], abs=0.01)
+
+
+@pytest.mark.parametrize(
+    "name", ["bsuite:catch", "bsuite:cartpole", "bsuite:mountain_car", "dm_control:cheetah-run"]
+)
+def test_the_named_simulators_run_with_the_installed_libraries(name):
+    if name.startswith("dm_control") and not importlib.util.find_spec("dm_control"):
+        pytest.skip("dm-control has no build for this Python")
+    env = ivope.make_env(name)
+    assert len(ivope.record(env, uniform_policy(env.action_spec()), episodes=1, time_limit=3)) == 3

@@ -54,6 +54,10 @@ class PolicyFunction:
             raise self.error("returned rows of changing width. Return one row per observation.")
         return np.concatenate(chunks)
 
+    def numbered(self, choices: range | None) -> "PolicyFunction":
+        """This function, answering in the numbers of logs that have these `choices`."""
+        return PolicyFunction(Renumbered(self, choices), self.name) if choices else self
+
     def error(self, problem: str) -> InputError:
         """An error that names this policy."""
         return InputError(f"The policy {self.name} {problem}")
@@ -168,9 +172,7 @@ def bind_policy(policy: Any, logs: Logs, name: str | None = None, starts: Tree =
     Raises:
         InputError: If it can't be loaded, raises, or returns something that doesn't fit the logs.
     """
-    function = PolicyFunction(policy, name)
-    if logs.choices:
-        function = PolicyFunction(Renumbered(function, logs.choices), function.name)
+    function = PolicyFunction(policy, name).numbered(logs.choices)
     rng = np.random.default_rng(0)
     probe = trees.take(logs.observations, rng.permutation(len(logs))[:_PROBE_ROWS])
     unused_state = rng.bit_generator.state
