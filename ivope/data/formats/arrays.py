@@ -1,12 +1,14 @@
 """Named arrays with D4RL's keys, in memory or in an .npz file."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from ivope.data import trees
+from ivope.data.formats import buffers, experts
 from ivope.data.logs import stamp
 from ivope.data.logs.steps import Steps, make_steps
 from ivope.errors import InputError, Notice
@@ -15,18 +17,18 @@ from ivope.errors import InputError, Notice
 KEYS = {
     "observations": ("observations", "observation", "obs", "states", "state"),
     "actions": ("actions", "action", "acts", "act"),
-    "rewards": ("rewards", "reward", "rews", "rew"),
+    "rewards": ("rewards", "reward", "rews", "rew", "next.reward"),
     "next_observations": (
         *("next_observations", "next_observation", "next_obs", "obs_next", "new_obs"),
         *("next_states", "next_state"),
     ),
     "terminals": (
         *("terminals", "terminal", "terminations", "termination", "terminated", "terminateds"),
-        *("is_terminal", "dones", "done", "discounts", "discount"),
+        *("is_terminal", "dones", "done", "next.done", "discounts", "discount"),
     ),
     "timeouts": (
         *("timeouts", "timeout", "truncations", "truncation", "truncated", "truncateds"),
-        *("is_last", "episode_terminals"),
+        *("next.truncated", "is_last", "episode_terminals"),
     ),
     "episode": (
         *("episode", "episode_id", "episode_ids", "episode_index", "eps_id"),
@@ -37,15 +39,26 @@ KEYS = {
     "is_first": ("is_first", "episode_starts"),
 }
 REQUIRED = ("observations", "actions", "rewards", "terminals")
+# What some writers keep beside their arrays: imitation's offsets, and a replay buffer's position.
+BOOKKEEPING = (stamp.KEY, "indices", "pos", "full")
 
 
-def read_mapping(
-    arrays: Mapping[str, Any], layout: str | None = "transition", **known: Any
-) -> Steps:
+def read_mapping(arrays: Mapping[str, Any], **known: Any) -> Steps:
     """Reads the arrays that have a role. Keys such as `observations/cart` nest."""
     columns, keys = pick(arrays)
-    found = arrays[stamp.KEY].item() if stamp.KEY in arrays else None
-    return with_roles(columns, keys, action_type=stamp.action_type(found), layout=layout, **known)
+    known |= stamp.read(arrays[stamp.KEY].item() if stamp.KEY in arrays else None)
+    if buffers.is_vectorised(columns, keys):
+        return buffers.read(columns, arrays, origin=keys)
+    if (ends := experts.episode_ends(columns, arrays)) is not None:
+        return experts.read(columns, ends, origin=keys, **known)
+    return buffers.without_unfilled(with_roles(columns, keys, **known))
+
+
+def used(names: Iterable[str]) -> list[str]:
+    """The keys that are read. Names alone settle that, so other arrays can stay on disk."""
+    names = list(names)
+    heads = {key for (key,) in pick({name: name for name in names})[1].values()}
+    return [name for name in names if name.partition("/")[0] in heads or name in BOOKKEEPING]
 
 
 def pick(arrays: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, list[str]]]:
@@ -59,7 +72,7 @@ def pick(arrays: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, list[str]
                 keys[role] = [parts[0].partition("/")[0]]
                 break
     for role in REQUIRED:
-        if role not in columns:
+        if role not in columns and not (role == "terminals" and "is_first" in columns):
             raise InputError(
                 f"There is no `{role}` among the keys ({', '.join(map(str, list(arrays)[:30]))}). "
                 "Logs need observations, actions, rewards and terminals, and may have "
@@ -77,7 +90,8 @@ def with_roles(columns: dict[str, Any], names: dict[str, list[str]], **known: An
     steps = make_steps(**columns, origin=names, **known)
     cut = steps.timeouts == 1
     marks_cuts = names.get("timeouts", [""])[0].lower() not in ("is_last", "episode_terminals")
-    if name in ("done", "dones") and marks_cuts and cut.any() and steps.terminals[cut].all():
+    is_done = re.search(r"(^|[^a-z])dones?$", name)
+    if is_done and marks_cuts and cut.any() and steps.terminals[cut].all():
         return replace(steps, terminals=np.where(cut, False, steps.terminals)).noting(
             "done_includes_time_limits",
             f"`{name}` is set at every time limit, so it was taken to mark any ending, and those "
@@ -90,7 +104,10 @@ def _from_discounts(values: Any, name: str) -> tuple[np.ndarray, tuple[Notice, .
     discounts = trees.as_numbers(values, name, allow_nan=True)
     others = np.unique(discounts[np.nan_to_num(discounts) != 0])
     if len(others) > 1:
-        raise InputError(f"`{name}` varies from step to step. Add `terminals`, of 0 and 1.")
+        raise InputError(
+            f"`{name}` varies from step to step. If these are Acme's n-step transitions, they sum "
+            "rewards of the logger's own actions: log with n_step=1. If not, add `terminals`."
+        )
     message = (
         f"`{name}` was read only for its zeros, as terminations. Its other value is ignored: the "
         "discount that you give applies, and each row must be a single step."
