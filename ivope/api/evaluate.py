@@ -6,7 +6,8 @@ from dataclasses import replace
 from typing import Any
 
 from ivope.api.arguments import METHODS, Choice, choose_methods, make_runner, named_policies
-from ivope.auto.episodes import Auto, Effort
+from ivope.auto.episodes import Auto
+from ivope.auto.settings import Effort
 from ivope.checks.findings import Findings
 from ivope.data import bind_policy, load_starts
 from ivope.data.logs.archive import open_archive

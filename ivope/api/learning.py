@@ -68,6 +68,8 @@ def make_learner(
     logs = load_logs(logs)
     starts = None if starts is None else load_starts(starts, logs)
     problem = bellman(logs, bind_policy(policy, logs, starts=starts), discount, starts, seed)
+    # A user's batches come in no order, so they have no traces.
+    problem = config.pose(problem) if iterator is None else problem
     split = problem.holdout(seed)
 
     def encode(samples: Sequence[Any], rng: np.random.Generator) -> Rows:

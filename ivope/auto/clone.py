@@ -3,6 +3,8 @@
 On the policy's own logs there is nothing to change, so the copy is the policy itself.
 """
 
+from typing import Generic
+from ivope.core.rows import A
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -24,12 +26,12 @@ _WIDTHS = (64, 64)
 _LEAST_SPREAD = 0.02  # Of a standardised action. It keeps the likelihood finite.
 
 
-class _Examples(NamedTuple):
+class _Examples(NamedTuple, Generic[A]):
     """`bound` is −1 or 1 where a continuous action lies at an end of its logged range."""
 
-    inputs: Inputs[Array]
-    action: Array
-    bound: Array
+    inputs: Inputs[A]
+    action: A
+    bound: A
 
 
 def _logits(outputs: Array, chances: Array) -> Array:
@@ -46,7 +48,7 @@ class _Likelihood:
     def init(self, key: Array) -> Params:
         return {"change": self.network.init(key), "spread": jnp.full(self.network.outputs, -1.0)}
 
-    def loss(self, params: Params, state: State, batch: _Examples) -> Float[Array, ""]:
+    def loss(self, params: Params, state: State, batch: _Examples[Array]) -> Float[Array, ""]:
         change, own = self.network.apply(params["change"], batch.inputs)[1][:, 0], batch.inputs[-1]
         if self.discrete:
             return -jnp.mean((batch.action * jax.nn.log_softmax(_logits(change, own))).sum(1))
@@ -78,10 +80,14 @@ class Clone:
         if self.noise is None:
             chances = query.weights[:, 0]
             change = self.change.outputs((*query.points(), chances))[:, 0]
-            odds = np.exp(change - change.max(1, keepdims=True)) * (chances + 0.1 / chances.shape[1])
+            odds = np.exp(change - change.max(1, keepdims=True)) * (
+                chances + 0.1 / chances.shape[1]
+            )
             return query._replace(weights=(odds / odds.sum(1, keepdims=True))[:, None])
         own = query.points()[-1]
-        moved = own + self.change.outputs(query.points())[:, 0] + rng.normal(0, self.noise, own.shape)
+        moved = (
+            own + self.change.outputs(query.points())[:, 0] + rng.normal(0, self.noise, own.shape)
+        )
         actions = moved.clip(self.low, self.high).astype(np.float32)
         return query._replace(inputs=(*query.inputs[:-1], actions[:, None]))
 
@@ -94,12 +100,17 @@ def fit_clone(problem: Bellman, index: np.ndarray, runner: Runner) -> Clone:
     low, high = action.min(0), action.max(0)
     bound = (action >= high).astype(np.float32) - (action <= low)
     space = Space((*problem.domain.states.parts, Part("policy", "vector", own.shape[1:])))
-    network, steps = Network(space, _WIDTHS, own.shape[1], normalise=False), scaled_steps(problem, 2000)
+    network, steps = (
+        Network(space, _WIDTHS, own.shape[1], normalise=False),
+        scaled_steps(problem, 2000),
+    )
 
-    def examples(rows: Rows, *_: object) -> tuple:
-        return _Examples((*problem.domain.state_of(logged), own), action, bound)  # type: ignore
+    def examples(rows: Rows, *_: object) -> _Examples:
+        return _Examples((*problem.domain.state_of(logged), own), action, bound)
 
-    stage = Stage("clone", Descent(_Likelihood(network, discrete), 5e-3, steps, 0.1), steps, 128, examples)
+    stage = Stage(
+        "clone", Descent(_Likelihood(network, discrete), 5e-3, steps, 0.1), steps, 128, examples
+    )
     plan = Plan((stage,), lambda stages: stages[0][-1])
     params = runner.run(plan, Resident(problem.rows, index), "auto: clone", {})
     change = Neural(network, params["change"])

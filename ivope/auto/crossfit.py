@@ -1,18 +1,15 @@
-"""Features learned by temporal differences on some episodes, under an IV solve on the others."""
+"""Q, learned along some episodes, and then tested and solved for on the others."""
 
-import operator
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ivope.core.features import Average, DenseFeatures, Fourier, Function, Joined, Linear
-from ivope.core.networks import Neural, Params
-from ivope.core.rows import take
+from ivope.core.features import Average, DenseFeatures, Fourier, Joined, Linear
+from ivope.core.networks import Network, Neural
+from ivope.core.rows import instrumented, select, take
 from ivope.inference.answer import Answer
 from ivope.inference.influence import answer, implied_weights, unfitted_residuals
-from ivope.methods.fqe import FQE
-from ivope.methods.parts.base import Plan, Snapshots, Solved
+from ivope.methods.parts.base import Plan, Solved, Stage
 from ivope.methods.parts.criterion import learning_curve
 from ivope.methods.parts.kernels import typical_distance
 from ivope.methods.parts.two_stage import moments_of, solve
@@ -30,107 +27,96 @@ class Fold:
 
     Attributes:
         held: The rows of the solve, which the network never saw.
-        params: The network's parameters.
-        network: Its own Q.
-        function: The solved Q.
-        weighting: The implied weights, as a function.
-        weights: Those of the held rows.
-        residuals: Their residuals.
-        curve: The network's own estimate through its training, before the solve.
+        network: The network's own Q.
+        solved: The solve on its features.
+        weighting: The implied weights of that, as a function.
+        curve: The network's own estimate through its training.
     """
 
     held: np.ndarray
-    params: Params
     network: Linear
-    function: Function
+    solved: Solved
     weighting: Linear
-    weights: np.ndarray
-    residuals: np.ndarray
     curve: tuple[float, ...]
 
 
-@dataclass(frozen=True, eq=False)
 class CrossFit:
-    """Folds whose held-out rows cover the problem's rows equally often."""
+    """Folds whose held-out rows cover the problem's rows equally often.
 
-    problem: Bellman
-    folds: tuple[Fold, ...]
+    Attributes:
+        function: The networks' mean Q.
+        curve: Their mean estimate through training.
+        weights: Each row's implied weight in the solves.
+        residuals: Each row's residual under a network that never saw it.
+    """
 
-    @property
-    def function(self) -> Average:
-        return Average(tuple(fold.function for fold in self.folds))
+    def __init__(self, problem: Bellman, folds: list[Fold]) -> None:
+        self.problem, self.folds = problem, folds
+        self.function = Average(tuple(fold.network for fold in folds))
+        self.curve = tuple(np.mean([fold.curve for fold in folds], axis=0).tolist())
+        rounds = sum(len(fold.held) for fold in folds) / len(problem)
+        self.weights, self.residuals, self._terms, self._left = np.zeros((4, len(problem)))
+        for fold in folds:
+            rows, share = (
+                select(problem.rows, fold.held),
+                len(problem) / len(fold.held) / len(folds),
+            )
+            weights = share * instrumented(rows, fold.weighting)
+            left = unfitted_residuals(problem, fold.held, fold.solved)
+            self.weights[fold.held] += weights
+            self._terms[fold.held] += weights * left
+            self._left[fold.held] += left / rounds
+            self.residuals[fold.held] += rows.residual(fold.network) / rounds
 
-    @property
-    def curve(self) -> tuple[float, ...]:
-        return tuple(np.mean([fold.curve for fold in self.folds], axis=0).tolist())
+    def traced(self, occupancy: np.ndarray) -> tuple[Answer[float], float]:
+        """The networks' estimate less its backtest, and that backtest.
 
-    def _by_row(self, values: list[np.ndarray]) -> np.ndarray:
-        """Joins the folds' rows so that the mean over all rows is the mean of the folds' means."""
-        total = np.zeros(len(self.problem))
-        for fold, each in zip(self.folds, values, strict=True):
-            total[fold.held] += each * len(total) / (len(fold.held) * len(self.folds))
-        return total
+        Held-out residuals add up, along an episode, to its return less what Q predicted of it.
+        """
+        terms = occupancy * self.residuals
+        by_start = np.array([fold.network(self.problem.target) for fold in self.folds])
+        found, missed = self._mean(by_start, len(terms) * terms), self.problem.spread * terms.sum()
+        return replace(found, value=found.value + missed), float(-missed)
 
-    @property
-    def weights(self) -> np.ndarray:
-        return self._by_row([fold.weights for fold in self.folds])
+    def solved(self, occupancy: np.ndarray) -> tuple[Answer[float], float]:
+        """The mean of the solves, and its backtest."""
+        by_start = np.array([fold.solved.function(self.problem.target) for fold in self.folds])
+        return self._mean(by_start, self._terms), float(
+            -self.problem.spread * occupancy @ self._left
+        )
 
-    @property
-    def terms(self) -> np.ndarray:
-        """w · residual for each row."""
-        return self._by_row([fold.weights * fold.residuals for fold in self.folds])
-
-    def answer(self) -> Answer:
-        """The mean of the folds. They disagree by more than noise if their features fall short."""
+    def _mean(self, by_start: np.ndarray, terms: np.ndarray) -> Answer[float]:
+        """Folds disagree by more than sampling explains if their networks fall short."""
         problem = self.problem
-        by_start = np.array([fold.function(problem.target) for fold in self.folds])
         values = problem.level + problem.spread * by_start.mean(1)
-        found = answer(problem, float(values.mean()), self.terms, by_start.mean(0))
-        if len(values) == 1:
-            return found
-        noise = np.mean([np.mean((f.weights * f.residuals) ** 2) / len(f.held) for f in self.folds])
-        excess = max(0.0, 1 - problem.spread**2 * noise / max(values.var(ddof=1), 1e-300))
-        gaps = (values - values.mean()) * np.sqrt(excess / (len(values) * (len(values) - 1)))
-        return Answer(found.value, found.samples, {f"seed {k}": g for k, g in enumerate(gaps)})
+        found = answer(problem, float(values.mean()), terms, by_start.mean(0))
+        steps = problem.spread * np.bincount(problem.blocks, terms) / len(terms)
+        excess = (
+            values.var(ddof=1) / len(values) - steps.var() * len(steps) if len(values) > 1 else 0
+        )
+        return replace(found, unshared=float(np.sqrt(max(excess, 0))))
 
 
 def cross_fit(
-    problem: Bellman, td: FQE, ridge: float, rounds: int, runner: Runner, earlier: Sequence[Params]
+    problem: Bellman,
+    network: Network,
+    stage: Stage,
+    ridge: float,
+    rounds: int,
+    runner: Runner,
+    settings: object,
 ) -> CrossFit:
-    """Splits the episodes in two, `rounds` times over, and fits each way round.
-
-    Each fold's network begins from that in `earlier`, which was trained for another policy.
-    """
-    network, stage = td.build(problem.x), td.stage(problem)
+    """Splits the episodes in two, `rounds` times over, and fits each way round."""
     seeds = np.random.SeedSequence(runner.seed).generate_state(rounds)
     splits = [split for seed in seeds for split in problem.folds(2, int(seed))]
-    folds = []
+    plan, folds = Plan((stage,), lambda stages: [network.function(p) for p in stages[0]]), []
     for k, (train, held) in enumerate(splits):
         label = f"auto: Q {k + 1} of {len(splits)}"
-        plan: Plan[Snapshots] = Plan(
-            (replace(stage, start=earlier[k] if earlier else None),), operator.itemgetter(0)
-        )
-        source = Resident(problem.rows, train)
-        snapshots = runner.reseeded(k).run(plan, source, label, td.settings())
-        functions = [network.function(params) for params in snapshots]
+        functions = runner.reseeded(k).run(plan, Resident(problem.rows, train), label, settings)
         fit = _solve(problem, held, functions[-1], ridge, np.random.default_rng([runner.seed, k]))
-        weighting = implied_weights(problem, fit)
-        weights = weighting(take(problem.rows.instrument, held))
-        residuals = unfitted_residuals(problem, held, fit)
         curve = learning_curve(problem, functions)
-        folds.append(
-            Fold(
-                held,
-                snapshots[-1],
-                functions[-1],
-                fit.function,
-                weighting,
-                weights,
-                residuals,
-                curve,
-            )
-        )
-    return CrossFit(problem, tuple(folds))
+        folds.append(Fold(held, functions[-1], fit, implied_weights(problem, fit), curve))
+    return CrossFit(problem, folds)
 
 
 def _solve(

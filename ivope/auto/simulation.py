@@ -1,45 +1,57 @@
-"""Measures an IV estimate's bias in a learned model of the transitions, where the truth is known.
-
-The IV solve errs where the policy goes beyond the logs and Q must extrapolate. The model's errors
-are of another kind, and the logs can check them.
-"""
+"""A policy's value by rollouts in learned models, which are first tested on logged returns."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
-from ivope.auto.crossfit import CrossFit, Fold
+from ivope.auto.backtest import Nearest
+from ivope.auto.clone import fit_clone
+from ivope.core.features import Function
 from ivope.core.networks import Params
-from ivope.core.rows import Query, chunks, take
+from ivope.core.rows import point_query, take
 from ivope.methods.parts.base import Plan, Snapshots, Stage
 from ivope.methods.parts.density import Model
 from ivope.methods.parts.descent import Descent
-from ivope.methods.parts.rollouts import roll_out
+from ivope.methods.parts.rollouts import Simulator
 from ivope.problems.bellman import Bellman
 from ivope.training.learner import Resident
 from ivope.training.runner import Runner
 
 _WIDEST_STATE = 256
-_DRAWS_PER_PATH = 50
 
 
 class Trial(NamedTuple):
-    """How an IV estimate did in the model. All values are in the user's units.
+    """What the models said, in the user's units. Arrays have an entry for each model.
 
     Attributes:
-        rollouts: The policy's value in the model.
-        seeds: The independent parts of its error from the seed of the model's training.
-        estimate: What the IV estimate would be if the model's transitions replaced the logged ones.
-        noise: The standard error of that estimate's difference from the real one.
-        visits: Where the policy goes in the model.
+        values: The policy's value.
+        backtests: What a copy of the nearest episodes' behaviour earns, less what they did earn.
+        noise: The standard error of the mean of `values`, from the number of rollouts.
+        backtest_noise: That of the mean of `backtests`, from the number of episodes too.
+        noisy: Whether the rollouts drew the models' noise.
     """
 
-    rollouts: float
-    seeds: np.ndarray
-    estimate: float
+    values: np.ndarray
+    backtests: np.ndarray
     noise: float
-    visits: Query
+    backtest_noise: float
+    noisy: bool
+
+    def estimate(self) -> tuple[float, float, float]:
+        """The value, the backtest and the likely error, with each model weighted by its backtest.
+
+        A backtest's error is the model's or the copy's, and the logs can't say whose. So half of it
+        is taken off, and the other half is the error that remains either way.
+        """
+        precisions = 1 / (self.backtests**2 + self.backtest_noise**2 + 1e-300)
+        weights, values = precisions / precisions.sum(), self.values - self.backtests / 2
+        value = weights @ values
+        # The divisor is the usual one for a weighted variance, held up where one model dominates.
+        between = weights @ (values - value) ** 2 / max(1 - weights @ weights, 0.2)
+        variance = weights @ self.backtests**2 / 4 + between + self.noise**2 + self.backtest_noise**2
+        return float(value), float(weights @ self.backtests), float(np.sqrt(variance))
 
 
 def can_model(problem: Bellman) -> bool:
@@ -54,6 +66,14 @@ def model_of(problem: Bellman, widths: tuple[int, ...]) -> Model:
     """A mixture where the state has few numbers, and a single Gaussian where it has many."""
     components = int(np.clip(16 // max(problem.randomness.columns, 1), 1, 3))
     return Model(problem, widths, components, normalise=False)
+
+
+def without_policy(problem: Bellman) -> Bellman:
+    """The transitions alone, so that not even rounding ties a model to the policy it was fit for."""
+    rows = problem.rows
+    carried = -np.float32(problem.discount) * rows.noisy.weights.any((1, 2), keepdims=True)
+    noisy = point_query(*problem.domain.state_of(rows.noisy))._replace(weights=carried)
+    return replace(problem, rows=rows._replace(noisy=noisy, traces=None))
 
 
 def fit_model(model: Model, steps: int, runner: Runner) -> Params:
@@ -73,40 +93,42 @@ def fit_model(model: Model, steps: int, runner: Runner) -> Params:
 
 
 def try_in_models(
-    fit: CrossFit, model: Model, trained: Sequence[Params], paths: int, seed: int
+    nearest: Nearest,
+    model: Model,
+    trained: Sequence[Params],
+    tail: Function,
+    paths: int,
+    runner: Runner,
 ) -> Trial:
-    """Rolls the policy out in each model, and repeats the IV estimate on their transitions."""
-    problem, rng, each = fit.problem, np.random.default_rng(seed), paths // len(trained)
-    rolled = [roll_out(problem, model, params, fit.function, each, rng) for params in trained]
-    draws = _DRAWS_PER_PATH * each // len(fit.folds)
-    terms = np.concatenate(
-        [_residuals(problem, f, model, params, draws, rng) for f in fit.folds for params in trained]
-    )
-    logged = problem.spread * np.bincount(problem.blocks, fit.terms) / len(problem)
-    noise = np.sqrt(logged.var() * len(logged) + terms.var() / len(terms))
-    estimate = np.mean([problem.value(fold.network) for fold in fit.folds]) + terms.mean()
-    values = np.array([rollouts.value for rollouts in rolled])
-    # So few seeds give a poor standard error, so the larger standard deviation stands for it.
-    seeds = (values - values.mean()) / np.sqrt(max(len(values) - 1, 1))
-    return Trial(float(values.mean()), seeds, float(estimate), float(noise), rolled[0].visits)
+    """Backtests the models, with their noise and without, and rolls out in the better way.
 
-
-def _residuals(
-    problem: Bellman, fold: Fold, model: Model, params: Params, draws: int, rng: np.random.Generator
-) -> np.ndarray:
-    """Draws terms whose mean is that of w · residual under the model, in the user's units.
-
-    They are the network's residuals. The solved Q has fitted the noise in these very rows.
+    What a model calls noise may be only its own error, as in a deterministic simulator. Drawing
+    that at every step trips up a policy that the real system never would.
     """
-    sizes = np.abs(fold.weights).cumsum()
-    chosen = np.searchsorted(sizes, (np.arange(draws) + rng.random()) / draws * sizes[-1])
-    terms = []
-    for part in chunks(chosen, 1 << 14):
-        instrument = take(problem.rows.instrument, fold.held[part])
-        reward, noisy = model.step(params, instrument, 1, rng)
-        leak = 1 + noisy.weights.sum((1, 2), dtype=np.float64)
-        gap = fold.network(instrument) + fold.network(noisy)
-        terms.append(
-            np.sign(fold.weights[part]) * (reward - problem.level * leak - problem.spread * gap)
-        )
-    return np.concatenate(terms) * sizes[-1] / len(sizes)
+    problem, rng = nearest.problem, np.random.default_rng(runner.seed)
+    simulators = [Simulator(problem, model, params, tail) for params in trained]
+    clone = fit_clone(problem, nearest.rows, runner)
+    steps = min(simulators[0].steps, int(np.max(nearest.last - nearest.first)) + 1)
+    episodes = rng.permutation(len(nearest.first))[np.arange(paths // 4) % len(nearest.first)]
+    starts, earned = take(problem.acted, nearest.first[episodes]), nearest.returns(tail, steps)
+    # Where episodes are short, the error is taken to go on at the same rate after them.
+    left = np.mean(problem.discount**steps * problem.rows.noisy.weights[nearest.last].any((1, 2)))
+    scale = problem.spread / max(1 - left, 1 / problem.horizon)
+
+    def backtest(noise: float) -> tuple[np.ndarray, float]:
+        each = [
+            replace(s, noise=noise).returns(starts.draw(0), rng, steps, clone) for s in simulators
+        ]
+        gaps = scale * (np.array(each) - earned[episodes])
+        used = np.unique(episodes, return_inverse=True)[1]
+        by_episode = np.bincount(used, gaps.mean(0)) / np.bincount(used)
+        return gaps.mean(1), float(by_episode.std() / np.sqrt(len(by_episode)))
+
+    (missed, unsure), noisy = backtest(1.0), True
+    if problem.randomness.columns and np.sqrt(np.mean(missed**2)) > unsure:
+        calm = backtest(0.0)
+        if np.mean(calm[0] ** 2) < np.mean(missed**2) - unsure**2:
+            (missed, unsure), noisy = calm, False
+    values = np.array([replace(s, noise=float(noisy)).values(paths, rng) for s in simulators])
+    noise = float(np.sqrt(values.var(1).mean() / values.size))
+    return Trial(values.mean(1), missed, noise, unsure, noisy)

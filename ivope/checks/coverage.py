@@ -1,5 +1,7 @@
 """Whether the logs hold the states and actions that a policy reaches."""
 
+import jax
+from ivope.methods.parts.rollouts import one_head
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +15,7 @@ from ivope.problems.bellman import Bellman
 _THIN = 0.05
 _LOGGED_ROWS = 40_000
 _VISITS = 600
+_STARTS = 60
 _WIDEST = 64
 _DRAWN = 1500
 # A neighbourhood holds at least this share of the policy's steps. It is thin if the logs have
@@ -30,31 +33,54 @@ class Unseen(NamedTuple):
 
 
 def check_coverage(
-    problem: Bellman, visits: Query, value: float, unseen: Unseen | None
+    problem: Bellman, occupancy: np.ndarray, value: float, unseen: Unseen | None
 ) -> tuple[Findings, dict[str, Any]]:
-    """Compares where the policy goes with where the logs are, and gives points to draw."""
+    """Compares where the policy goes with where the logs are, and gives points to draw.
+
+    The policy is followed from its starts, and for one step from the logged rows in proportion to
+    `occupancy`. That takes no model, and on its own logs it leads to logged states.
+    """
     rng, logged = np.random.default_rng(0), problem.rows.instrument
     limit = min(_LOGGED_ROWS, max(1000, 20_000_000 // problem.x.columns))
     sample = take(logged, subsample(np.arange(len(problem)), limit, rng))
-    visits = take(visits, subsample(np.arange(count(visits)), _VISITS, rng))
+    visits = _visits(problem, occupancy, rng)
     flagged = (
         unseen.cells.unseen(visits) > 0
         if unseen
         else _thin(problem.x, visits, sample, len(problem))
     )
-    thin = unseen.share if unseen else float(flagged.mean())
+    thin = (
+        unseen.share
+        if unseen
+        else float(max(flagged[:_STARTS].mean() ** 2, flagged[_STARTS:].mean()))
+    )
     found = Findings(measured={"thin_share": thin})
     unlogged = any(notice.code == "unlogged_action" for notice in problem.policy.notices)
     # In a table, rare steps into cells without data matter if they add up over an episode.
     if thin > _THIN or unlogged or (unseen and unseen.error > material_error(problem, value)):
         found.warn(
             "low_coverage",
-            f"About {thin:.0%} of the policy's steps are at states or actions that the logs barely "
+            f"{_how_many(thin)} of the policy's steps are at states or actions that the logs barely "
             "cover, so the estimate rests on extrapolation. Log more there, or evaluate a policy "
             "closer to the logging one.",
         )
     drawn = take(sample, subsample(np.arange(count(sample)), _DRAWN, rng))
     return found, {**_plane(problem, drawn, visits), "thin": flagged}
+
+
+def _how_many(share: float) -> str:
+    return f"About {share:.0%}" if share >= 0.01 else "Under 1% but, added up, an important part"
+
+
+def _visits(problem: Bellman, occupancy: np.ndarray, rng: np.random.Generator) -> Query:
+    """Some starts, and then some later steps."""
+    noisy, starts = problem.rows.noisy, problem.target
+    mass = occupancy * noisy.weights.any((1, 2))
+    later = take(starts, rng.integers(count(starts), size=_VISITS))
+    if mass.any():
+        later = take(noisy, rng.choice(len(mass), _VISITS, p=mass / mass.sum()))
+    both = (take(starts, rng.integers(count(starts), size=_STARTS)).draw(0), later.draw(0))
+    return one_head(jax.tree.map(lambda *parts: np.concatenate(parts), *both), rng)
 
 
 def _points(space: Space, query: Query) -> np.ndarray:

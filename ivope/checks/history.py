@@ -78,8 +78,27 @@ def in_model(model: Model, params: Params) -> float | None:
 
     missed = errors(later)[1]
     past = np.column_stack([np.ones(len(later)), *errors(later - 1)]).clip(-5, 5)
+    return _explained(past, missed)
+
+
+def in_residuals(problem: Bellman, residuals: np.ndarray) -> float:
+    """The same for held-out Bellman residuals, which is where hidden state would move a value.
+
+    Abrupt contacts make a model's errors predictable too, but far less often those of Q.
+    """
+    later = _later_steps(problem, _PAIRS)
+    if later is None or not residuals.any():
+        return 0.0
+    scaled = (residuals / residuals.std()).clip(-5, 5)
+    before = take(problem.rows, later - 1)
+    past = np.column_stack([np.ones(len(later)), problem.randomness.observed(before).values, scaled[later - 1]])
+    return _explained(past.clip(-5, 5), scaled[later, None])
+
+
+def _explained(past: np.ndarray, missed: np.ndarray) -> float:
+    """The most that a regression on the past surely takes off any column's squares, held out."""
     gains = np.zeros(missed.shape)
-    first = np.arange(len(later)) < len(later) // 2
+    first = np.arange(len(past)) < len(past) // 2
     for fitted in (first, ~first):
         x = past[fitted]
         coefficients = ridge(x.T @ x / len(x), x.T @ missed[fitted] / len(x), 1e-3)

@@ -140,11 +140,11 @@ class Network:
 
 
 def in_batches(function: Callable[[Any], Any], inputs: Any) -> Any:
-    """Maps a compiled function over rows, padded to one of two sizes so that it compiles once."""
+    """Maps a compiled function over rows, padded to one of three sizes so that it rarely compiles."""
 
     def run(chunk: Any) -> Any:
         rows = len(jax.tree.leaves(chunk)[0])
-        size = 128 if rows <= 128 else 1024
+        size = next(size for size in (128, 512, 1024) if rows <= size)
         if rows < size:
             chunk = jax.tree.map(lambda x: x[np.arange(size) % rows], chunk)
         return jax.tree.map(lambda x: np.asarray(x)[:rows], function(chunk))

@@ -70,6 +70,13 @@ class Tabular:
         _, weights, seen = self._weights(query)
         return np.abs(weights * ~seen).reshape(len(query.weights), -1).sum(1)
 
+    def unseen_cells(self, query: Query, rows: np.ndarray) -> np.ndarray:
+        """Sums that weight, times one for each row, by state and head. New states come last."""
+        codes, weights, seen = self._weights(query)
+        total = np.zeros((len(self.states) + 1, self.counts.shape[1]))
+        np.add.at(total, codes, np.abs(weights * ~seen) * rows.repeat(query.draws)[:, None])
+        return total
+
     def design(self, query: Query) -> sparse.csr_array:
         codes, weights, seen = self._weights(query)
         shares = self.counts / self.counts.sum(1, keepdims=True)

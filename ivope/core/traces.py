@@ -20,6 +20,9 @@ from typing_extensions import TypeVar
 # Rows are NumPy's on the host, which is the default, and JAX's inside a compiled step.
 A = TypeVar("A", np.ndarray, jax.Array, default=np.ndarray)
 
+SHORT_WINDOW = 8  # For one update on one batch, which should still hold rows of many episodes.
+
+
 
 class Traces(NamedTuple, Generic[A]):
     """How each row is tied to the one before it.
@@ -89,3 +92,13 @@ def within_windows(
         .swapaxes(0, 1)
         .reshape(values.shape)
     )
+
+
+def over_steps(traces: Traces[Array] | None, values: Float[Array, "rows ..."]) -> Float[Array, "rows ..."]:
+    """Δ from δ, in a batch of short windows. Without traces it is δ."""
+    return values if traces is None else within_windows(traces.carry, values, SHORT_WINDOW)
+
+
+def mean_over(traces: Traces[Array] | None, values: Float[Array, " rows"]) -> Float[Array, ""]:
+    """The mean over such a batch, with the rows' weights if it has traces."""
+    return (values if traces is None else window_weights(traces, SHORT_WINDOW) * values).mean()

@@ -1,5 +1,6 @@
 """The question of what a policy would earn, put to logged episodes."""
 
+from ivope.methods.parts.two_stage import Counted
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -38,7 +39,8 @@ class PolicyValue:
         answer = Answer(fit.value_on(self.problem))
         # A sandwich on features that were learned from the same episodes would be too narrow.
         if isinstance(fit, Solved) and not isinstance(method, NeuralMethod):
-            fit, answer, _ = closed_form(self.problem, fit, self.sweep)
+            posed = self.problem if isinstance(fit, Counted) else method.pose(self.problem)
+            fit, answer, _ = closed_form(posed, fit, self.sweep)
         return Estimation(
             answer=answer,
             covers=f"{self.noise}, and nothing else" if answer.has_errors else "",

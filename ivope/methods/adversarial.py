@@ -1,5 +1,7 @@
 """DeepGMM, AGMM and ASEM: one game between f and an adversary g(Z), with three payoffs."""
 
+from ivope.core.traces import SHORT_WINDOW, mean_over, over_steps
+from ivope.methods.parts.base import TracedMethod
 import abc
 from dataclasses import dataclass, replace
 from functools import partial
@@ -27,6 +29,8 @@ from ivope.methods.parts.descent import schedule
 from ivope.methods.parts.settings import Flag, Penalty, Positive, Widths
 from ivope.methods.parts.two_stage import refit
 from ivope.problems.problem import Problem, Split
+
+stop = jax.lax.stop_gradient
 
 
 def _weight_norm(params: Params) -> Array:
@@ -68,9 +72,16 @@ class _Game:
     def _payoff(self, params: Params, batch: Batch) -> Float[Array, ""]:
         f = partial(self.f.scalar, params["f"])
         g = self.g.scalar(params["g"], batch.instrument)
-        residual = self.gain * batch.residual(f)
+        residual = self.gain * over_steps(batch.traces, batch.residual(f))
         decay = self.method.weight_decay * (_weight_norm(params["f"]) - _weight_norm(params["g"]))
-        return jnp.mean(g * residual) + self.method.regulariser(g, residual, f, batch) + decay
+        payoff = g * residual + self.method.regulariser(g, residual, f, batch)
+        if batch.traces is not None:
+            # Z determines Q(s, a), so against that term the adversary's best reply is known without
+            # learning it. This changes f's gradient alone, and leaves the saddle point as it is.
+            known = self.gain * f(batch.instrument)
+            gap = stop(self.method.best_reply(residual) - g)
+            payoff -= gap * (known - stop(known))
+        return mean_over(batch.traces, payoff) + decay
 
     def update(self, state: State, batch: Batch) -> tuple[State, Metrics]:
         payoff, gradient = jax.value_and_grad(self._payoff)(state.params, batch.draw(state.step))
@@ -80,7 +91,7 @@ class _Game:
         return State(params, (), optimizer, state.key, state.step + 1), {"loss": payoff}
 
 
-class Adversarial(NeuralMethod[Problem]):
+class Adversarial(NeuralMethod[Problem], TracedMethod[Problem]):
     """f minimises and g maximises mean(g · residual) plus a regulariser.
 
     Attributes:
@@ -99,13 +110,17 @@ class Adversarial(NeuralMethod[Problem]):
     @abc.abstractmethod
     def regulariser(
         self, g: Array, residual: Array, f: partial[Array], batch: Batch
-    ) -> Float[Array, ""]:
-        """What the payoff adds to mean(g · residual)."""
+    ) -> Float[Array, " rows"]:
+        """What the payoff adds to each row's g · residual."""
+
+    @abc.abstractmethod
+    def best_reply(self, residual: Float[Array, " rows"]) -> Float[Array, " rows"]:
+        """A quantity whose mean given Z is about the g that maximises the payoff."""
 
     def plan(self, problem: Problem, split: Split, seed: int) -> Plan[Fit]:
         f = self.build(problem.x, normalise=problem.bootstraps)
         g = Network(problem.z, self.adversary_widths)
-        steps = self.steps or usual_steps(problem, episodes=100_000, tables=4000)
+        steps = self.steps or usual_steps(problem, episodes=50_000 if problem.rows.traces else 100_000, tables=4000)
         game = _Game(self, f, g, steps, problem.horizon**0.5)
 
         def finalize(stages: tuple[Snapshots, ...]) -> Fit:
@@ -119,7 +134,7 @@ class Adversarial(NeuralMethod[Problem]):
                 z = Joined((z, Neural(f, last["f"])))
             return replace(refit(problem, start, z), curve=fit.curve)
 
-        return Plan((Stage("game", game, steps, self.batch_size),), finalize)
+        return Plan((Stage("game", game, steps, self.batch_size, window=SHORT_WINDOW),), finalize)
 
 
 class DeepGMM(Adversarial):
@@ -129,10 +144,13 @@ class DeepGMM(Adversarial):
 
     def regulariser(
         self, g: Array, residual: Array, f: partial[Array], batch: Batch
-    ) -> Float[Array, ""]:
+    ) -> Float[Array, " rows"]:
         # Where residuals vanish the weight would be infinite, so it is capped.
-        squares = jax.lax.stop_gradient(residual**2)
-        return -jnp.mean(g**2 * (squares + squares.mean())) / 4
+        squares = stop(residual**2)
+        return -(g**2) * (squares + squares.mean()) / 4
+
+    def best_reply(self, residual: Array) -> Array:
+        return residual / (jnp.mean(residual**2) + 1e-12)
 
 
 class AGMM(Adversarial):
@@ -142,8 +160,11 @@ class AGMM(Adversarial):
 
     def regulariser(
         self, g: Array, residual: Array, f: partial[Array], batch: Batch
-    ) -> Float[Array, ""]:
-        return -jnp.mean(g**2)
+    ) -> Float[Array, " rows"]:
+        return -(g**2)
+
+    def best_reply(self, residual: Array) -> Array:
+        return residual / 2
 
 
 class ASEM(Adversarial):
@@ -158,6 +179,9 @@ class ASEM(Adversarial):
 
     def regulariser(
         self, g: Array, residual: Array, f: partial[Array], batch: Batch
-    ) -> Float[Array, ""]:
+    ) -> Float[Array, " rows"]:
         terms = [f(query) for query in (batch.known, batch.noisy) if query is not None]
-        return self.alpha * jnp.mean(jnp.stack(terms) ** 2) - jnp.mean(g**2) / 2
+        return self.alpha * jnp.mean(jnp.stack(terms) ** 2, 0) - g**2 / 2
+
+    def best_reply(self, residual: Array) -> Array:
+        return residual

@@ -15,7 +15,7 @@ from ivope.methods.parts.base import Fit, NeuralMethod, Plan, Snapshots, Stage, 
 from ivope.methods.parts.criterion import pick_snapshot
 from ivope.methods.parts.density import Model, raw_outcome
 from ivope.methods.parts.descent import Descent
-from ivope.methods.parts.rollouts import roll_out
+from ivope.methods.parts.rollouts import Simulator
 from ivope.methods.parts.settings import Count, Flag, Penalty, Positive, Size, Widths
 from ivope.problems.bellman import Bellman
 from ivope.problems.problem import Problem, Split
@@ -117,8 +117,8 @@ class DeepIV(NeuralMethod[Problem]):
             if not rolled_out:
                 return fit
             rng = np.random.default_rng(seed)
-            rolled = roll_out(rolled_out, model, params, fit.function, _PATHS, rng)
-            return replace(fit, value=rolled.value)
+            values = Simulator(rolled_out, model, params, fit.function).values(_PATHS, rng)
+            return replace(fit, value=float(values.mean()))
 
         first = Descent(model.density, self.model_learning_rate, model_steps, 1e-2)
         loss = _ProductLoss(network, problem.level / problem.spread, self.draws, spare)

@@ -1,5 +1,7 @@
 """Deep feature instrumental variable regression."""
 
+from ivope.core.traces import SHORT_WINDOW, mean_over, over_steps
+from ivope.methods.parts.base import TracedMethod
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -94,10 +96,10 @@ class _TwoStageLoss:
             return phi, context, psi(noisy)
         known = psi(batch.known)
         phi = jnp.concatenate([phi, stop(known[:, 1:])], axis=1) if self.share else phi
-        return phi, context, known + psi(noisy)
+        return phi, context, over_steps(batch.traces, known + psi(noisy))
 
     def loss(self, params: Params, state: State, batch: Batch) -> Float[Array, ""]:
-        (phi, context, regressors), outcome = self.sides(params, state, batch), batch.outcome
+        (phi, context, regressors), outcome = self.sides(params, state, batch), over_steps(batch.traces, batch.outcome)
         if state.frozen:
             gram, cross = state.frozen
             first = _solve(gram, cross, self.stage1_ridge)
@@ -105,8 +107,12 @@ class _TwoStageLoss:
             second = _solve(projected[:-1, :-1], projected[:-1, -1], self.stage2_ridge)
             residual = outcome - regressors @ second
             predicted = phi @ (first @ jnp.append(-second, 1))
-            stage2 = 2 * jnp.mean(stop(predicted) * residual)
-            stage1 = jnp.mean((stop(residual) - predicted) ** 2)
+            stage2 = 2 * mean_over(batch.traces, stop(predicted) * residual)
+            stage1 = mean_over(batch.traces, (stop(residual) - predicted) ** 2)
+            if batch.traces is not None:
+                # Z determines Q(s, a), so that term feels the residual itself, not its prediction.
+                known = _features(self.value, params["value"], batch.instrument) @ second
+                stage2 -= 2 * mean_over(batch.traces, stop(residual - predicted) * (known - stop(known)))
         else:
             one, two = slice(len(phi) // 2), slice(len(phi) // 2, None)
             first = _solve(*_moments(stop(phi[one]), regressors[one]), self.stage1_ridge)
@@ -144,13 +150,13 @@ class _Running(Descent):
 
     def update(self, state: State, batch: Batch) -> tuple[State, Metrics]:
         phi, _, regressors = self.objective.sides(state.params, state, batch)
-        latest = _moments(phi, jnp.column_stack([regressors, batch.outcome]))
+        latest = _moments(phi, jnp.column_stack([regressors, over_steps(batch.traces, batch.outcome)]))
         moments = optax.incremental_update(latest, state.frozen, _FORGETTING)
         state, metrics = super().update(state, batch)
         return state._replace(frozen=moments), metrics
 
 
-class DFIV(NeuralMethod[Problem]):
+class DFIV(NeuralMethod[Problem], TracedMethod[Problem]):
     """Two-stage least squares on features that both stages learn (Xu and others, 2021).
 
     Attributes:
@@ -163,7 +169,7 @@ class DFIV(NeuralMethod[Problem]):
         weight_decay: AdamW's.
     """
 
-    newer = ("weight_decay",)
+    newer = ("traces", "weight_decay")
     name: str = "dfiv"
     learning_rate: Positive = 1e-3
     features: Size = 1
@@ -185,7 +191,7 @@ class DFIV(NeuralMethod[Problem]):
             self.stage1_ridge,
             self.stage2_ridge / problem.horizon**2,
         )
-        steps = self.steps or usual_steps(problem, episodes=70_000, tables=1000)
+        steps = self.steps or usual_steps(problem, episodes=35_000 if problem.rows.traces else 70_000, tables=1000)
         descent = (Descent if table else _Running)(
             loss, self.learning_rate, steps, self.weight_decay
         )
@@ -200,7 +206,7 @@ class DFIV(NeuralMethod[Problem]):
             curve = np.array(learning_curve(problem, functions))
             return replace(fit, curve=tuple(curve - curve[-1] + problem.value(fit.function)))
 
-        return Plan((Stage("features", descent, steps, max(2, self.batch_size)),), finalize)
+        return Plan((Stage("features", descent, steps, max(2, self.batch_size), window=SHORT_WINDOW),), finalize)
 
 
 def _close(problem: Problem, loss: _TwoStageLoss, params: Params) -> Fit:

@@ -1,5 +1,6 @@
 """Kernel instrumental variable regression."""
 
+from ivope.methods.parts.base import TracedMethod
 import numpy as np
 
 from ivope.core.features import Fourier, Joined
@@ -11,7 +12,7 @@ from ivope.problems.problem import Problem
 from ivope.problems.tables import TableProblem
 
 
-class KIV(KernelMethod[Problem]):
+class KIV(KernelMethod[Problem], TracedMethod[Problem]):
     """Two kernel ridge regressions (Singh, Sahani and Gretton, 2019).
 
     A table's rows are independent, so the likelihood of its moments tunes the fit. On episodes it

@@ -1,5 +1,6 @@
 """Least-squares temporal difference learning."""
 
+from ivope.methods.parts.base import TracedMethod
 from typing import Literal
 
 import numpy as np
@@ -13,7 +14,7 @@ from ivope.methods.parts.two_stage import cell_fit
 from ivope.problems.bellman import Bellman
 
 
-class LSTD(KernelMethod[Bellman]):
+class LSTD(KernelMethod[Bellman], TracedMethod[Bellman]):
     """Two-stage least squares with Q's own features as instruments (Bradtke and Barto, 1996).
 
     Attributes:

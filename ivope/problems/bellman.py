@@ -64,7 +64,13 @@ class Bellman(Problem):
     @functools.cached_property
     def traces(self) -> Traces:
         """Ties each row to the step before, as far as its logged action is like the policy's."""
-        return traces_of(self.rows, self.acted, _follows(self.blocks, self.rows), self.discount)
+        return traces_of(
+            self.rows.instrument,
+            self.acted,
+            self.policy.discrete,
+            _follows(self.blocks, self.rows),
+            self.discount,
+        )
 
     def traced(self) -> Self:
         return (
@@ -183,7 +189,11 @@ def _rows_of(
     if not traced:
         return rows
     acted = _acted(domain, policy, logs, rows, rng)
-    return rows._replace(traces=traces_of(rows, acted, _follows(logs.episode, rows), discount))
+    return rows._replace(
+        traces=traces_of(
+            rows.instrument, acted, policy.discrete, _follows(logs.episode, rows), discount
+        )
+    )
 
 
 def _follows(groups: np.ndarray, rows: Rows) -> np.ndarray:
@@ -199,12 +209,14 @@ def _acted(
     states = take(domain.state_of(rows.instrument), first)
     observations = trees.take(logs.observations, first)
     asked = domain.under(policy, observations, states, np.ones(len(first)), NEXT_DRAWS, rng)
-    acted = take(rows.noisy, np.arange(len(logs)) - 1)
-    for old, new in zip(
-        (*acted.inputs, acted.weights), (*asked.inputs, asked.weights), strict=True
-    ):
+    before, shared = np.arange(len(logs)) - 1, len(domain.states.parts)
+    actions = take((*rows.noisy.inputs[shared:], rows.noisy.weights), before)
+    for old, new in zip(actions, (*asked.inputs[shared:], asked.weights), strict=True):
         old[first] = new
-    return acted._replace(weights=acted.weights / acted.weights.sum((1, 2), keepdims=True))
+    *drawn, weights = actions
+    return Query(
+        (*rows.instrument.inputs[:shared], *drawn), weights / weights.sum((1, 2), keepdims=True)
+    )
 
 
 def _rows(

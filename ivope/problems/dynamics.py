@@ -36,6 +36,7 @@ class Dynamics:
         change: Standardises the change of state.
         low: The least value that was logged of each number of a state. Draws are held above it.
         high: The greatest.
+        ends: Whether any logged step terminated. If none did, no drawn one does.
     """
 
     domain: Domain
@@ -45,6 +46,7 @@ class Dynamics:
     change: Scaler
     low: np.ndarray
     high: np.ndarray
+    ends: bool
 
     @classmethod
     def of(
@@ -61,7 +63,7 @@ class Dynamics:
         change = (after - before).astype(np.float64)
         scaler = Scaler(change.mean(0), np.maximum(change.std(0), 1e-5))
         low, high = np.minimum(before, after).min(0), np.maximum(before, after).max(0)
-        return cls(domain, policy, discount, table, scaler, low, high)
+        return cls(domain, policy, discount, table, scaler, low, high, not _continues(rows).all())
 
     @property
     def classes(self) -> int:
@@ -82,12 +84,13 @@ class Dynamics:
         return Draws(present.astype(np.int32), values * present[:, None], present)
 
     def noisy(self, instrument: Query, draws: Draws, rng: np.random.Generator) -> Query:
+        label = draws.label if self.ends else draws.label.clip(min=1)
         if self.table is None:
             before = _flatten(self.domain.state_of(instrument))
             after = (before + self.change.undo(draws.values)).clip(self.low, self.high)
         else:
-            after = self.table[draws.label - 1]
-        return self.acting(self._unflatten(after), -self.discount * (draws.label > 0), rng)
+            after = self.table[label - 1]
+        return self.acting(self._unflatten(after), -self.discount * (label > 0), rng)
 
     def acting(self, states: Inputs, scale: np.ndarray, rng: np.random.Generator) -> Query:
         """The query, with one draw, for scale · Q(s, π) at encoded states."""

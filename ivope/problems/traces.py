@@ -1,59 +1,57 @@
 """How much logged steps resemble a policy's own, and the traces that follow from that.
 
-Nothing here needs the logger's probabilities. All of it depends only on an episode's past, so
-however rough it is, the policy's Q still solves the moment condition.
+Nothing here needs the logger's probabilities, and all of it depends only on an episode's past. So
+however rough it is, the policy's Q still solves the moment condition. Distances are squared, and in
+units of the logged actions' variance. docs/benchmarks.md shows how little the constants matter.
 """
 
 import numpy as np
 
-from ivope.core.rows import Query, Rows
+from ivope.core.rows import Query
 from ivope.core.traces import Traces, onwards
 
-WIDTH = 0.5
-SHARP = 0.3
-MEMORY = 0.98
-FLOOR = 0.05
-FOCUS = 0.15
+_STEP_REACH = 0.5  # A trace falls by e at one action this far from the policy's,
+_LATE_REACH = 0.18  # and at each step of an episode that has lately been this far.
+_FOCUS = 0.15  # A row's weight falls by e this much further away than the nearest tenth of rows.
+_MEMORY = 0.98  # "Lately" is about 50 steps: enough to tell agents apart through their noise.
+LEAST_WEIGHT = 0.05  # Every row counts for this much, so that Q is held in place everywhere.
 
 
-def distances(logged: Query, own: Query) -> np.ndarray:
-    """How much further each logged action lies from the policy's mean than its own would.
+def distances(logged: Query, acted: Query, discrete: bool) -> np.ndarray:
+    """How much further each logged action lies from the policy's mean action than its own would.
 
-    It is a squared distance, as a share of the logged actions' variance. Its mean is 0 on the
-    policy's own logs. Discrete actions are one-hot vectors.
+    The mean of this is 0 on the policy's own logs. A discrete action is a one-hot vector.
     """
-    if logged.weights.shape[2] > 1:
-        taken, chances = logged.weights[:, 0], _chances(own)
-        excess = 2 * ((chances - taken) * chances).sum(1)
-        return excess
-    if len(own.inputs) == 1 or own.inputs[-1].ndim != 3:
-        return np.zeros(len(own.weights))
-    draws = own.inputs[-1]
-    spread = draws.var(1, ddof=1) * (1 + 1 / own.draws) if own.draws > 1 else 0
-    return ((logged.inputs[-1][:, 0] - draws.mean(1)) ** 2 - spread).mean(1)
+    if discrete:
+        chances = acted.weights[:, 0]
+        return 2 * ((chances - logged.weights[:, 0]) * chances).sum(1)
+    draws = acted.inputs[-1]
+    own = draws.var(1, ddof=1) * (1 + 1 / acted.draws) if acted.draws > 1 else 0
+    return ((logged.inputs[-1][:, 0] - draws.mean(1)) ** 2 - own).mean(1)
 
 
-def _chances(query: Query) -> np.ndarray:
-    weights = query.weights[:, 0]
-    return weights / weights.sum(1, keepdims=True)
+def traces_of(
+    logged: Query, acted: Query, discrete: bool, follows: np.ndarray, discount: float
+) -> Traces:
+    """Cuts the trace where the logged action is unlike the policy's, as Retrace does.
 
-
-def running(values: np.ndarray, follows: np.ndarray) -> np.ndarray:
-    carry = MEMORY * follows
-    return onwards(carry, values.astype(float)) / onwards(carry, np.ones(len(values)))
-
-
-def traces_of(rows: Rows, own: Query, follows: np.ndarray, discount: float) -> Traces:
-    """`own` holds the policy's actions at each row's state."""
-    apart = distances(rows.instrument, own)
-    lately = running(apart, follows).clip(min=0)
-    if rows.instrument.weights.shape[2] > 1:
-        chances = _chances(own)
-        alike = np.sqrt((chances * rows.instrument.weights[:, 0]).sum(1) / chances.max(1))
+    Args:
+        logged: Each row's state and action.
+        acted: The policy's actions in those states.
+        discrete: Whether the actions are.
+        follows: Marks the rows that are the step after the row before them.
+        discount: γ.
+    """
+    apart, fading = distances(logged, acted, discrete), _MEMORY * follows
+    lately = (onwards(fading, apart.astype(float)) / onwards(fading, np.ones(len(apart)))).clip(0)
+    if discrete:
+        chances = acted.weights[:, 0]
+        alike = np.sqrt((chances * logged.weights[:, 0]).sum(1) / chances.max(1))
     else:
-        alike = np.exp(-apart.clip(min=0) / (2 * WIDTH**2) - lately / (2 * SHARP**2))
+        alike = np.exp(-apart.clip(min=0) / _STEP_REACH - lately / _LATE_REACH)
     nearest = np.quantile(lately, 0.1)
-    weight = FLOOR + (1 - FLOOR) * np.exp(-(lately - nearest).clip(min=0) / (FOCUS + nearest))
+    near = np.exp(-(lately - nearest).clip(min=0) / (_FOCUS + nearest))
+    weight = LEAST_WEIGHT + (1 - LEAST_WEIGHT) * near
     return Traces(
         (discount * follows * alike).astype(np.float32), weight.astype(np.float32), ~follows
     )

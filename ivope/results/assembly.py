@@ -12,7 +12,7 @@ from ivope.estimators.assessment import Assessment
 from ivope.estimators.protocol import Fitted, Posed
 from ivope.inference.answer import Answer
 from ivope.problems.tables import TableProblem
-from ivope.results.base import Entry, jsonable
+from ivope.results.base import Entry, failed, jsonable
 from ivope.results.effect import Curve
 from ivope.results.evaluation import Estimate, Evaluation
 from ivope.results.fitted_function import FittedFunction
@@ -26,7 +26,7 @@ def _fields(
     method, settings, found, seconds = assessed
     fields = {"method": method, "settings": settings, "seconds": seconds}
     if isinstance(found, FitError):
-        return fields | {"warnings": (Notice("fit_failed", str(found)),), "error": str(found)}
+        return fields | failed(found)
     findings = given + found.limits + found.findings
     return fields | {
         "covers": found.covers,
@@ -75,7 +75,9 @@ class Valuations:
         answers = self.answers.setdefault(assessed.method, {})
         if isinstance(found, FitError):
             self.estimates.append(
-                Estimate(policy=policy, value=None, grade="unsupported", **fields)
+                Estimate.failure(
+                    policy, assessed.method, found, assessed.settings, assessed.seconds
+                )
             )
             return
         answer = answers[policy] = found.answer

@@ -91,6 +91,11 @@ class Result(abc.ABC, Generic[_Entry]):
         storage.save(self, path)
 
 
+def failed(error: Exception) -> dict[str, Any]:
+    """The fields that say why an entry has no answer."""
+    return {"warnings": (Notice("fit_failed", str(error)),), "error": str(error)}
+
+
 def jsonable(value: Any) -> Any:
     """A copy made of lists, dicts and finite numbers."""
     if dataclasses.is_dataclass(value):

@@ -1,5 +1,6 @@
 """What evaluating policies gives, for logged episodes and for confounded bandits alike."""
 
+from ivope.results.base import failed
 import copy
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
@@ -36,6 +37,14 @@ class Estimate(Entry):
     grade: str | None = None
     candidates: tuple[dict[str, Any], ...] = field(default=(), repr=False)
     curve: tuple[float, ...] = field(default=(), repr=False)
+
+    @classmethod
+    def failure(
+        cls, policy: str, method: str, error: Exception, settings: dict[str, Any], seconds: float
+    ) -> "Estimate":
+        """The estimate of a fit that failed."""
+        facts: dict[str, Any] = {"method": method, "settings": settings, "seconds": seconds}
+        return cls(policy=policy, value=None, grade="unsupported", **facts, **failed(error))
 
 
 @dataclass(frozen=True, kw_only=True)

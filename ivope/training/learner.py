@@ -124,7 +124,7 @@ class Learner(acme.Learner, Generic[Result]):
         if self.done:
             return
         stage = self._plan.stages[self._stage]
-        state = self._state or self._begin(stage)
+        state = self._state or _init(stage.algorithm, self._key())
         made = int(state.step)
         period = math.ceil(stage.steps / SNAPSHOTS)
         span = min(period, _LONGEST_SCAN)
@@ -187,12 +187,6 @@ class Learner(acme.Learner, Generic[Result]):
         """The shapes of each stage's state, for rebuilding a checkpoint from bare arrays."""
         return [jax.eval_shape(stage.algorithm.init, self._key()) for stage in self._plan.stages]
 
-    def _begin(self, stage: Stage) -> State:
-        state = _init(stage.algorithm, self._key())
-        if stage.start is None:
-            return state
-        return state._replace(params=stage.start, frozen=state.frozen and stage.start)
-
     def _key(self) -> np.ndarray:
         return np.random.SeedSequence([self._seed, self._stage]).generate_state(2)
 
@@ -218,10 +212,8 @@ class Learner(acme.Learner, Generic[Result]):
             if rows.traces is None or stage.window == 1:
                 index = pool[rng.integers(len(pool), size=(span, stage.batch_size))]
             else:
-                count_ = stage.batch_size // stage.window
-                index = windows(rows.traces, pool, stage.window, span * count_, rng).reshape(
-                    span, -1
-                )
+                runs = math.ceil(stage.batch_size / stage.window)
+                index = windows(rows.traces, pool, stage.window, span * runs, rng).reshape(span, -1)
             return self._prepared, index.astype(np.int32), steps
         batches = list(itertools.islice(self._source.batches, steps))
         if not batches:

@@ -69,9 +69,13 @@ class Runner:
 
     def fit(self, method: Method[Served], problem: Served) -> Fit:
         """Fits a method, with a tenth of the groups held out from training."""
-        split = problem.holdout(self.seed)
-        plan = method.plan(problem, split, self.seed)
-        fit = self.run(plan, Resident(problem.rows, split.train), method.name, method.identity())
+        identity, earlier = method.identity(), method.untraced()
+        if self.checkpoints and earlier:
+            # A fit that was begun before traces became the default goes on without them.
+            path = self._path(*self._planned(earlier, problem), method.name, identity)
+            method = earlier if path and path.exists() else method
+        plan, source = self._planned(method, problem)
+        fit = self.run(plan, source, method.name, identity)
         if not np.isfinite(fit.value_on(problem)):
             raise FitError("The fit diverged. Lower `learning_rate`, or raise the ridge.")
         if not plan.stages:
@@ -82,12 +86,9 @@ class Runner:
     def run(self, plan: Plan[Result], source: Resident, label: str, settings: Any) -> Result:
         """Runs a plan to its end. `settings`, as JSON can hold them, tell it from other plans."""
         learner = Learner(plan, source, self.seed)
-        path = None
-        if self.checkpoints and plan.stages:
-            description = [label, settings, self.seed, [stage.steps for stage in plan.stages]]
-            path = checkpoints.checkpoint_path(self.checkpoints, learner, description, source)
-            if path.exists():
-                checkpoints.restore(path, learner)
+        path = self._path(plan, source, label, settings)
+        if path and path.exists():
+            checkpoints.restore(path, learner)
         saved = -math.inf
         try:
             self.progress(label, learner.progress if plan.stages else 0.0)
@@ -101,6 +102,17 @@ class Runner:
             if path:
                 checkpoints.save(path, learner)
         return learner.fit()
+
+    def _planned(self, method: Method[Served], problem: Served) -> tuple[Plan[Fit], Resident]:
+        posed, split = method.pose(problem), problem.holdout(self.seed)
+        return method.plan(posed, split, self.seed), Resident(posed.rows, split.train)
+
+    def _path(self, plan: Plan[Any], source: Resident, label: str, settings: Any) -> Path | None:
+        if not (self.checkpoints and plan.stages):
+            return None
+        description = [label, settings, self.seed, [stage.steps for stage in plan.stages]]
+        learner = Learner(plan, source, self.seed)
+        return checkpoints.checkpoint_path(self.checkpoints, learner, description, source)
 
     def search(
         self, method: Method[Served], problem: Served, grid: Grid

@@ -14,10 +14,11 @@ from ivope.core.moments import Moments
 from ivope.core.networks import Network, Params, Trunk
 from ivope.core.rows import Rows, Space
 from ivope.core.solve import Solution
-from ivope.methods.parts.settings import Config, Count, Positive, Widths
+from ivope.methods.parts.settings import Config, Count, Flag, Positive, Widths
 from ivope.problems.problem import Problem, Split
 
 Served = TypeVar("Served", bound=Problem, contravariant=True)
+Posed = TypeVar("Posed", bound=Problem)
 Result = TypeVar("Result", covariant=True)
 
 Metrics = dict[str, Array]
@@ -71,7 +72,6 @@ class Stage:
     steps: int
     batch_size: int
     prepare: Callable[[Rows, tuple[Snapshots, ...], np.random.Generator], Any] = _as_they_are
-    start: Params = None
     window: int = 1
 
 
@@ -143,9 +143,34 @@ class Plan(NamedTuple, Generic[Result]):
 class Method(Config, Generic[Served]):
     """A way to fit f, for the problems of one type."""
 
+    def pose(self, problem: Posed) -> Posed:
+        """The form of a problem that it is planned for and fitted to."""
+        return problem
+
+    def untraced(self) -> "Self | None":
+        """What these settings meant before there were traces, if that was something else."""
+        return None
+
     @abc.abstractmethod
     def plan(self, problem: Served, split: Split, seed: int) -> Plan[Fit]:
         """Plans a fit whose networks learn from `split.train` and are checked on `split.held`."""
+
+
+class TracedMethod(Method[Served], Generic[Served]):
+    """A method that can take the past of an episode as an instrument.
+
+    Attributes:
+        traces: Whether it does. By default it does wherever rows follow one another.
+    """
+
+    newer = ("traces",)
+    traces: Flag | None = None
+
+    def pose(self, problem: Posed) -> Posed:
+        return problem if self.traces is False else problem.traced()
+
+    def untraced(self) -> Self | None:
+        return self.changed(traces=False) if self.traces is None else None
 
 
 class NeuralMethod(Method[Served], Generic[Served]):

@@ -116,7 +116,12 @@ class Density:
         return np.column_stack([values, mixture.outcome[:, 1]])
 
     def sample(
-        self, params: Params, instrument: Query, draws: int, rng: np.random.Generator
+        self,
+        params: Params,
+        instrument: Query,
+        draws: int,
+        rng: np.random.Generator,
+        noise: float = 1.0,
     ) -> tuple[np.ndarray, list[Draws]]:
         """Gives each row's mean outcome, standardised, and independent draws of its X."""
         mixture = self._split(Neural(self.network, params).outputs(self.inputs(instrument)))
@@ -124,9 +129,9 @@ class Density:
         for _ in range(draws):
             label, which = _choose(mixture.label_logits, rng), _choose(mixture.logits, rng)
             scales = _SCALE_FLOOR + np.exp(np.minimum(mixture.scales[rows, which], 3))
-            noise = rng.standard_normal(scales.shape, np.float32)
+            shocks = noise * rng.standard_normal(scales.shape, np.float32)
             drawn.append(
-                Draws(label, mixture.means[rows, which] + scales * noise, np.ones(len(rows), bool))
+                Draws(label, mixture.means[rows, which] + scales * shocks, np.ones(len(rows), bool))
             )
         first = special.softmax(mixture.label_logits, 1)[:, 0]
         return first * mixture.outcome[:, 0] + (1 - first) * mixture.outcome[:, 1], drawn
@@ -175,10 +180,15 @@ class Model:
         return rows._replace(noisy=noisy).transform(function)
 
     def step(
-        self, params: Params, instrument: Query, draws: int, rng: np.random.Generator
+        self,
+        params: Params,
+        instrument: Query,
+        draws: int,
+        rng: np.random.Generator,
+        noise: float = 1.0,
     ) -> tuple[np.ndarray, Query]:
         """Gives each row's mean outcome in the user's units, and its simulated noisy term."""
-        outcome, drawn = self.density.sample(params, instrument, draws, rng)
+        outcome, drawn = self.density.sample(params, instrument, draws, rng, noise)
         each = [self.problem.randomness.noisy(instrument, draw, rng) for draw in drawn]
         noisy = jax.tree.map(lambda *xs: np.concatenate(xs, 1), *each)
         return self._center + self._scale * outcome, noisy._replace(weights=noisy.weights / draws)

@@ -1,5 +1,7 @@
 """Rollouts of a policy in a learned model of the transitions."""
 
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import jax
@@ -11,65 +13,60 @@ from ivope.core.rows import Query, count, take
 from ivope.methods.parts.density import Model
 from ivope.problems.bellman import Bellman
 
+Steer = Callable[[Query, np.random.Generator], Query]  # Changes the actions in a query.
+
 _HORIZONS = 3  # After this many, 5% of the discounted weight is left, and Q stands in for the rest.
-_VISITS = 2000
 
 
-class Rollouts(NamedTuple):
-    """What the rollouts earned and where they went.
+@dataclass(frozen=True, eq=False)
+class Simulator:
+    """A trained model, and the Q that values whatever follows the end of a rollout.
 
     Attributes:
-        value: The mean return, in the user's units.
-        errors: What each rollout adds to the Monte Carlo error of `value`.
-        visits: States and actions, drawn in proportion to their discounted weight.
+        noise: Scales the model's Gaussian noise. At 0, a step goes to a component's mean.
     """
 
-    value: float
-    errors: np.ndarray
-    visits: Query
+    problem: Bellman
+    model: Model
+    params: Params
+    tail: Function
+    noise: float = 1.0
 
+    @property
+    def steps(self) -> int:
+        """How long a rollout is."""
+        return int(np.ceil(_HORIZONS * self.problem.horizon))
 
-def roll_out(
-    problem: Bellman,
-    model: Model,
-    params: Params,
-    tail: Function,
-    paths: int,
-    rng: np.random.Generator,
-) -> Rollouts:
-    """Runs `paths` rollouts, spread evenly over the starts, and ends each with `tail`."""
-    starts = count(problem.starts)
-    start = rng.permutation(starts)[np.arange(paths) % starts]
-    query = problem.randomness.acting(take(problem.starts, start), np.ones(paths), rng)
-    returns, weight, live = np.zeros(paths), np.ones(paths), np.arange(paths)
-    visits, mass = one_head(query, rng), np.zeros(paths)
-    visits = jax.tree.map(np.copy, visits)
-    for _ in range(int(np.ceil(_HORIZONS * problem.horizon))):
-        acted = one_head(query, rng)
-        # Each path keeps one of its steps, by weighted reservoir sampling.
-        mass[live] += weight
-        kept = rng.random(len(live)) * mass[live] < weight
-        for old, new in zip(jax.tree.leaves(visits), jax.tree.leaves(acted), strict=True):
-            old[live[kept]] = new[kept]
-        reward, noisy = model.step(params, acted, 1, rng)
-        returns[live] += weight * reward
-        carried = -noisy.weights.sum((1, 2))
-        going = carried > 0
-        live, weight = live[going], (weight * carried)[going]
-        if len(live) == 0:
-            break
-        query = take(noisy, going)
-        query = query._replace(weights=-query.weights / carried[going, None, None])
-    else:
-        returns[live] += weight * (problem.level + problem.spread * tail(query))
-    # Q says how the starts that were used differ from all of them.
-    by_start = problem.spread * tail(problem.target)
-    gaps = returns - by_start[start]
-    mass = mass.cumsum()
-    chosen = np.searchsorted(
-        mass, (np.arange(min(paths, _VISITS)) + 0.5) / min(paths, _VISITS) * mass[-1]
-    )
-    return Rollouts(float(by_start.mean() + gaps.mean()), gaps / paths, take(visits, chosen))
+    def returns(
+        self, query: Query, rng: np.random.Generator, steps: int, steer: Steer | None = None
+    ) -> np.ndarray:
+        """The return, in the problem's units, of a rollout from each row of Q(s, π)."""
+        problem, paths = self.problem, count(query)
+        returns, weight, live = np.zeros(paths), np.ones(paths), np.arange(paths)
+        for _ in range(steps):
+            acted = one_head(steer(query, rng) if steer else query, rng)
+            reward, noisy = self.model.step(self.params, acted, 1, rng, self.noise)
+            carried = -noisy.weights.sum((1, 2), dtype=np.float64)
+            going = carried > 0
+            leak = 1 - problem.discount * going
+            returns[live] += weight * (reward - problem.level * leak) / problem.spread
+            live, weight = live[going], problem.discount * weight[going]
+            if len(live) == 0:
+                return returns
+            query = take(noisy, going)
+            query = query._replace(weights=-query.weights / np.float32(problem.discount))
+        returns[live] += weight * self.tail(query)
+        return returns
+
+    def values(self, paths: int, rng: np.random.Generator) -> np.ndarray:
+        """Independent estimates of the policy's value in the user's units, a rollout each."""
+        problem, starts = self.problem, count(self.problem.starts)
+        start = rng.permutation(starts)[np.arange(paths) % starts]
+        query = problem.randomness.acting(take(problem.starts, start), np.ones(paths), rng)
+        # Q says how the starts that were used differ from all of them.
+        by_start = self.tail(problem.target)
+        returns = self.returns(query, rng, self.steps) - by_start[start] + by_start.mean()
+        return problem.level + problem.spread * returns
 
 
 def one_head(query: Query, rng: np.random.Generator) -> Query:

@@ -33,7 +33,7 @@ class Config(pydantic.BaseModel):
 
     model_config = pydantic.ConfigDict(frozen=True, protected_namespaces=(), defer_build=True)
 
-    # Settings that came after version 1 of checkpoints. While off, they don't rename one.
+    # Settings that came after version 1 of checkpoints. At None or 0, they don't rename one.
     newer: ClassVar[tuple[str, ...]] = ()
     name: str
 
@@ -57,7 +57,7 @@ class Config(pydantic.BaseModel):
 
     def identity(self) -> dict[str, Any]:
         """The settings that tell one checkpoint from another."""
-        return {k: v for k, v in self.settings().items() if v or k not in self.newer}
+        return {k: v for k, v in self.settings().items() if v or v is False or k not in self.newer}
 
 
 def nearest(name: str, known: Iterable[str]) -> str:

@@ -1,5 +1,10 @@
 """Temporal-difference learning of Q on targets that run along the logged episodes."""
 
+import math
+import numpy as np
+from ivope.core.rows import Rows, count
+from ivope.methods.parts.base import Stage
+from ivope.problems.bellman import Bellman
 from dataclasses import dataclass
 
 import jax
@@ -12,9 +17,12 @@ from ivope.core.traces import Traces, window_weights, within_windows
 from ivope.methods.parts.base import Metrics, State
 from ivope.methods.parts.descent import Descent
 
+_WINDOW = 32  # A trace is cut after so many rows.
+_PASSES = 8  # The steps that share a batch of windows, so that each sees rows of many episodes.
+
 
 @dataclass(frozen=True)
-class Regression:
+class _Regression:
     """The weighted squared error of Q(s, a) against given targets."""
 
     network: Network
@@ -30,19 +38,15 @@ class Regression:
 
 
 @dataclass(frozen=True)
-class TracedTD:
+class _TracedTD:
     """Each update works out targets on a batch of windows, and makes several steps towards them.
 
     Attributes:
         descent: Makes those steps.
-        window: The rows in a window.
-        passes: How many steps a batch is shared among.
     """
 
     descent: Descent
     network: Network
-    window: int
-    passes: int
 
     def init(self, key: Array) -> State:
         return self.descent.init(key)
@@ -55,12 +59,28 @@ class TracedTD:
         following = self.network.apply(state.params, noisy.points())[1][..., 0]
         q = self.network.scalar(state.params, rows.instrument)
         residual = rows.outcome - noisy.total(following.clip(bounds[0], bounds[1])) - q
-        target = (q + within_windows(traces.carry, residual, self.window)).clip(
-            bounds[0], bounds[1]
-        )
-        examples = rows.instrument, target, window_weights(traces, self.window)
+        target = (q + within_windows(traces.carry, residual, _WINDOW)).clip(bounds[0], bounds[1])
+        examples = rows.instrument, target, window_weights(traces, _WINDOW)
         shares = jax.tree.map(
-            lambda x: x.reshape(-1, self.passes, *x.shape[1:]).swapaxes(0, 1), examples
+            lambda x: x.reshape(-1, _PASSES, *x.shape[1:]).swapaxes(0, 1), examples
         )
         after, metrics = jax.lax.scan(self.descent.update, state, shares)
         return after._replace(step=state.step + 1), jax.tree.map(jnp.mean, metrics)
+
+
+def traced_td(
+    problem: Bellman, network: Network, steps: int, batch_size: int, rate: float
+) -> Stage:
+    """The stage that trains a network for Q, on the rows of a problem with traces."""
+    descent = Descent(_Regression(network), rate, steps)
+    # The bounds travel with the data, so that other rewards need no new compilation.
+    bounds = (np.array(problem.possible_returns()) - problem.level) / problem.spread
+
+    def prepare(rows: Rows, *_: object) -> tuple[Rows, Traces | None, np.ndarray]:
+        bare = rows._replace(known=None, traces=None)
+        return bare, rows.traces, np.broadcast_to(bounds.astype(np.float32), (count(rows), 2))
+
+    rows = _WINDOW * math.ceil(_PASSES * batch_size / _WINDOW)
+    return Stage(
+        "q", _TracedTD(descent, network), math.ceil(steps / _PASSES), rows, prepare, _WINDOW
+    )

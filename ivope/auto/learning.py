@@ -1,0 +1,180 @@
+"""The recipe for states that don't repeat: three candidates, weighted by their measured errors.
+
+docs/evaluate.md gives the formulas.
+"""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from ivope.auto import backtest, simulation
+from ivope.auto.blend import beyond, blend, likely_error, widened
+from ivope.auto.crossfit import CrossFit, cross_fit
+from ivope.auto.found import Found
+from ivope.auto.settings import AutoSettings
+from ivope.checks import history
+from ivope.checks.convergence import not_converged, starved
+from ivope.checks.findings import Findings
+from ivope.checks.returns import material_error
+from ivope.core.networks import Network, Params
+from ivope.core.rows import count
+from ivope.errors import FitError
+from ivope.estimators.protocol import Candidate
+from ivope.inference.answer import Answer
+from ivope.inference.influence import corrected
+from ivope.methods.parts.base import Fit, scaled_steps
+from ivope.methods.parts.density import Model
+from ivope.methods.parts.traced_td import traced_td
+from ivope.methods.parts.two_stage import MAX_COEFFICIENTS
+from ivope.problems.bellman import Bellman
+from ivope.training.runner import Runner
+from ivope.training.sweep import Sweep
+
+_NARROW_STATE = 8
+_PATHS = 512
+
+
+def learn(config: AutoSettings, problem: Bellman, sweep: Sweep, runner: Runner) -> Found:
+    """Blends two estimates from Q, and then that blend with rollouts in learned models."""
+    problem = problem.traced()
+    steps = config.steps or scaled_steps(problem, int(8000 * config.work))
+    crossed = _cross_fit(config, problem, steps, runner)
+    occupancy, nearest = backtest.occupancy(problem), backtest.Nearest.of(problem)
+    by_start = problem.spread * crossed.function(problem.target)
+    starts = float(by_start.std() / np.sqrt(count(by_start)))  # The noise that all candidates share.
+
+    answers, backtests = _from_q(crossed, occupancy, sweep, starts)
+    from_q = blend(answers, [likely_error(each, starts) for each in answers])
+    reach = backtest.extrapolation(crossed, nearest, occupancy, from_q.answer.value)
+    answer, conflict = widened(from_q.answer, reach), from_q.conflict
+    candidates = [
+        Candidate(name, each.value, tested, math.hypot(error, reach), float(weight))
+        for name, each, tested, error, weight in zip(
+            ("traces", "iv"), answers, backtests, from_q.errors, from_q.weights, strict=True
+        )
+    ]
+    recipe = "Q learned along episodes and an IV solve on its features"
+    diagnostics = {
+        "steps": steps,
+        "network_value": crossed.curve[-1],
+        "iv_value": answers[1].value,
+        "nearest_distance": nearest.distance,
+        "extrapolation_error": reach,
+    }
+
+    trial, past, weight = None, None, 0.0
+    if config.model and simulation.can_model(problem):
+        try:
+            model, trained, past = _models(config, problem, runner)
+            runner.progress("auto: rollouts", 0.0)
+            paths = _PATHS * math.ceil(config.work)
+            trial = simulation.try_in_models(nearest, model, trained, crossed.function, paths, runner)
+        except FitError as error:
+            recipe += f", but no model, which failed ({str(error).partition('.')[0].lower()})"
+    if trial:
+        value, tested, own = trial.estimate()
+        rolled = _possible(problem, Answer(value, answer.samples, unshared=own))
+        both = blend([answer, rolled], [likely_error(answer, starts), own])
+        answer, weight = both.answer, float(both.weights[1])
+        conflict = math.hypot((1 - weight) * conflict, both.conflict)
+        candidates = [c._replace(weight=c.weight * (1 - weight)) for c in candidates]
+        candidates.append(Candidate("model", rolled.value, tested, own, weight))
+        recipe = recipe.replace(" and ", ", ") + " and rollouts in learned models"
+        diagnostics |= {"model_value": rolled.value, "model_error": tested, "model_weight": weight}
+        diagnostics["model_noise"] = trial.noisy
+
+    diagnostics = {"recipe": f"{recipe}, weighted by their measured errors", **diagnostics}
+    fit = Fit(crossed.function, value=answer.value, curve=crossed.curve, steps=steps, diagnostics=diagnostics)
+    if problem.finite:
+        past = history.in_cells(problem, fit.function)
+    elif past is not None:
+        past = min(past, history.in_residuals(problem, crossed.residuals))
+    return Found(
+        fit=fit,
+        answer=answer,
+        covers="approximation error, as backtests and held-out episodes measure it",
+        weights=crossed.weights,
+        occupancy=occupancy,
+        history=past,
+        candidates=tuple(candidates),
+        modelled=weight > 0.5,
+        findings=_check(problem, fit, answer, conflict, trial),
+    )
+
+
+def _cross_fit(config: AutoSettings, problem: Bellman, steps: int, runner: Runner) -> CrossFit:
+    last = min(config.widths[-1], max(1, MAX_COEFFICIENTS // 3 // problem.x.heads - 1))
+    network = Network(problem.x, (*config.widths[:-1], last), trunk=config.network)
+    stage = traced_td(problem, network, steps, config.batch_size, config.learning_rate)
+    rounds = 2 if config.work > 1 else 1
+    return cross_fit(problem, network, stage, config.ridge, rounds, runner, config.settings())
+
+
+def _from_q(
+    crossed: CrossFit, occupancy: np.ndarray, sweep: Sweep, starts: float
+) -> tuple[list[Answer[float]], list[float]]:
+    """The networks' estimate and the solves', and the backtest of each."""
+    problem = crossed.problem
+    (traced, first), (solved, second) = crossed.traced(occupancy), crossed.solved(occupancy)
+    if not sweep.archive.complete:
+        probes = [(fold.network, fold.weighting) for fold in crossed.folds]
+        solved = replace(corrected(problem, sweep, probes), unshared=solved.unshared)
+    noise = likely_error(replace(traced, unshared=0.0), starts)
+    # The first backtest was taken off its estimate, but on rows that only resemble the policy's,
+    # so whether it applies is an even bet. The second stands in full.
+    answers = [widened(traced, beyond(first, noise) / 2), widened(solved, beyond(second, noise))]
+    return [_possible(problem, each) for each in answers], [first, second]
+
+
+def _possible(problem: Bellman, answer: Answer[float]) -> Answer[float]:
+    return replace(answer, value=float(np.clip(answer.value, *problem.possible_returns())))
+
+
+def _models(
+    config: AutoSettings, problem: Bellman, runner: Runner
+) -> tuple[Model, list[Params], float | None]:
+    """The model, its parameters under each seed, and what the past explains of its errors."""
+    model, wide = (
+        simulation.model_of(problem, config.model_widths),
+        problem.randomness.columns > _NARROW_STATE,
+    )
+
+    def train() -> tuple[list[Params], float | None]:
+        bare = simulation.model_of(simulation.without_policy(problem), config.model_widths)
+        usual = (25_000 if wide else 10_000) * config.work
+        steps = config.model_steps or scaled_steps(problem, int(usual))
+        runners = map(runner.reseeded, range(3 if wide or config.work > 1 else 2))
+        trained = [simulation.fit_model(bare, steps, each) for each in runners]
+        return trained, history.in_model(bare, trained[0])
+
+    return model, *runner.once((config, model.density), train)
+
+
+def _check(
+    problem: Bellman, fit: Fit, answer: Answer[float], conflict: float, trial: simulation.Trial | None
+) -> Findings:
+    found, tolerance = Findings(), material_error(problem, answer.value)
+    moved = abs(answer.value - fit.curve[-1])
+    if starved(problem, fit) and moved > tolerance:
+        found += not_converged(f"the networks' own estimate is {moved:.3g} away")
+    if conflict > max(tolerance / 2, answer.stderr):
+        found.warn(
+            "methods_disagree",
+            "The candidates of auto are further apart than their measured errors explain, which "
+            f"added {conflict:.2g} to the standard error. Compare them in `candidates`, try "
+            "--effort thorough, or log closer to the policy.",
+        )
+    elif trial:
+        # With its whole backtest taken off, a model gives the logged return plus the difference
+        # that the policy makes in it. Even a poor model may see a policy fail.
+        paired = trial.values - trial.backtests
+        furthest = paired[np.abs(paired - answer.value).argmax()]
+        if abs(furthest - answer.value) > 2 * tolerance + answer.half_width + 3 * trial.backtest_noise:
+            found.warn(
+                "methods_disagree",
+                f"In one of auto's models the policy earns {furthest:.4g}, even allowing for that "
+                "model's error on the logs. The other candidates outweigh it, but a small change "
+                "in actions may matter more here than the logs show. Log the policy itself.",
+            )
+    return found
