@@ -31,6 +31,7 @@ _COLUMN_HELP = {
     "step_column": "the step's number in its episode",
     "time_column": "a time or date that orders the rows",
     "start_column": "whether the row is a true start",
+    "propensity_column": "the logger's probability, or density, of its action; or `none`",
 }
 
 _LOG_FLAGS: dict[str, dict[str, Any]] = {

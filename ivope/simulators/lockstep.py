@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NamedTuple
 
 import dm_env
 import numpy as np
@@ -15,6 +15,15 @@ from ivope.errors import InputError
 from ivope.simulators.adapters import as_dm_env, choices_of, is_discrete
 
 MAX_COPIES = 64
+
+
+class Played(NamedTuple):
+    """One step. Its `propensity` is NaN unless the policy gives probabilities."""
+
+    env: dm_env.Environment
+    episode: int
+    timestep: dm_env.TimeStep
+    propensity: float
 
 
 @contextmanager
@@ -52,8 +61,8 @@ def play(
     episodes: int,
     rng: np.random.Generator,
     is_over: Callable[[dm_env.TimeStep, int, int], bool],
-) -> Iterator[tuple[int, int, dm_env.TimeStep]]:
-    """Plays episodes, and yields (episode, step, timestep) after each action.
+) -> Iterator[Played]:
+    """Plays episodes, and yields what came of each action.
 
     Args:
         envs: The environments to share the episodes among.
@@ -73,12 +82,12 @@ def play(
     while running:
         observations = trees.stack([timestep.observation for *_, timestep in running])
         bound = bound or _bind(policy, spec, observations)
-        chosen = bound.sample(observations, rng) + offset
-        actions = chosen.astype(spec.dtype).reshape(-1, *spec.shape)
+        chosen, chances = bound.draw(observations, rng)
+        actions = (chosen + offset).astype(spec.dtype).reshape(-1, *spec.shape)
         continuing = []
-        for (env, episode, step, _), action in zip(running, actions, strict=True):
+        for (env, episode, step, _), action, chance in zip(running, actions, chances, strict=True):
             timestep = env.step(action)
-            yield episode, step, timestep
+            yield Played(env, episode, timestep, chance)
             if not is_over(timestep, episode, step + 1):
                 continuing.append((env, episode, step + 1, timestep))
             elif started < episodes:

@@ -59,7 +59,7 @@ class Recorder(Wrapper):
 def record(
     env: Any, policy: Any, *, episodes: int, time_limit: int | None = None, seed: int = 0
 ) -> Logs:
-    """Runs a policy and returns its logs.
+    """Runs a policy and returns its logs, with propensities if the policy gives probabilities.
 
     Args:
         env: A dm_env or gymnasium environment, a gymnasium id, or a function `make_env(seed)`.
@@ -82,10 +82,13 @@ def record(
     rng = np.random.default_rng(seed)
     with lockstep.copies(env, episodes, rng) as envs:
         recorders = [Recorder(each) for each in envs]
-        for rows, _ in enumerate(lockstep.play(list(recorders), policy, episodes, rng, is_over)):
+        chances: dict[int, list[float]] = {id(recorder): [] for recorder in recorders}
+        for rows, step in enumerate(lockstep.play(list(recorders), policy, episodes, rng, is_over)):
+            chances[id(step.env)].append(step.propensity)
             if rows > limits.MAX_ROWS:
                 limits.check_size(rows=rows)
-        return _to_logs(recorders, seed)
+        propensities = np.concatenate(list(chances.values()))
+        return _to_logs(recorders, seed, None if np.isnan(propensities).any() else propensities)
 
 
 def record_loop(loop: Any, *, episodes: int) -> Logs:
@@ -100,7 +103,7 @@ def record_loop(loop: Any, *, episodes: int) -> Logs:
     return recorder.logs()
 
 
-def _to_logs(recorders: list[Recorder], seed: int) -> Logs:
+def _to_logs(recorders: list[Recorder], seed: int, propensities: np.ndarray | None = None) -> Logs:
     rows = [row for recorder in recorders for row in recorder._rows]
     if not rows:
         raise InputError("No step has been recorded. Run the environment first.")
@@ -116,6 +119,7 @@ def _to_logs(recorders: list[Recorder], seed: int) -> Logs:
         episode=np.array(episode) * len(recorders) + owner,
         action_type=None if is_discrete(spec) else "continuous",
         choices=choices_of(spec),
+        propensities=propensities,
         after_termination="ignore",
     )
     if partial := np.count_nonzero(carried % 1):

@@ -53,7 +53,7 @@ def true_value(
 
     rng = np.random.default_rng(seed)
     with lockstep.copies(make_env, episodes, rng) as envs, without_time_limits(envs):
-        for episode, _, timestep in lockstep.play(envs, policy, episodes, rng, is_over):
+        for _, episode, timestep, _ in lockstep.play(envs, policy, episodes, rng, is_over):
             returns[episode] += weights[episode] * timestep.reward
             weights[episode] *= discount * discount_of(timestep)
     return float(returns.mean()), float(returns.std(ddof=1) / math.sqrt(episodes))

@@ -126,7 +126,7 @@ def test_columns_named_by_options():
 def test_other_columns_play_no_part():
     logs = load_logs(FRAME.assign(action_prob=0.5, note="fine"))
     assert_holds(logs, EPISODES)
-    assert logs.origin["unused"] == ["action_prob", "note"]
+    assert logs.origin["unused"] == ["note"]
 
 
 def test_numbered_columns_go_in_numerical_order():

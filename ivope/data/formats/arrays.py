@@ -9,7 +9,7 @@ import numpy as np
 
 from ivope.data import trees
 from ivope.data.formats import buffers, experts
-from ivope.data.logs import stamp
+from ivope.data.logs import propensities, stamp
 from ivope.data.logs.steps import Steps, make_steps
 from ivope.errors import InputError, Notice
 
@@ -37,6 +37,7 @@ KEYS = {
     "step": ("step", "step_id", "step_index", "timestep", "time_step", "t"),
     "time": ("time", "timestamp"),
     "is_first": ("is_first", "episode_starts"),
+    "propensities": propensities.NAMES,
 }
 REQUIRED = ("observations", "actions", "rewards", "terminals")
 # What some writers keep beside their arrays: imitation's offsets, and a replay buffer's position.
@@ -58,7 +59,7 @@ def used(names: Iterable[str]) -> list[str]:
     """The keys that are read. Names alone settle that, so other arrays can stay on disk."""
     names = list(names)
     heads = {key for (key,) in pick({name: name for name in names})[1].values()}
-    return [name for name in names if name.partition("/")[0] in heads or name in BOOKKEEPING]
+    return [name for name in names if {name, name.partition("/")[0]} & {*heads, *BOOKKEEPING}]
 
 
 def pick(arrays: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, list[str]]]:
@@ -66,6 +67,9 @@ def pick(arrays: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, list[str]
     columns, keys = {}, {}
     for role, names in KEYS.items():
         for name in names:
+            if "/" in name and (found := _nested(arrays, name)) is not None:
+                columns[role], keys[role] = found, [name]
+                break
             parts = [key for key in arrays if str(key).partition("/")[0].lower() == name]
             if parts := [key for key in parts if arrays[key] is not None]:
                 columns[role] = trees.from_paths({p.partition("/")[2]: arrays[p] for p in parts})
@@ -81,6 +85,12 @@ def pick(arrays: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, list[str]
     return columns, keys
 
 
+def _nested(arrays: Mapping[str, Any], path: str) -> Any:
+    head, _, rest = path.partition("/")
+    group = arrays.get(head)
+    return group.get(rest) if isinstance(group, Mapping) else arrays.get(path)
+
+
 def with_roles(columns: dict[str, Any], names: dict[str, list[str]], **known: Any) -> Steps:
     """`make_steps`, with `terminals` read as its name says: a discount, a `done` or a flag."""
     name = names["terminals"][0].lower()
@@ -88,6 +98,9 @@ def with_roles(columns: dict[str, Any], names: dict[str, list[str]], **known: An
         terminals, notices = _from_discounts(columns["terminals"], name)
         columns, known = columns | {"terminals": terminals}, known | {"notices": notices}
     steps = make_steps(**columns, origin=names, **known)
+    if steps.propensities is not None:
+        logged = propensities.from_column(steps.propensities, names["propensities"][0])
+        steps = replace(steps, propensities=logged)
     cut = steps.timeouts == 1
     marks_cuts = names.get("timeouts", [""])[0].lower() not in ("is_last", "episode_terminals")
     is_done = re.search(r"(^|[^a-z])dones?$", name)

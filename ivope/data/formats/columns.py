@@ -5,6 +5,7 @@ import re
 import pandas as pd
 
 from ivope.data.formats.arrays import KEYS, REQUIRED
+from ivope.data.logs import propensities
 from ivope.data.tables import cells
 from ivope.errors import InputError
 
@@ -20,6 +21,7 @@ OPTIONS = {
     "step": "step_column",
     "time": "time_column",
     "is_first": "start_column",
+    "propensities": "propensity_column",
 }
 _NOT_A_PART = re.compile(r"(^|[_./])(next|prev|(log_?)?prob\w*|logp|logits?|propensity|mask)(\b|_)")
 
@@ -27,7 +29,9 @@ _NOT_A_PART = re.compile(r"(^|[_./])(next|prev|(log_?)?prob\w*|logp|logits?|prop
 def assign(frame: pd.DataFrame, given: dict[str, str]) -> dict[str, list[str]]:
     """The columns of each role: those that `given` names by option, or else the usual names."""
     roles = {
-        role: cells.resolve_columns(frame, given[option], flag(role))
+        role: []
+        if (role, given[option]) == ("propensities", propensities.NONE)
+        else cells.resolve_columns(frame, given[option], flag(role))
         for role, option in OPTIONS.items()
         if option in given
     }

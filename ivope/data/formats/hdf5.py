@@ -36,7 +36,8 @@ class Datasets:
 
     def used(self) -> list[str]:
         """The paths of the flat arrays that are read."""
-        return [path for key in arrays.used(self.file) for path in self.under(key)]
+        nested = [key for key in arrays.KEYS["propensities"] if "/" in key and key in self.file]
+        return [path for key in arrays.used([*self.file, *nested]) for path in self.under(key)]
 
     def dataset(self, name: str) -> Any:
         """One dataset, unread."""

@@ -18,7 +18,7 @@ Batch = dict[str, Any]
 
 _KEYS = (
     *("obs", "new_obs", "actions", "rewards", "terminateds", "truncateds", "dones"),
-    *("eps_id", "t", "agent_index"),
+    *("eps_id", "t", "agent_index", "action_prob", "action_logp"),
 )
 
 
@@ -110,7 +110,12 @@ def _from_episode(packed: bytes) -> Batch:
     if not rewards:
         return {"rewards": []}
     last = np.arange(len(rewards)) == len(rewards) - 1
-    return {
+    outputs = state.get("extra_model_outputs") or {}
+    logged = {
+        key: [_unpacked(item) for item in outputs[key]["data"][outputs[key]["lookback"] :]]
+        for key in outputs.keys() & {"action_logp"}
+    }
+    return logged | {
         "obs": trees.stack(seen[:-1]),
         "new_obs": trees.stack(seen[1:]),
         "actions": trees.stack(actions),

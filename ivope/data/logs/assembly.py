@@ -7,6 +7,7 @@ import numpy as np
 
 from ivope.data import limits, trees
 from ivope.data.logs import choices, endings, episodes, layouts, ordering, overruns, placeholders
+from ivope.data.logs.propensities import check_propensities
 from ivope.data.logs.steps import Steps
 from ivope.errors import InputError
 
@@ -27,7 +28,7 @@ def assemble(
         raise InputError(f"`time_limit` is {time_limit!r}. Give a whole number from 1 up.")
     after_termination = after_termination or ("restart" if endings_are_time_limits else None)
     steps = overruns.resolve(steps, after_termination or steps.after_termination, time_limit)
-    steps = _with_actions(steps, action_type or steps.action_type)
+    steps = _with_propensities(_with_actions(steps, action_type or steps.action_type))
     ends = steps.ends()
     if time_limit is not None:
         ends |= (episodes.positions(ends) + 1) % time_limit == 0
@@ -65,6 +66,7 @@ def assemble(
         "dropped": steps.dropped,
         "origin": steps.origin,
         "choices": steps.choices,
+        "propensities": None if steps.propensities is None else steps.propensities[rows],
     }
 
 
@@ -150,6 +152,20 @@ def _with_actions(steps: Steps, action_type: str | None) -> Steps:
             "probability for each, but summaries, batches and Q functions count them from 0.",
         )
     return replace(steps, actions=_actions(steps.actions, action_type), choices=declared)
+
+
+def _with_propensities(steps: Steps) -> Steps:
+    if steps.propensities is None:
+        return steps
+    (name,) = steps.origin.get("propensities", ["propensities"])
+    try:
+        checked = check_propensities(steps.propensities, name, steps.actions.ndim == 1, steps.where)
+    except InputError as error:
+        if not name.startswith("infos/"):  # Nobody who downloads a dataset can correct its infos.
+            raise
+        message = f"{str(error).partition('. ')[0]}, so the propensities were left out."
+        return replace(steps, propensities=None).noting("propensities_ignored", message)
+    return replace(steps, propensities=checked)
 
 
 def _actions(actions: np.ndarray, action_type: str | None) -> np.ndarray:

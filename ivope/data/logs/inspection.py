@@ -28,6 +28,7 @@ class Inspection:
         actions: Their `type`, and `counts` of each action or the `min` and `max` of each column.
         dropped: How many rows were left out, by reason.
         warnings: Whatever looked suspicious.
+        propensities: The spread of the logger's probabilities, if they were logged.
     """
 
     data: dict[str, int]
@@ -40,6 +41,7 @@ class Inspection:
     actions: dict[str, Any]
     dropped: dict[str, int]
     warnings: tuple[Notice, ...]
+    propensities: dict[str, float] | None = None
 
     def to_dict(self) -> dict[str, Any]:
         """The fields, in types that JSON can hold."""
@@ -61,6 +63,8 @@ class Inspection:
             found = f"{part['dtype']} {part['shape']}, {part['min']:.5g} to {part['max']:.5g}"
             rows.append((f"Observation {part['name']}".strip(), found))
         rows.append(("Actions", self._describe_actions()))
+        if self.propensities:
+            rows.append(("Propensity", _describe_spread(self.propensities)))
         dropped = [f"{count:,}: {reason}" for reason, count in self.dropped.items()]
         rows += [("Rows dropped", line) for line in dropped or ["none"]]
         for role, found in self.origin.items():
@@ -110,6 +114,7 @@ def inspect_logs(source: Any, **options: Any) -> Inspection:
         actions=actions,
         dropped=dict(logs.dropped),
         warnings=logs.notices,
+        propensities=None if logs.propensities is None else _spread(logs.propensities),
     )
 
 

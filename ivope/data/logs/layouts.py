@@ -61,10 +61,12 @@ def as_transitions(steps: Steps, layout: str | None) -> Steps:
             for name, flag in flags.items()
         }
         return _noting_last_rewards(replace(result, **ended), steps.rewards[last])
+    acted = rows + (layout == "late-action")
     return replace(
         result,
         rewards=steps.rewards[rows + 1],
-        actions=steps.actions[rows + (layout == "late-action")],
+        actions=steps.actions[acted],
+        propensities=None if steps.propensities is None else steps.propensities[acted],
         **{name: flag[rows + 1] for name, flag in flags.items()},
     )
 

@@ -10,6 +10,7 @@ from typing import Any
 from ivope.data.files import reading
 from ivope.data.formats import arrays, buffers, episodic, hdf5, minari, npz, rlds, robomimic, tfds
 from ivope.data.formats.detection import identify
+from ivope.data.logs import propensities
 from ivope.data.logs.assembly import assemble
 from ivope.data.logs.logs import Logs
 from ivope.data.logs.steps import Steps, make_steps
@@ -40,22 +41,34 @@ def load_logs(source: Any, **options: Any) -> Logs:
     """
     options = {key: value for key, value in options.items() if value is not None}
     common = {key: options.pop(key) for key in COMMON_OPTIONS if key in options}
+    unread = options.get("propensity_column") == propensities.NONE
     if isinstance(source, Logs) and not options and not any(common.values()):
         return source
+
+    def assembled(steps: Steps, **origin: str) -> Logs:
+        steps = replace(steps, origin=origin | steps.origin)
+        return Logs(**assemble(replace(steps, propensities=None) if unread else steps, **common))
+
     if not isinstance(source, str | os.PathLike):
-        return Logs(**assemble(_from_memory(source, options), **common))
+        return assembled(_from_memory(source, options))
     path = Path(source).expanduser()
     with reading(path, "logs"):
         kind, location = identify(path)
     with reading(path, kind):
-        steps = _from_file(kind, location, options)
-        return Logs(**assemble(replace(steps, origin={"format": kind} | steps.origin), **common))
+        return assembled(_from_file(kind, location, options), format=kind)
+
+
+def _chosen(options: dict[str, Any]) -> dict[str, Any]:
+    """The options, less the one that any format takes to leave propensities unread."""
+    return {k: v for k, v in options.items() if k != "propensity_column" or v != propensities.NONE}
 
 
 def _from_file(kind: str, path: Path, options: dict[str, Any]) -> Steps:
-    as_table = path.suffix.lower() in (".parquet", ".pq") and any("_column" in k for k in options)
+    names_columns = any("_column" in key for key in _chosen(options))
+    as_table = path.suffix.lower() in (".parquet", ".pq") and names_columns
     if kind in ("CSV", "Parquet", "LeRobot") or as_table:
         return _from_table(path, kind, options)
+    options = _chosen(options)
     _check_options(options, kind, ["split"] if kind in ("RLDS", "robomimic") else [])
     if kind == "NPZ":
         return arrays.read_mapping(npz.read_arrays(path, arrays.used))
@@ -68,10 +81,10 @@ def _from_file(kind: str, path: Path, options: dict[str, Any]) -> Steps:
 
 
 def _from_memory(source: Any, options: dict[str, Any]) -> Steps:
-    names_columns = any("_column" in key for key in options)
+    names_columns = any("_column" in key for key in _chosen(options))
     if hasattr(source, "iloc") or (isinstance(source, Mapping) and names_columns):
         return _from_table(source, "a table in memory", options)
-    _check_options(options, f"a {type(source).__name__}", [])
+    _check_options(_chosen(options), f"a {type(source).__name__}", [])
     if isinstance(source, Logs):
         action_type = "discrete" if source.discrete else "continuous"
         known = {"action_type": action_type, "dropped": source.dropped, "origin": source.origin}

@@ -16,7 +16,7 @@ from ivope.errors import Notice
 
 _COLUMNS = (
     *("observations", "actions", "rewards", "next_observations"),
-    *("terminals", "timeouts", "episode"),
+    *("terminals", "timeouts", "episode", "propensities"),
 )
 
 
@@ -42,6 +42,7 @@ class Logs:
         origin: The format that was read, and the keys or columns that played each role.
         choices: The environment's numbers for its actions, if it declares that they don't start
             at 0. Where they start below 0, `actions` counts from the first of them.
+        propensities: The logger's probability, or density, of each action, if it was logged.
     """
 
     observations: Tree
@@ -57,6 +58,7 @@ class Logs:
     dropped: dict[str, int] = field(default_factory=dict)
     origin: dict[str, Any] = field(default_factory=dict)
     choices: range | None = None
+    propensities: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.rewards)
@@ -80,7 +82,7 @@ class Logs:
         return sum(leaf[:1].nbytes for leaf in trees.leaves(self._columns()))
 
     def _columns(self) -> dict[str, Tree]:
-        return {name: getattr(self, name) for name in _COLUMNS}
+        return {name: found for name in _COLUMNS if (found := getattr(self, name)) is not None}
 
     def only(self, kept: np.ndarray) -> "Logs":
         """The episodes that a mask marks."""
@@ -101,6 +103,9 @@ class Logs:
         """Logs of one task, end to end. Each kind of notice is kept once."""
         if len(parts) == 1:
             return parts[0]
+        if len({part.propensities is None for part in parts}) > 1:
+            notice = Notice("propensities_ignored", "Only some logs have them, so none is used.")
+            parts = [replace(p, propensities=None, notices=(*p.notices, notice)) for p in parts]
         offsets = list(zip(parts, np.cumsum([0, *(p.num_episodes for p in parts)]), strict=False))
         notices = {notice.code: notice for part in parts[::-1] for notice in part.notices}
         return cls(
@@ -152,6 +157,7 @@ class Logs:
         time_limit: int | None = None,
         layout: str | None = None,
         after_termination: str | None = None,
+        propensities: Any = None,
     ) -> "Logs":
         """Checks arrays that have a row for each step, and finds their episodes.
 
@@ -178,6 +184,7 @@ class Logs:
                 "late-action" if that action does too.
             after_termination: "restart" if the row after a termination begins a new episode, or
                 "ignore" if the episode runs on to its time limit. By default, as the rows show.
+            propensities: The logger's probability, or density, of each action that it took.
 
         Raises:
             InputError: If the arrays are empty, not finite, or don't fit together.
@@ -185,7 +192,8 @@ class Logs:
         seen = {"observations": observations, "next_observations": next_observations}
         marks = {"terminals": terminals, "timeouts": timeouts, "is_first": is_first}
         order = {"episode": episode, "step": step, "time": time}
-        steps = make_steps(actions=actions, rewards=rewards, **seen, **marks, **order)
+        done = {"actions": actions, "propensities": propensities}
+        steps = make_steps(rewards=rewards, **done, **seen, **marks, **order)
         options = action_type, endings_are_time_limits, time_limit, layout, after_termination
         return cls(**assemble(steps, *options))
 

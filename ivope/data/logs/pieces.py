@@ -60,7 +60,7 @@ def _streamable(columns: _Stored) -> _Stored:
     if not columns:
         return {}
     keys = {role: key for role, (key,) in arrays.pick({name: name for name in columns})[1].items()}
-    used = {name: c for name, c in columns.items() if name.partition("/")[0] in keys.values()}
+    used = {n: c for n, c in columns.items() if {n, n.partition("/")[0]} & {*keys.values()}}
     lengths = {column.shape[:1] for column in used.values()}
     by_columns = any(getattr(column, "by_columns", False) for column in used.values())
     if len(lengths) > 1 or lengths == {()} or by_columns or "terminals" not in keys:

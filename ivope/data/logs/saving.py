@@ -95,7 +95,7 @@ def _write_parquet(logs: Logs, path: Path) -> None:
         "terminated": logs.terminals,
         "truncated": logs.timeouts,
         "is_first": logs.to_arrays()["is_first"],
-    }
+    } | ({} if logs.propensities is None else {"propensity": logs.propensities})
     columns = {name: column(tree) for name, tree in named.items()}
     table = pa.table(columns, metadata={stamp.KEY: stamp.make(logs.discrete, logs.choices)})
     pq.write_table(table, path, write_page_checksum=True)
@@ -142,7 +142,8 @@ def _rlds_episodes(logs: Logs) -> Iterator[dict[str, Any]]:
         position = np.arange(stop - start + 1)
         is_last = position == position[-1]
         seen = [trees.take(logs.observations, rows), trees.take(logs.next_observations, last)]
-        yield {
+        logged = logs.propensities
+        yield ({} if logged is None else {"propensity": np.append(logged[rows], 1.0)}) | {
             "observation": trees.concatenate(seen),
             "action": np.concatenate([actions[rows], np.zeros_like(actions[last])]),
             "reward": np.append(logs.rewards[rows], 0.0),

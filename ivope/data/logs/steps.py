@@ -12,7 +12,7 @@ from ivope.errors import InputError, Notice
 
 _PER_ROW = (
     *("observations", "actions", "rewards", "terminals", "timeouts", "rows"),
-    *("next_observations", "episode", "step", "time", "is_first", "before_gap"),
+    *("next_observations", "episode", "step", "time", "is_first", "before_gap", "propensities"),
 )
 
 
@@ -45,6 +45,7 @@ class Steps:
     time: np.ndarray | None = None
     is_first: np.ndarray | None = None
     before_gap: np.ndarray | None = None
+    propensities: np.ndarray | None = None
     row_name: str = "row {} (counting from 0)"
     layout: str | None = "transition"
     action_type: str | None = None
@@ -108,6 +109,7 @@ def make_steps(
     step: Any = None,
     time: Any = None,
     is_first: Any = None,
+    propensities: Any = None,
     **known: Any,
 ) -> Steps:
     """Checks the columns' types and lengths. `known` sets other fields of `Steps`."""
@@ -128,6 +130,7 @@ def make_steps(
         step=None if step is None else _column(step, "step").astype(np.float64),
         time=None if time is None else _column(time, "time"),
         is_first=None if is_first is None else _flags(is_first, "is_first", size),
+        propensities=None if propensities is None else _propensities(propensities, size),
         rows=known.pop("rows", np.arange(size)),
         **known,
     )
@@ -189,6 +192,17 @@ def _column(values: Any, name: str, allow_nan: bool = False) -> np.ndarray:
 
 def _flags(values: Any, name: str, size: int) -> np.ndarray:
     return np.zeros(size, bool) if values is None else _column(values, name, allow_nan=True)
+
+
+def _propensities(values: Any, size: int) -> np.ndarray:
+    array = trees.as_array(values, "`propensities`")
+    if array.dtype.kind not in "biuf" or array.shape[:1] != (size,) or array.size != size:
+        raise InputError(
+            f"`propensities` holds {array.dtype} of shape {array.shape}, for {size} steps. Give "
+            "one number a step: the logger's probability of the action that it took. To do "
+            "without them, pass --propensity-column none."
+        )
+    return array.reshape(-1).astype(np.float64)
 
 
 def _labels(values: Any) -> np.ndarray:

@@ -139,13 +139,19 @@ class Policy:
 
     def sample(self, observations: Tree, rng: np.random.Generator) -> np.ndarray:
         """An action for each observation: integers of shape (n,), or floats of shape (n, d)."""
+        return self.draw(observations, rng)[0]
+
+    def draw(self, observations: Tree, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+        """`sample`, and the probability of each action: NaN unless the function gives those."""
         if self.gives_probabilities:
-            cumulative = self.probabilities(observations, rng).cumsum(axis=1)
-            return (cumulative[:, :-1] <= rng.random((len(cumulative), 1))).sum(axis=1)
+            chances = self.probabilities(observations, rng)
+            chosen = (chances.cumsum(axis=1)[:, :-1] <= rng.random((len(chances), 1))).sum(axis=1)
+            return chosen, chances[np.arange(len(chosen)), chosen]
         output = self._output(observations, rng)
+        unknown = np.full(len(output), np.nan)
         if self.discrete:
-            return _as_numbered(output, self.num_actions, self.function)
-        return output.astype(np.float64)
+            return _as_numbered(output, self.num_actions, self.function), unknown
+        return output.astype(np.float64), unknown
 
     def _output(self, observations: Tree, rng: np.random.Generator) -> np.ndarray:
         if trees.num_rows(observations) == 0:
