@@ -1,10 +1,10 @@
 """What the logs know of the returns near a policy, which is what candidates are tested against."""
 
-from ivope.auto.crossfit import CrossFit
 from dataclasses import dataclass
 
 import numpy as np
 
+from ivope.auto.crossfit import CrossFit
 from ivope.core.features import Function
 from ivope.core.rows import take
 from ivope.core.traces import onwards
@@ -81,7 +81,9 @@ class Nearest:
         return np.bincount(run, discounted)[run[self.first]] + left
 
 
-def extrapolation(crossed: CrossFit, nearest: Nearest, occupancy: np.ndarray, value: float) -> float:
+def extrapolation(
+    crossed: CrossFit, nearest: Nearest, occupancy: np.ndarray, value: float
+) -> float:
     """The likely error of Q in going from the logged behaviour to the policy.
 
     That step rests on Q's advantages, which no backtest sees. Networks trained on different
@@ -90,9 +92,13 @@ def extrapolation(crossed: CrossFit, nearest: Nearest, occupancy: np.ndarray, va
     standard deviation that the actions move. On the policy's own logs both are 0.
     """
     problem, q = crossed.problem, crossed.function
-    index = np.random.default_rng(0).choice(len(occupancy), _DRAWN_ROWS, p=occupancy / occupancy.sum())
+    index = np.random.default_rng(0).choice(
+        len(occupancy), _DRAWN_ROWS, p=occupancy / occupancy.sum()
+    )
     logged, acted = take((problem.rows.instrument, problem.acted), index)
-    first, last = (f.network(logged) - f.network(acted) for f in (crossed.folds[0], crossed.folds[-1]))
+    first, last = (
+        f.network(logged) - f.network(acted) for f in (crossed.folds[0], crossed.folds[-1])
+    )
     sizes = first @ first + last @ last
     agreement = max(2 * first @ last / sizes, 0.0) if sizes else 1.0
     # What the nearest episodes earned, and the rewards as the occupancy weights them, both moved

@@ -3,10 +3,8 @@
 On the policy's own logs there is nothing to change, so the copy is the policy itself.
 """
 
-from typing import Generic
-from ivope.core.rows import A
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Generic, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -15,7 +13,7 @@ from jax.scipy import stats
 from jaxtyping import Array, Float
 
 from ivope.core.networks import Network, Neural, Params
-from ivope.core.rows import Inputs, Part, Query, Rows, Space
+from ivope.core.rows import A, Inputs, Part, Query, Rows, Space
 from ivope.methods.parts.base import Plan, Stage, State, scaled_steps
 from ivope.methods.parts.descent import Descent
 from ivope.problems.bellman import Bellman

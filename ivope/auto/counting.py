@@ -37,7 +37,7 @@ def count(problem: Bellman, sweep: Sweep) -> Found:
 
 
 def _typical_gap(fit: Counted) -> float:
-    """An unseen cell stands for its state's average. The rarest cells show how wrong that can be."""
+    """An unseen cell stands for its state's average. The rarest cells show how far off that is."""
     values, counts = np.zeros(fit.z.counts.shape), fit.z.counts
     values[counts > 0] = fit.solution.theta
     gaps = values - (values * counts).sum(1, keepdims=True) / counts.sum(1, keepdims=True)

@@ -6,7 +6,7 @@ import numpy as np
 
 from ivope.core.features import Average, DenseFeatures, Fourier, Joined, Linear
 from ivope.core.networks import Network, Neural
-from ivope.core.rows import instrumented, select, take
+from ivope.core.rows import instrumented, select
 from ivope.inference.answer import Answer
 from ivope.inference.influence import answer, implied_weights, unfitted_residuals
 from ivope.methods.parts.base import Plan, Solved, Stage

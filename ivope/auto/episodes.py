@@ -20,7 +20,7 @@ _UNSEEN_TO_GENERALISE = 0.02
 
 
 class Auto(AutoSettings):
-    """Counts exactly where states repeat. Otherwise it blends learned estimates by their backtests."""
+    """Counts exactly where states repeat, and otherwise blends estimates by their backtests."""
 
     def estimate(self, question: PolicyValue, runner: Runner) -> Valuation:
         problem, found = question.problem, self._find(question, runner)

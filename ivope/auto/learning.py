@@ -42,7 +42,9 @@ def learn(config: AutoSettings, problem: Bellman, sweep: Sweep, runner: Runner) 
     crossed = _cross_fit(config, problem, steps, runner)
     occupancy, nearest = backtest.occupancy(problem), backtest.Nearest.of(problem)
     by_start = problem.spread * crossed.function(problem.target)
-    starts = float(by_start.std() / np.sqrt(count(by_start)))  # The noise that all candidates share.
+    starts = float(
+        by_start.std() / np.sqrt(count(by_start))
+    )  # The noise that all candidates share.
 
     answers, backtests = _from_q(crossed, occupancy, sweep, starts)
     from_q = blend(answers, [likely_error(each, starts) for each in answers])
@@ -69,7 +71,9 @@ def learn(config: AutoSettings, problem: Bellman, sweep: Sweep, runner: Runner) 
             model, trained, past = _models(config, problem, runner)
             runner.progress("auto: rollouts", 0.0)
             paths = _PATHS * math.ceil(config.work)
-            trial = simulation.try_in_models(nearest, model, trained, crossed.function, paths, runner)
+            trial = simulation.try_in_models(
+                nearest, model, trained, crossed.function, paths, runner
+            )
         except FitError as error:
             recipe += f", but no model, which failed ({str(error).partition('.')[0].lower()})"
     if trial:
@@ -85,11 +89,19 @@ def learn(config: AutoSettings, problem: Bellman, sweep: Sweep, runner: Runner) 
         diagnostics["model_noise"] = trial.noisy
 
     diagnostics = {"recipe": f"{recipe}, weighted by their measured errors", **diagnostics}
-    fit = Fit(crossed.function, value=answer.value, curve=crossed.curve, steps=steps, diagnostics=diagnostics)
+    fit = Fit(
+        crossed.function,
+        value=answer.value,
+        curve=crossed.curve,
+        steps=steps,
+        diagnostics=diagnostics,
+    )
     if problem.finite:
         past = history.in_cells(problem, fit.function)
-    elif past is not None:
-        past = min(past, history.in_residuals(problem, crossed.residuals))
+    elif (
+        past and (felt := history.in_residuals(problem, crossed.residuals)) < history.MOST_IN_CELLS
+    ):
+        past = min(past, felt)
     return Found(
         fit=fit,
         answer=answer,
@@ -152,7 +164,11 @@ def _models(
 
 
 def _check(
-    problem: Bellman, fit: Fit, answer: Answer[float], conflict: float, trial: simulation.Trial | None
+    problem: Bellman,
+    fit: Fit,
+    answer: Answer[float],
+    conflict: float,
+    trial: simulation.Trial | None,
 ) -> Findings:
     found, tolerance = Findings(), material_error(problem, answer.value)
     moved = abs(answer.value - fit.curve[-1])
@@ -170,7 +186,10 @@ def _check(
         # that the policy makes in it. Even a poor model may see a policy fail.
         paired = trial.values - trial.backtests
         furthest = paired[np.abs(paired - answer.value).argmax()]
-        if abs(furthest - answer.value) > 2 * tolerance + answer.half_width + 3 * trial.backtest_noise:
+        if (
+            abs(furthest - answer.value)
+            > 2 * tolerance + answer.half_width + 3 * trial.backtest_noise
+        ):
             found.warn(
                 "methods_disagree",
                 f"In one of auto's models the policy earns {furthest:.4g}, even allowing for that "

@@ -50,7 +50,9 @@ class Trial(NamedTuple):
         value = weights @ values
         # The divisor is the usual one for a weighted variance, held up where one model dominates.
         between = weights @ (values - value) ** 2 / max(1 - weights @ weights, 0.2)
-        variance = weights @ self.backtests**2 / 4 + between + self.noise**2 + self.backtest_noise**2
+        variance = (
+            weights @ self.backtests**2 / 4 + between + self.noise**2 + self.backtest_noise**2
+        )
         return float(value), float(weights @ self.backtests), float(np.sqrt(variance))
 
 
@@ -65,13 +67,16 @@ def can_model(problem: Bellman) -> bool:
 def model_of(problem: Bellman, widths: tuple[int, ...]) -> Model:
     """A mixture where the state has few numbers, and a single Gaussian where it has many."""
     components = int(np.clip(16 // max(problem.randomness.columns, 1), 1, 3))
-    return Model(problem, widths, components, normalise=False)
+    # A softmax never gives 0, and a stray termination would cost all that the policy earns.
+    dynamics = replace(problem.randomness, ends=not problem.rows.noisy.weights.any((1, 2)).all())
+    return Model(replace(problem, randomness=dynamics), widths, components, normalise=False)
 
 
 def without_policy(problem: Bellman) -> Bellman:
-    """The transitions alone, so that not even rounding ties a model to the policy it was fit for."""
+    """The transitions alone, so that not even rounding ties a model to a policy."""
     rows = problem.rows
-    carried = -np.float32(problem.discount) * rows.noisy.weights.any((1, 2), keepdims=True)
+    going = rows.noisy.weights.any((1, 2), keepdims=True)
+    carried = np.array(-problem.discount * going, np.float32)
     noisy = point_query(*problem.domain.state_of(rows.noisy))._replace(weights=carried)
     return replace(problem, rows=rows._replace(noisy=noisy, traces=None))
 

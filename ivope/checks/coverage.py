@@ -1,15 +1,15 @@
 """Whether the logs hold the states and actions that a policy reaches."""
 
-import jax
-from ivope.methods.parts.rollouts import one_head
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
 from ivope.checks.findings import Findings
 from ivope.checks.returns import material_error
 from ivope.core.rows import Query, Space, count, subsample, take
 from ivope.core.tabular import Tabular
+from ivope.methods.parts.rollouts import one_head
 from ivope.problems.bellman import Bellman
 
 _THIN = 0.05
@@ -60,9 +60,9 @@ def check_coverage(
     if thin > _THIN or unlogged or (unseen and unseen.error > material_error(problem, value)):
         found.warn(
             "low_coverage",
-            f"{_how_many(thin)} of the policy's steps are at states or actions that the logs barely "
-            "cover, so the estimate rests on extrapolation. Log more there, or evaluate a policy "
-            "closer to the logging one.",
+            f"{_how_many(thin)} of the policy's steps are at states or actions that the logs "
+            "barely cover, so the estimate rests on extrapolation. Log more there, or evaluate a "
+            "policy closer to the logging one.",
         )
     drawn = take(sample, subsample(np.arange(count(sample)), _DRAWN, rng))
     return found, {**_plane(problem, drawn, visits), "thin": flagged}

@@ -91,7 +91,9 @@ def in_residuals(problem: Bellman, residuals: np.ndarray) -> float:
         return 0.0
     scaled = (residuals / residuals.std()).clip(-5, 5)
     before = take(problem.rows, later - 1)
-    past = np.column_stack([np.ones(len(later)), problem.randomness.observed(before).values, scaled[later - 1]])
+    past = np.column_stack(
+        [np.ones(len(later)), problem.randomness.observed(before).values, scaled[later - 1]]
+    )
     return _explained(past.clip(-5, 5), scaled[later, None])
 
 

@@ -140,7 +140,7 @@ class Network:
 
 
 def in_batches(function: Callable[[Any], Any], inputs: Any) -> Any:
-    """Maps a compiled function over rows, padded to one of three sizes so that it rarely compiles."""
+    """Maps a compiled function over rows, padded to one of three sizes to spare compiling."""
 
     def run(chunk: Any) -> Any:
         rows = len(jax.tree.leaves(chunk)[0])

@@ -23,7 +23,6 @@ A = TypeVar("A", np.ndarray, jax.Array, default=np.ndarray)
 SHORT_WINDOW = 8  # For one update on one batch, which should still hold rows of many episodes.
 
 
-
 class Traces(NamedTuple, Generic[A]):
     """How each row is tied to the one before it.
 
@@ -94,7 +93,9 @@ def within_windows(
     )
 
 
-def over_steps(traces: Traces[Array] | None, values: Float[Array, "rows ..."]) -> Float[Array, "rows ..."]:
+def over_steps(
+    traces: Traces[Array] | None, values: Float[Array, "rows ..."]
+) -> Float[Array, "rows ..."]:
     """Δ from δ, in a batch of short windows. Without traces it is δ."""
     return values if traces is None else within_windows(traces.carry, values, SHORT_WINDOW)
 

@@ -1,6 +1,5 @@
 """The question of what a policy would earn, put to logged episodes."""
 
-from ivope.methods.parts.two_stage import Counted
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -14,6 +13,7 @@ from ivope.estimators.protocol import Estimation, Fitted
 from ivope.inference.answer import Answer
 from ivope.inference.influence import closed_form
 from ivope.methods.parts.base import Method, NeuralMethod, Solved
+from ivope.methods.parts.two_stage import Counted
 from ivope.problems.bellman import Bellman
 from ivope.training.runner import Grid, Runner
 from ivope.training.sweep import Sweep

@@ -1,7 +1,5 @@
 """DeepGMM, AGMM and ASEM: one game between f and an adversary g(Z), with three payoffs."""
 
-from ivope.core.traces import SHORT_WINDOW, mean_over, over_steps
-from ivope.methods.parts.base import TracedMethod
 import abc
 from dataclasses import dataclass, replace
 from functools import partial
@@ -14,6 +12,7 @@ from jaxtyping import Array, Float
 from ivope.core.features import DenseFeatures, Joined
 from ivope.core.networks import Network, Neural, Params
 from ivope.core.rows import Batch
+from ivope.core.traces import SHORT_WINDOW, mean_over, over_steps
 from ivope.methods.parts.base import (
     Fit,
     Metrics,
@@ -22,6 +21,7 @@ from ivope.methods.parts.base import (
     Snapshots,
     Stage,
     State,
+    TracedMethod,
     usual_steps,
 )
 from ivope.methods.parts.criterion import pick_snapshot
@@ -120,7 +120,9 @@ class Adversarial(NeuralMethod[Problem], TracedMethod[Problem]):
     def plan(self, problem: Problem, split: Split, seed: int) -> Plan[Fit]:
         f = self.build(problem.x, normalise=problem.bootstraps)
         g = Network(problem.z, self.adversary_widths)
-        steps = self.steps or usual_steps(problem, episodes=50_000 if problem.rows.traces else 100_000, tables=4000)
+        steps = self.steps or usual_steps(
+            problem, episodes=50_000 if problem.rows.traces else 100_000, tables=4000
+        )
         game = _Game(self, f, g, steps, problem.horizon**0.5)
 
         def finalize(stages: tuple[Snapshots, ...]) -> Fit:

@@ -1,7 +1,5 @@
 """Deep feature instrumental variable regression."""
 
-from ivope.core.traces import SHORT_WINDOW, mean_over, over_steps
-from ivope.methods.parts.base import TracedMethod
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -16,6 +14,7 @@ from ivope.core.networks import Network, Neural, Params
 from ivope.core.products import Product, outer, outputs_of
 from ivope.core.rows import Batch, Query, Space
 from ivope.core.smoothing import conditional_mean
+from ivope.core.traces import SHORT_WINDOW, mean_over, over_steps
 from ivope.methods.parts.base import (
     Fit,
     Metrics,
@@ -24,6 +23,7 @@ from ivope.methods.parts.base import (
     Snapshots,
     Stage,
     State,
+    TracedMethod,
     usual_steps,
 )
 from ivope.methods.parts.criterion import learning_curve
@@ -99,7 +99,10 @@ class _TwoStageLoss:
         return phi, context, over_steps(batch.traces, known + psi(noisy))
 
     def loss(self, params: Params, state: State, batch: Batch) -> Float[Array, ""]:
-        (phi, context, regressors), outcome = self.sides(params, state, batch), over_steps(batch.traces, batch.outcome)
+        (phi, context, regressors), outcome = (
+            self.sides(params, state, batch),
+            over_steps(batch.traces, batch.outcome),
+        )
         if state.frozen:
             gram, cross = state.frozen
             first = _solve(gram, cross, self.stage1_ridge)
@@ -112,7 +115,9 @@ class _TwoStageLoss:
             if batch.traces is not None:
                 # Z determines Q(s, a), so that term feels the residual itself, not its prediction.
                 known = _features(self.value, params["value"], batch.instrument) @ second
-                stage2 -= 2 * mean_over(batch.traces, stop(residual - predicted) * (known - stop(known)))
+                stage2 -= 2 * mean_over(
+                    batch.traces, stop(residual - predicted) * (known - stop(known))
+                )
         else:
             one, two = slice(len(phi) // 2), slice(len(phi) // 2, None)
             first = _solve(*_moments(stop(phi[one]), regressors[one]), self.stage1_ridge)
@@ -150,7 +155,9 @@ class _Running(Descent):
 
     def update(self, state: State, batch: Batch) -> tuple[State, Metrics]:
         phi, _, regressors = self.objective.sides(state.params, state, batch)
-        latest = _moments(phi, jnp.column_stack([regressors, over_steps(batch.traces, batch.outcome)]))
+        latest = _moments(
+            phi, jnp.column_stack([regressors, over_steps(batch.traces, batch.outcome)])
+        )
         moments = optax.incremental_update(latest, state.frozen, _FORGETTING)
         state, metrics = super().update(state, batch)
         return state._replace(frozen=moments), metrics
@@ -191,7 +198,9 @@ class DFIV(NeuralMethod[Problem], TracedMethod[Problem]):
             self.stage1_ridge,
             self.stage2_ridge / problem.horizon**2,
         )
-        steps = self.steps or usual_steps(problem, episodes=35_000 if problem.rows.traces else 70_000, tables=1000)
+        steps = self.steps or usual_steps(
+            problem, episodes=35_000 if problem.rows.traces else 70_000, tables=1000
+        )
         descent = (Descent if table else _Running)(
             loss, self.learning_rate, steps, self.weight_decay
         )
@@ -206,7 +215,10 @@ class DFIV(NeuralMethod[Problem], TracedMethod[Problem]):
             curve = np.array(learning_curve(problem, functions))
             return replace(fit, curve=tuple(curve - curve[-1] + problem.value(fit.function)))
 
-        return Plan((Stage("features", descent, steps, max(2, self.batch_size), window=SHORT_WINDOW),), finalize)
+        return Plan(
+            (Stage("features", descent, steps, max(2, self.batch_size), window=SHORT_WINDOW),),
+            finalize,
+        )
 
 
 def _close(problem: Problem, loss: _TwoStageLoss, params: Params) -> Fit:

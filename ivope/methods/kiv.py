@@ -1,10 +1,9 @@
 """Kernel instrumental variable regression."""
 
-from ivope.methods.parts.base import TracedMethod
 import numpy as np
 
 from ivope.core.features import Fourier, Joined
-from ivope.methods.parts.base import Fit
+from ivope.methods.parts.base import Fit, TracedMethod
 from ivope.methods.parts.kernels import KernelMethod, cross_validated, typical_distance
 from ivope.methods.parts.landmarks import likeliest
 from ivope.methods.parts.two_stage import cell_fit

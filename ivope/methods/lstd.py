@@ -1,13 +1,12 @@
 """Least-squares temporal difference learning."""
 
-from ivope.methods.parts.base import TracedMethod
 from typing import Literal
 
 import numpy as np
 
 from ivope.core.features import Fourier, Polynomial
 from ivope.errors import InputError
-from ivope.methods.parts.base import Fit
+from ivope.methods.parts.base import Fit, TracedMethod
 from ivope.methods.parts.kernels import KernelMethod, cross_validated, typical_distance
 from ivope.methods.parts.settings import Size
 from ivope.methods.parts.two_stage import cell_fit

@@ -36,7 +36,7 @@ class Dynamics:
         change: Standardises the change of state.
         low: The least value that was logged of each number of a state. Draws are held above it.
         high: The greatest.
-        ends: Whether any logged step terminated. If none did, no drawn one does.
+        ends: Whether a drawn step may terminate.
     """
 
     domain: Domain
@@ -46,7 +46,7 @@ class Dynamics:
     change: Scaler
     low: np.ndarray
     high: np.ndarray
-    ends: bool
+    ends: bool = True
 
     @classmethod
     def of(
@@ -63,7 +63,7 @@ class Dynamics:
         change = (after - before).astype(np.float64)
         scaler = Scaler(change.mean(0), np.maximum(change.std(0), 1e-5))
         low, high = np.minimum(before, after).min(0), np.maximum(before, after).max(0)
-        return cls(domain, policy, discount, table, scaler, low, high, not _continues(rows).all())
+        return cls(domain, policy, discount, table, scaler, low, high)
 
     @property
     def classes(self) -> int:

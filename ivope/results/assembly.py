@@ -7,7 +7,7 @@ import numpy as np
 
 from ivope.checks.findings import Findings
 from ivope.checks.grades import grade
-from ivope.errors import FitError, Notice
+from ivope.errors import FitError
 from ivope.estimators.assessment import Assessment
 from ivope.estimators.protocol import Fitted, Posed
 from ivope.inference.answer import Answer

@@ -1,13 +1,12 @@
 """What evaluating policies gives, for logged episodes and for confounded bandits alike."""
 
-from ivope.results.base import failed
 import copy
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from ivope.results import text
 from ivope.results.advice import advice
-from ivope.results.base import Entry, Result, jsonable
+from ivope.results.base import Entry, Result, failed, jsonable
 from ivope.results.text import number, span, table
 
 if TYPE_CHECKING:

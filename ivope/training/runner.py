@@ -125,9 +125,9 @@ class Runner:
         if len(points) == 1:
             return points[0], self.fit(points[0], problem)
         split = problem.folds(5, self.seed)[0]
-        training, criterion = problem.only(split.train), Criterion(problem, split.held)
-        scores = []
+        criterion, scores = Criterion(problem, split.held), []
         for point in points:
+            training = point.pose(problem).only(split.train)
             try:
                 scores.append(criterion(self.fit(point, training).function).cautious)
             except FitError:

@@ -4,7 +4,7 @@ import abc
 import math
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass, field, replace
-from typing import Any, Generic, NamedTuple, Protocol, Self, TypeVar
+from typing import Any, ClassVar, Generic, NamedTuple, Protocol, Self, TypeVar
 
 import numpy as np
 from jaxtyping import Array
@@ -163,7 +163,7 @@ class TracedMethod(Method[Served], Generic[Served]):
         traces: Whether it does. By default it does wherever rows follow one another.
     """
 
-    newer = ("traces",)
+    newer: ClassVar[tuple[str, ...]] = ("traces",)
     traces: Flag | None = None
 
     def pose(self, problem: Posed) -> Posed:

@@ -2,9 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
 
-import jax
 import numpy as np
 
 from ivope.core.features import Function

@@ -1,21 +1,19 @@
 """Temporal-difference learning of Q on targets that run along the logged episodes."""
 
 import math
-import numpy as np
-from ivope.core.rows import Rows, count
-from ivope.methods.parts.base import Stage
-from ivope.problems.bellman import Bellman
 from dataclasses import dataclass
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float
 
 from ivope.core.networks import Network, Params
-from ivope.core.rows import Batch, Query
+from ivope.core.rows import Batch, Query, Rows, count
 from ivope.core.traces import Traces, window_weights, within_windows
-from ivope.methods.parts.base import Metrics, State
+from ivope.methods.parts.base import Metrics, Stage, State
 from ivope.methods.parts.descent import Descent
+from ivope.problems.bellman import Bellman
 
 _WINDOW = 32  # A trace is cut after so many rows.
 _PASSES = 8  # The steps that share a batch of windows, so that each sees rows of many episodes.
