@@ -23,7 +23,7 @@ _TABLE_FLAGS: dict[str, dict[str, Any]] = {
 _COLUMN_HELP = {
     "observation_columns": "what was seen before acting",
     "action_columns": "what was done",
-    "reward_column": "what the action earned",
+    "reward_column": "what the action earned; or several, as A,B",
     "next_observation_columns": "what was seen after acting",
     "terminal_column": "whether the task ended",
     "timeout_column": "whether the episode was cut",
@@ -63,6 +63,7 @@ _LOG_FLAGS: dict[str, dict[str, Any]] = {
         name: {"metavar": "COLS" if name.endswith("s") else "COL", "help": f"Step tables: {role}."}
         for name, role in _COLUMN_HELP.items()
     },
+    "categorical": {"metavar": "COLS", "help": "Step tables: numbers that are categories."},
     **_TABLE_FLAGS,
 }
 

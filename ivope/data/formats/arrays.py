@@ -40,6 +40,7 @@ KEYS = {
     "propensities": propensities.NAMES,
 }
 REQUIRED = ("observations", "actions", "rewards", "terminals")
+MARK_EPISODES = ("episode", "timeouts", "step")  # With one of these, no episode need terminate.
 # What some writers keep beside their arrays: imitation's offsets, and a replay buffer's position.
 BOOKKEEPING = (stamp.KEY, "indices", "pos", "full")
 
@@ -76,7 +77,9 @@ def pick(arrays: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, list[str]
                 keys[role] = [parts[0].partition("/")[0]]
                 break
     for role in REQUIRED:
-        if role not in columns and not (role == "terminals" and "is_first" in columns):
+        if role not in columns and not (
+            role == "terminals" and keys.keys() & {"is_first", *MARK_EPISODES}
+        ):
             raise InputError(
                 f"There is no `{role}` among the keys ({', '.join(map(str, list(arrays)[:30]))}). "
                 "Logs need observations, actions, rewards and terminals, and may have "
@@ -93,7 +96,13 @@ def _nested(arrays: Mapping[str, Any], path: str) -> Any:
 
 def with_roles(columns: dict[str, Any], names: dict[str, list[str]], **known: Any) -> Steps:
     """`make_steps`, with `terminals` read as its name says: a discount, a `done` or a flag."""
-    name = names["terminals"][0].lower()
+    name = names.get("terminals", [""])[0].lower()
+    if not name:
+        message = (
+            "Nothing marks terminations, so every episode was taken to be cut. If some ended for "
+            "good, pass --terminal-column, or add `terminals`."
+        )
+        known |= {"notices": (Notice("no_terminals", message),)}
     if name.startswith("discount"):
         terminals, notices = _from_discounts(columns["terminals"], name)
         columns, known = columns | {"terminals": terminals}, known | {"notices": notices}

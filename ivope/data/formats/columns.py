@@ -4,10 +4,10 @@ import re
 
 import pandas as pd
 
-from ivope.data.formats.arrays import KEYS, REQUIRED
+from ivope.data.formats.arrays import KEYS, MARK_EPISODES, REQUIRED
 from ivope.data.logs import propensities
 from ivope.data.tables import cells
-from ivope.errors import InputError
+from ivope.errors import InputError, Problems
 
 # The keyword of `load_logs` that names each role's columns.
 OPTIONS = {
@@ -28,13 +28,14 @@ _NOT_A_PART = re.compile(r"(^|[_./])(next|prev|(log_?)?prob\w*|logp|logits?|prop
 
 def assign(frame: pd.DataFrame, given: dict[str, str]) -> dict[str, list[str]]:
     """The columns of each role: those that `given` names by option, or else the usual names."""
-    roles = {
-        role: []
-        if (role, given[option]) == ("propensities", propensities.NONE)
-        else cells.resolve_columns(frame, given[option], flag(role))
-        for role, option in OPTIONS.items()
-        if option in given
-    }
+    roles: dict[str, list[str]] = {}
+    problems = Problems()
+    for role in (role for role, option in OPTIONS.items() if option in given):
+        roles[role] = []
+        if role != "propensities" or given[OPTIONS[role]] != propensities.NONE:
+            with problems:
+                roles[role] = cells.resolve_columns(frame, given[OPTIONS[role]], flag(role))
+    misnamed = bool(problems)
     named = {name for names in roles.values() for name in names}
     free = [name for name in frame.columns if name not in named]
     if "time" in roles:
@@ -42,16 +43,20 @@ def assign(frame: pd.DataFrame, given: dict[str, str]) -> dict[str, list[str]]:
     for role in KEYS:
         if role not in roles and not (role == "time" and roles["step"]):
             roles[role] = usual_columns(free, role)
+    has_episodes = "episode_column" in given or any(roles[role] for role in MARK_EPISODES)
     for role in REQUIRED:
-        if not roles[role]:
-            add = " If no episode terminates, add one of zeros." if role == "terminals" else ""
-            raise InputError(
-                f"No column is recognised as the {role}. Pass {flag(role)}.{add} "
-                f"{cells.suggest_columns(frame, KEYS[role][1])}"
-            )
+        said = misnamed and OPTIONS[role] in given
+        if not (roles[role] or said or (role == "terminals" and has_episodes)):
+            add = " If no episode terminates, pass --episode-column." * (role == "terminals")
+            hint = "" if problems else f" {cells.suggest_columns(frame, KEYS[role][1])}"
+            problems.add(f"No column is recognised as the {role}. Pass {flag(role)}.{add}{hint}")
     for role, names in roles.items():
-        if len(names) > 1 and not OPTIONS[role].endswith("s"):
-            raise InputError(f"Several columns could be the {role}: {names}. Pass {flag(role)}.")
+        may_be_several = OPTIONS[role].endswith("s") or (
+            role == "rewards" and OPTIONS[role] in given
+        )
+        if len(names) > 1 and not may_be_several:
+            problems.add(f"Several columns could be the {role}: {names}. Pass {flag(role)}.")
+    problems.refuse()
     explicit = OPTIONS["next_observations"] in given
     following = roles["next_observations"]
     roles["observations"] = [n for n in roles["observations"] if not explicit or n not in following]

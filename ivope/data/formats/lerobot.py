@@ -15,7 +15,7 @@ def read(folder: Path, **options: Any) -> Steps:
     types = {name: feature["dtype"] for name, feature in about["features"].items()}
     seen = [name for name in types if name.startswith("observation")]
     skipped = {name for name in seen if types[name] in ("image", "video", "string")}
-    usual = {"observation_columns": [name for name in seen if name not in skipped]}
+    usual: dict[str, Any] = {"observation_columns": [name for name in seen if name not in skipped]}
     if not (usual["observation_columns"] or "observation_columns" in options):
         raise InputError("Every observation is a video, an image or text. Add one of numbers.")
     steps = table.read(folder / "data", **usual | options)
@@ -24,6 +24,6 @@ def read(folder: Path, **options: Any) -> Steps:
             f"The dataset should hold {about['total_frames']} steps but has {len(steps)}. Copy or "
             "download it again."
         )
-    if steps.origin["terminals"] == ["next.done"] and "timeouts" not in steps.origin:
+    if steps.origin.get("terminals") == ["next.done"] and "timeouts" not in steps.origin:
         steps = steps.assuming_terminations("LeRobot sets `next.done` at every kind of ending")
     return episodic.noting_skipped(steps, set() if "observation_columns" in options else skipped)

@@ -1,5 +1,6 @@
 """Table columns whose cells hold lists or records."""
 
+import re
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,8 @@ import pyarrow as pa
 from ivope.data import trees
 from ivope.data.tables import cells
 from ivope.errors import InputError
+
+_WRITTEN_LIST = r"(?i)[\[(]([-+\d.,e\s\[\]()]|nan|inf|true|false)*[\])]"
 
 
 def from_arrow(column: pa.Array) -> trees.Tree:
@@ -35,6 +38,18 @@ def from_arrow(column: pa.Array) -> trees.Tree:
         return padded
 
     return trees.map_leaves(regroup, from_arrow(column.flatten()))
+
+
+def holds_lists(column: pd.Series) -> bool:
+    """Whether a column's cells are lists, records, or lists of numbers written as text."""
+    if column.dtype.kind in "biufmM" or (row := column.first_valid_index()) is None:
+        return False
+    sample = column.loc[row]
+    if isinstance(sample, str):  # A bin such as (18, 30] is a label.
+        return bool(re.fullmatch(_WRITTEN_LIST, sample.strip())) and not any(
+            re.fullmatch(r"\(.*\]|\[.*\)", str(cell)) for cell in column.iloc[:100]
+        )
+    return isinstance(sample, np.ndarray | list | tuple | dict)
 
 
 def read_column(frame: pd.DataFrame, name: str) -> trees.Tree | None:

@@ -2,6 +2,7 @@
 
 import os
 import re
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -9,55 +10,176 @@ import numpy as np
 import pandas as pd
 import pyarrow.parquet as pq
 
-from ivope.data import trees
-from ivope.data.formats import arrays, columns, integers, nested
-from ivope.data.logs import stamp
-from ivope.data.logs.steps import Steps
+from ivope.data.formats import arrays, columns, integers, observations
+from ivope.data.logs import propensities, stamp
+from ivope.data.logs.schema import Schema, action_names
+from ivope.data.logs.steps import Steps, StepTable
 from ivope.data.tables import cells, frames
-from ivope.errors import InputError
+from ivope.data.tables.columns import label, places_of
+from ivope.errors import InputError, Problems
+
+Roles = dict[str, list[str]]
 
 _SEEN = ("observations", "next_observations")
+_TOTALS = r"(?i)\s*(grand )?(totals?|sum):?\s*"
 
 
-def read(source: Any, **options: Any) -> Steps:
-    """Reads a table. `options` name its columns, or go to `read_frame`."""
+def read(
+    source: Any, categorical: Any = None, schema: Schema | None = None, **options: Any
+) -> Steps:
+    """Reads a table, and reports all of its problems at once.
+
+    Args:
+        source: What `read_frame` takes.
+        categorical: Columns of numbers that are categories.
+        schema: The encoding to use, if this is one of several files.
+        **options: They name its columns, or go to `read_frame`.
+    """
     given = {name: options.pop(name) for name in columns.OPTIONS.values() if name in options}
     ids = [given["episode_column"]] if "episode_column" in given else arrays.KEYS["episode"]
     text = [name.replace("_", gap) for name in ids for gap in "_ -"]
     frame = frames.read_frame(source, text=text, **options)
     roles = columns.assign(frame, given)
+    listed = cells.resolve_columns(frame, categorical or [], "--categorical")
+    _refuse_totals(frame, roles)
+    problems, found = Problems(), dict[str, Any]()
+    for role in (role for role in roles if role not in (*_SEEN, "actions", "rewards")):
+        with problems:
+            found |= _marks(frame, roles[role][0], role)
+    ended = np.zeros(len(frame), bool)
+    if "terminals" in found:
+        ended = arrays.terminations(found["terminals"], roles["terminals"][0])
     seen = roles["observations"] + roles.get("next_observations", [])
     if large := integers.large_columns(frame, seen):
         # One blank makes pandas read a column of a CSV file as floats, so it is read again as text.
         frame = frames.read_frame(source, text=[*text, *large], **options)
-        frame = frame.assign(**_large_integers(frame, roles, large))
-    found: dict[str, Any] = {}
-    for role, names in roles.items():
-        if role == "episode":
-            found[role] = _episodes(frame, names[0])
-        elif role in ("step", "time"):
-            found |= _clock(frame, names[0], role)
-        else:
-            found[role] = read_values(frame, names)
-    _require_observations(frame, roles, found)
+        frame = frame.assign(**_large_integers(frame, roles, large, ended))
+    frame, roles = _with_next_observations(frame, roles, ended)
+    own, metrics = _schema(frame, roles, listed, problems), {}
+    schema = schema or own
+    for name in roles["rewards"]:
+        with problems:
+            metrics[name] = observations.read_values(frame, [name])
+    with problems:
+        found["actions"] = _actions(frame, roles["actions"], schema)
+    with problems:
+        _refuse_repeats(frame, found)
+    if problems:
+        _add_blanks(frame, roles, found, problems)
+    problems.refuse()
+
+    groups = [roles[role] for role in _SEEN if role in roles]
+    values = observations.read(frame, groups, schema)
+    found |= zip(_SEEN, observations.settled(frame, groups, values, ended), strict=False)
+    if not isinstance(values[0], np.ndarray):
+        schema = replace(schema, variables=())
     used = {name for names in roles.values() for name in names}
-    unused = [name for name in frame.columns if name not in used]
     return arrays.with_roles(
-        found,
-        roles | {"unused": unused},
+        found | {"rewards": metrics[roles["rewards"][0]]},
+        roles | {"unused": [name for name in frame.columns if name not in used]},
         rows=frame.index.to_numpy(),
         row_name="line {}" if frame.index.name == "line" else Steps.row_name,
         layout=None,
-        **stamp.read(_stamp(source)),
+        metrics=metrics if len(metrics) > 1 else None,
+        table=StepTable(frame, found["observations"]),
+        **{"schema": schema} | stamp.read(_stamp(source)),
     )
 
 
+def _refuse_totals(frame: pd.DataFrame, roles: Roles) -> None:
+    last, used = frame.iloc[-1], {name for names in roles.values() for name in names}
+    for name in (name for name, cell in last.items() if isinstance(cell, str)):
+        is_total = re.fullmatch(_TOTALS, last[name]) and (frame[name] == last[name]).sum() == 1
+        if is_total and (name in used or last[list(used)].isna().any()):
+            raise InputError(
+                f"Column `{name}` holds {last[name]!r} in {cells.where(frame, len(frame) - 1)}, "
+                "which seems to be a row of totals and not a step. Delete that row."
+            )
+
+
+def _with_next_observations(
+    frame: pd.DataFrame, roles: Roles, ended: np.ndarray
+) -> tuple[pd.DataFrame, Roles]:
+    """Tells blank next observations that weren't needed or logged from those with missing cells."""
+    now, following = roles["observations"], roles.get("next_observations", [])
+    blank = frame[following].isna().to_numpy()
+    if not blank.any() or not all(observations.is_flat(frame, name) for name in now + following):
+        return frame, roles
+    unlogged = blank.all(1) & ~ended & frame[now].notna().to_numpy().any(1)
+    if unlogged.any() and roles.keys() & {"episode", "timeouts"}:  # Then the next row tells.
+        return frame, {role: names for role, names in roles.items() if role != _SEEN[1]}
+    if unlogged.any():
+        raise InputError(
+            f"Column `{following[0]}` is empty in {cells.where(frame, int(unlogged.argmax()))}, "
+            "with all the next observation, though nothing terminates there. Fill it in, or name "
+            "the episodes with --episode-column."
+        )
+    filled = {
+        later: frame[later].astype(object).mask(gaps & ended, frame[own]).infer_objects()
+        for own, later, gaps in zip(now, following, blank.T, strict=True)
+        if (gaps & ended).any()
+    }
+    return frame.assign(**filled), roles
+
+
+def _schema(frame: pd.DataFrame, roles: Roles, listed: list[str], problems: Problems) -> Schema:
+    variables, names, (action, *others) = [], (), roles["actions"]
+    if all(observations.is_flat(frame, name) for name in roles["observations"]):
+        for pair in zip(*(roles[role] for role in _SEEN if role in roles), strict=True):
+            with problems:
+                variables.append(observations.variable(frame, list(pair), listed))
+    if not others and observations.is_flat(frame, action):
+        with problems:
+            return Schema(tuple(variables), action_names(frame, action, action in listed))
+    return Schema(tuple(variables), names)
+
+
+def _actions(frame: pd.DataFrame, names: list[str], schema: Schema) -> Any:
+    if not schema.actions:
+        return observations.read_values(frame, names)
+    places = places_of(frame[names[0]], [label(cell) for cell in schema.actions])
+    return np.where(places < 0, np.nan, places)
+
+
+def _refuse_repeats(frame: pd.DataFrame, found: dict[str, Any]) -> None:
+    clock = found.get("step", found.get("time"))
+    if "episode" not in found or clock is None:
+        return
+    if (again := pd.DataFrame({0: found["episode"], 1: clock}).duplicated()).any():
+        raise InputError(
+            "An episode has the same step or time twice, the second in "
+            f"{cells.where(frame, int(again.argmax()))} ({again.sum():,} such row(s)). Remove "
+            "repeated rows, and give each episode its own id."
+        )
+
+
+def _add_blanks(
+    frame: pd.DataFrame, roles: Roles, found: dict[str, Any], problems: Problems
+) -> None:
+    """Adds what would otherwise be found only once the layout is known."""
+    episodes = found["episode"].max() + 1 if "episode" in found else len(frame)
+    padded = False
+    for name in roles["rewards"] + roles["actions"]:
+        blank = frame[name].isna()
+        padded |= blank.sum() >= episodes
+        if 0 < blank.sum() < episodes:
+            where = cells.where(frame, int(blank.argmax()))
+            problems.add(f"Column `{name}` is empty in {blank.sum():,} row(s), first in {where}.")
+    if "propensities" in found and not padded:
+        (name,) = roles["propensities"]
+        with problems:
+            propensities.check_propensities(
+                propensities.from_column(found["propensities"], name),
+                name,
+                "actions" in found and frame[roles["actions"][0]].dtype.kind != "f",
+                lambda flagged: cells.where(frame, int(flagged.argmax())),
+            )
+
+
 def _large_integers(
-    frame: pd.DataFrame, roles: dict[str, list[str]], large: list[str]
+    frame: pd.DataFrame, roles: Roles, large: list[str], ended: np.ndarray
 ) -> dict[str, np.ndarray]:
     """Those of `large` that are integers. A blank after a termination repeats the observation."""
-    flags = cells.numeric_column(frame, roles["terminals"][0], allow_missing=True)
-    ended = arrays.terminations(flags, roles["terminals"][0])
     found: dict[str, np.ndarray] = {}
     for now, *following in zip(*(roles[role] for role in _SEEN if role in roles), strict=True):
         if {now, *following}.isdisjoint(large):
@@ -68,99 +190,23 @@ def _large_integers(
     return found
 
 
-def read_values(frame: pd.DataFrame, names: list[str]) -> trees.Tree:
-    """Columns as one array, or as a dict if they are named like `obs/cart_0`. Blanks are NaN."""
-    if all("/" in name for name in names) and len({n.partition("/")[0] for n in names}) == 1:
-        parts: dict[str, list[str]] = {}
-        for name in names:
-            parts.setdefault(re.sub(r"_\d+$", "", name.partition("/")[2]), []).append(name)
-        return trees.from_paths({path: _side_by_side(frame, of) for path, of in parts.items()})
-    return _side_by_side(frame, names)
-
-
-def _side_by_side(frame: pd.DataFrame, names: list[str]) -> trees.Tree:
-    parts = [_values(frame, name) for name in names]
-    if len(parts) == 1 and not re.search(r"(?<![/\d])\d+\]?$", names[0]):
-        return parts[0]
-    leaves = [leaf.reshape(len(frame), -1) for leaf in trees.leaves(tuple(parts))]
-    for ids in (leaf for leaf in leaves if leaf.dtype.kind in "iu" and trees.is_large(leaf)):
-        if all(_fits(leaf, ids.dtype) for leaf in leaves):
-            return np.concatenate(leaves, 1, dtype=ids.dtype, casting="unsafe")
-    return np.concatenate(leaves, 1)
-
-
-def _fits(values: np.ndarray, dtype: np.dtype) -> bool:
-    return values.dtype == dtype or (
-        _is_whole(values) and (dtype.kind == "i" or not any(values.min(0) < 0))
-    )
-
-
-def _values(frame: pd.DataFrame, name: str) -> trees.Tree:
-    values = nested.read_column(frame, name)
-    if values is not None:
-        return trees.map_leaves(lambda leaf: _real(leaf, name), values)
-    is_integer = frame[name].dtype.kind in "iu" and not frame[name].hasnans
-    if is_integer and trees.is_large(exact := frame[name].to_numpy()):
-        return exact
-    values, dtype = cells.numeric_column(frame, name, allow_missing=True), frame[name].dtype
-    is_typed = frame.index.name != "line" and isinstance(dtype, np.dtype) and dtype.kind in "biuf"
-    return values.astype(dtype, copy=False) if is_typed else values
-
-
-def _real(leaf: np.ndarray, name: str) -> np.ndarray:
-    if leaf.dtype.kind not in "biuf":
-        raise InputError(f"Column `{name}` holds values that are not numbers. Encode them.")
-    return leaf
-
-
-def _require_observations(
-    frame: pd.DataFrame, roles: dict[str, list[str]], found: dict[str, Any]
-) -> None:
-    """Refuses blank observations, except after a termination, and settles their type."""
-    now, following = found["observations"], found.get("next_observations")
-    ended = arrays.terminations(found["terminals"], roles["terminals"][0])
-
-    def filled(leaf: np.ndarray, placeholder: np.ndarray) -> np.ndarray:
-        blank = np.isnan(leaf) & ended.reshape(-1, *[1] * (leaf.ndim - 1))
-        return np.where(blank, placeholder, leaf) if blank.any() else leaf
-
-    if following is not None and trees.row_shapes(following) == trees.row_shapes(now):
-        found["next_observations"] = trees.map_leaves(filled, following, now)
-    present = [role for role in _SEEN if role in found]
-    for role in present:
-        for leaf in trees.leaves(found[role]):
-            blank = ~np.isfinite(leaf).reshape(len(leaf), -1).all(axis=1)
-            if blank.any():
-                row = int(blank.argmax())
-                empty = [name for name in roles[role] if frame[name].isna().iloc[row]]
-                raise InputError(
-                    f"Column `{(empty or roles[role])[0]}` is empty, NaN or too short in "
-                    f"{cells.where(frame, row)}; {blank.sum()} row(s) in all lack {role}. "
-                    "Correct them or remove their episodes."
-                )
-    # Text has no types, and a spreadsheet writes 3.0 as 3, so the values decide.
-    leaves = trees.leaves(tuple(found[role] for role in present))
-    if frame.index.name == "line" and all(_is_whole(leaf) for leaf in leaves):
-        for role in present:
-            found[role] = trees.map_leaves(lambda leaf: leaf.astype(np.int64), found[role])
-
-
-def _is_whole(values: np.ndarray) -> bool:
-    return not (np.any(values[:100] % 1) or np.any(values % 1) or trees.is_large(values))
-
-
-def _episodes(frame: pd.DataFrame, name: str) -> np.ndarray:
+def _marks(frame: pd.DataFrame, name: str, role: str) -> dict[str, Any]:
+    """A column that orders the rows, flags them or gives their propensities, under its role."""
+    if role in ("step", "time"):
+        return _clock(frame, name, role)
+    if role != "episode":
+        return {role: observations.read_values(frame, [name])}
     codes = pd.factorize(frame[name])[0]
     if (codes < 0).any():
         row = cells.where(frame, int(codes.argmin()))
         raise InputError(
             f"Column `{name}` is empty or NA in {row}. Give every row its episode's id."
         )
-    return codes
+    return {role: codes}
 
 
 def _clock(frame: pd.DataFrame, name: str, role: str) -> dict[str, np.ndarray]:
-    column = frame[name]
+    column, example = frame[name], "Dates must be written as 2024-01-31 09:30:00."
     if column.dtype.kind in "iu" and not column.hasnans:
         return {role: column.to_numpy(np.int64)}
     if column.dtype.kind not in "fb":
@@ -169,10 +215,17 @@ def _clock(frame: pd.DataFrame, name: str, role: str) -> dict[str, np.ndarray]:
             times = pd.to_datetime(column.astype(str), format="ISO8601", utc=True, errors="coerce")
         if not times.hasnans:
             return {"time": times.rank(method="dense").to_numpy()}
+        if times.isna().mean() <= 0.5:
+            row = int(times.isna().argmax())
+            held = "is empty" if column.isna().iloc[row] else f"holds {str(column.iloc[row])!r}"
+            raise InputError(
+                f"Column `{name}` {held} in {cells.where(frame, row)}, where a date is needed "
+                f"({times.isna().sum():,} such row(s)). {example}"
+            )
     try:
         return {role: cells.numeric_column(frame, name)}
     except InputError as error:
-        raise InputError(f"{error} Dates must be written as 2024-01-31 09:30:00.") from error
+        raise InputError(f"{error} {example}") from error
 
 
 def _stamp(source: Any) -> bytes | None:

@@ -1,10 +1,11 @@
 """Logs of any size, in any number of files: a sample in memory, and a way to go over the rest."""
 
+import functools
 import glob
 import os
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -46,16 +47,44 @@ class Archive:
         """Whether the sample is all there is."""
         return len(self.sample) == self.counts["transitions"]
 
+    def in_memory(self, sample: Logs) -> "Archive":
+        """An archive of nothing but some logs made from the sample."""
+        return Archive((sample,), {}, sample, sample.start_observations, sample.counts(), None)
 
-def open_archive(source: Any, options: Mapping[str, Any], discount: float, seed: int) -> Archive:
-    """Reads and checks all the logs, holding no more than two pieces at a time."""
-    sources, rng = _sources(source, options), np.random.default_rng(seed)
+
+class _OtherLevels(Exception):
+    """Two tables were encoded differently, as their categories or empty cells differ."""
+
+
+def open_archive(
+    source: Any, options: Mapping[str, Any], discount: float, seed: int, tables: bool = False
+) -> Archive:
+    """Reads and checks all the logs, holding no more than two pieces at a time.
+
+    With `tables`, step tables are kept whole, for the policies in their columns.
+    """
+    sources = _sources(source, options)
     options = options if isinstance(sources[0], Path) else {}
+    try:
+        return _read(sources, options, discount, seed, tables)
+    except _OtherLevels:
+        found = [load_logs(each, **options).schema for each in sources]
+        if len(schemas := [schema for schema in found if schema]) < len(found):
+            raise InputError("Only some files hold text or names. Give logs of one task.") from None
+        schema = functools.reduce(lambda first, second: first.joined(second), schemas)
+        return _read(sources, {**options, "schema": schema}, discount, seed, tables)
+
+
+def _read(
+    sources: tuple[Any, ...], options: Mapping[str, Any], discount: float, seed: int, tables: bool
+) -> Archive:
+    rng = np.random.default_rng(seed)
     counts, earned, started = Counter[str](), 0.0, 0
     samples: list[Logs] = []  # These two hold one item, once a piece has been read.
     starts: list[Tree] = []
     ranks = start_ranks = np.zeros(0)
     for piece in _alike(sources, options):
+        piece = piece if tables else replace(piece, tables=())
         counts.update(piece.counts())
         limits.check_size(rows=counts["transitions"], most_rows=limits.MAX_STREAMED_ROWS)
         returns = piece.returns(discount)[piece.start_episode[piece.start_episode >= 0]]
@@ -100,9 +129,15 @@ def _sources(source: Any, options: Mapping[str, Any]) -> tuple[Any, ...]:
 
 def _alike(sources: tuple[Any, ...], options: Mapping[str, Any]) -> Iterator[Logs]:
     """Yields every piece, and refuses one that was understood differently from the first."""
-    first = None
+    first, encodings = None, set()
     for source in sources:
         for piece in pieces(source, options):
+            schema = piece.schema
+            encodings.add(schema if schema and (schema.coded or schema.actions) else None)
+            if len(encodings) > 1 and "schema" in options:
+                raise InputError(f"{source} was saved with other categories. Save the logs as one.")
+            if len(encodings) > 1:
+                raise _OtherLevels
             form = _form(piece, options)
             first = first or form
             for (found, remedy), (wanted, _) in zip(form, first, strict=True):

@@ -9,7 +9,7 @@ from ivope.data import limits, trees
 from ivope.data.logs import choices, endings, episodes, layouts, ordering, overruns, placeholders
 from ivope.data.logs.propensities import check_propensities
 from ivope.data.logs.steps import Steps
-from ivope.errors import InputError
+from ivope.errors import InputError, Problems
 
 ACTION_TYPES = ("discrete", "continuous")
 
@@ -45,28 +45,37 @@ def assemble(
     if not usable.any():
         raise InputError(
             "No row has a next observation: every episode is cut after one step. "
-            "Add `next_observations`."
+            "Add `next_observations` or, if one step is all there is, mark each as a termination."
         )
     rows = slice(None) if usable.all() else usable
     numbers = episodes.numbering(ends)
     kept_ends = episodes.run_ends(numbers[rows])
     renumbered = np.full(numbers[-1] + 1, -1)
     renumbered[numbers[rows][kept_ends]] = np.arange(kept_ends.sum())
-    return {
-        "observations": trees.take(steps.observations, rows),
-        "actions": steps.actions[rows],
-        "rewards": steps.rewards[rows],
-        "next_observations": trees.take(following, rows),
-        "terminals": steps.terminals[rows],
+    columns = {
+        "observations": steps.observations,
+        "actions": steps.actions,
+        "rewards": steps.rewards,
+        "next_observations": following,
+        "terminals": steps.terminals,
+        "episode": renumbered[numbers],
+        "propensities": steps.propensities,
+        "metrics": steps.metrics,
+    }
+    columns = {name: column for name, column in columns.items() if column is not None}
+    last = ends & ~usable & (renumbered[numbers] >= 0)
+    return trees.take(columns, rows) | {
         "timeouts": kept_ends & ~steps.terminals[rows],
-        "episode": renumbered[numbers[rows]],
+        "last_steps": trees.take(columns | {"timeouts": last}, last) if last.any() else None,
         "start_observations": trees.take(steps.observations, start_rows),
         "start_episode": renumbered[numbers[start_rows]],
         "notices": steps.notices,
         "dropped": steps.dropped,
         "origin": steps.origin,
         "choices": steps.choices,
-        "propensities": None if steps.propensities is None else steps.propensities[rows],
+        "schema": steps.schema,
+        "tables": (steps.table,) if steps.table else (),
+        "start_cells": steps.table.frame.loc[steps.rows[start_rows]] if steps.table else None,
     }
 
 
@@ -93,16 +102,24 @@ def _linked(steps: Steps, ends: np.ndarray) -> tuple[Steps, trees.Tree, np.ndarr
 
 def _complete(steps: Steps) -> Steps:
     """Refuses the blanks that are left once padding is gone, and makes the flags boolean."""
-    for name in ("rewards", "actions", "terminals", "timeouts", "is_first"):
-        column = getattr(steps, name)
+    problems, roles = Problems(), ("rewards", "actions", "terminals", "timeouts", "is_first")
+    columns = {role: getattr(steps, role) for role in roles[bool(steps.metrics) :]}
+    for role, column in ((steps.metrics or {}) | columns).items():
+        named = steps.origin.get(role, ()) if steps.table and role in columns else ()
+        unusual = any(not role.startswith(each) for each in named)
+        name = f"`{role}`" + f" (column `{', '.join(named)}`)" * unusual
         if column is not None and column.dtype.kind == "f":
             blank = np.isnan(column.reshape(len(steps), -1)).any(axis=1)
             if blank.any():
-                raise InputError(
-                    f"`{name}` is NaN or empty in {blank.sum()} row(s), first in "
-                    f"{steps.where(blank)}. Correct those values or remove their episodes. If "
-                    "they pad each episode's first or last row, pass --layout."
+                problems.add(
+                    f"{name} is NaN or empty in {blank.sum()} row(s), first in "
+                    f"{steps.where(blank)}. Fill them in. If they pad each episode's first or "
+                    "last row, pass --layout."
                 )
+    if problems and steps.propensities is not None:
+        with problems:
+            check_propensities(steps.propensities, "propensities", False, steps.where)
+    problems.refuse()
     _check_magnitudes(steps)
     seen = trees.leaves((steps.observations, steps.next_observations))
     if any(leaf is not None and leaf.dtype.kind == "f" and trees.is_large(leaf) for leaf in seen):
@@ -144,6 +161,8 @@ def _starts(steps: Steps, ends: np.ndarray) -> tuple[Steps, np.ndarray]:
 
 
 def _with_actions(steps: Steps, action_type: str | None) -> Steps:
+    if steps.schema and steps.schema.actions and action_type == "continuous":
+        raise InputError("The actions are names, so they can't be continuous. Drop --action-type.")
     declared = None if action_type == "continuous" else steps.choices
     if shift := choices.shift(declared):
         steps = replace(steps, actions=steps.actions.astype(np.float64) - shift).noting(

@@ -29,6 +29,8 @@ class Inspection:
         dropped: How many rows were left out, by reason.
         warnings: Whatever looked suspicious.
         propensities: The spread of the logger's probabilities, if they were logged.
+        missing: For a step table, how many observed cells are empty in each column that has any.
+        categories: The levels of each of its categorical columns.
     """
 
     data: dict[str, int]
@@ -42,6 +44,8 @@ class Inspection:
     dropped: dict[str, int]
     warnings: tuple[Notice, ...]
     propensities: dict[str, float] | None = None
+    missing: dict[str, int] = dataclasses.field(default_factory=dict)
+    categories: dict[str, list[Any]] = dataclasses.field(default_factory=dict)
 
     def to_dict(self) -> dict[str, Any]:
         """The fields, in types that JSON can hold."""
@@ -62,6 +66,8 @@ class Inspection:
         for part in self.observations:
             found = f"{part['dtype']} {part['shape']}, {part['min']:.5g} to {part['max']:.5g}"
             rows.append((f"Observation {part['name']}".strip(), found))
+        rows += [(f"Category {n}", _listed([*map(str, x)])) for n, x in self.categories.items()]
+        rows += [(f"Missing {name}", f"{count:,} cell(s)") for name, count in self.missing.items()]
         rows.append(("Actions", self._describe_actions()))
         if self.propensities:
             rows.append(("Propensity", _describe_spread(self.propensities)))
@@ -78,7 +84,9 @@ class Inspection:
 
     def _describe_actions(self) -> str:
         if self.actions["type"] == "discrete":
-            items = [f"{action} ({n:,} times)" for action, n in enumerate(self.actions["counts"])]
+            counts = self.actions["counts"]
+            names = self.actions.get("names", range(len(counts)))
+            items = [f"{action} ({n:,} times)" for action, n in zip(names, counts, strict=False)]
         else:
             ranges = zip(self.actions["min"], self.actions["max"], strict=True)
             items = [f"[{low:.4g}, {high:.4g}]" for low, high in ranges]
@@ -89,8 +97,16 @@ def inspect_logs(source: Any, **options: Any) -> Inspection:
     """Describes logs as they are understood. It takes what `load_logs` takes."""
     logs = load_logs(source, **options)
     actions: dict[str, Any]
+    parts, missing, categories = list(trees.named_leaves(logs.observations)), {}, {}
+    if logs.schema and logs.schema.coded:
+        seen = [table.observations for table in logs.tables] or [logs.observations]
+        missing = logs.schema.missing(np.concatenate(seen))
+        categories = {v.name: list(v.levels) for v in logs.schema.variables if v.levels}
+        cells = logs.schema.decode(logs.observations).drop(columns=list(categories))
+        parts = [(n, cells[n].dropna().to_numpy()) for n in cells.select_dtypes("number")]
     if logs.discrete:
         actions = {"type": "discrete", "counts": np.bincount(logs.actions).tolist()}
+        actions |= {"names": logs.action_names()} if logs.schema and logs.schema.actions else {}
     else:
         low, high = logs.actions.min(axis=0).tolist(), logs.actions.max(axis=0).tolist()
         actions = {"type": "continuous", "min": low, "max": high}
@@ -109,11 +125,14 @@ def inspect_logs(source: Any, **options: Any) -> Inspection:
                 "min": float(leaf.min()),
                 "max": float(leaf.max()),
             }
-            for name, leaf in trees.named_leaves(logs.observations)
+            for name, leaf in parts
+            if len(leaf)
         ),
         actions=actions,
         dropped=dict(logs.dropped),
         warnings=logs.notices,
+        missing=missing,
+        categories=categories,
         propensities=None if logs.propensities is None else _spread(logs.propensities),
     )
 

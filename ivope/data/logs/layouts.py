@@ -65,6 +65,7 @@ def as_transitions(steps: Steps, layout: str | None) -> Steps:
     return replace(
         result,
         rewards=steps.rewards[rows + 1],
+        metrics=steps.metrics and trees.take(steps.metrics, rows + 1),
         actions=steps.actions[acted],
         propensities=None if steps.propensities is None else steps.propensities[acted],
         **{name: flag[rows + 1] for name, flag in flags.items()},

@@ -33,8 +33,8 @@ def load_logs(source: Any, **options: Any) -> Logs:
         **options: For any source `action_type`, `endings_are_time_limits`, `time_limit`, `layout`
             and `after_termination`, as in `Logs.from_arrays`. For RLDS and robomimic, `split`. For
             tables, the columns of each role, such as `observation_columns="x,v"` or
-            `reward_column="profit"`. For CSV, `delimiter`, `decimal`, `thousands`, `encoding` and
-            `skip_rows`.
+            `reward_column="profit"`, and `categorical`. For CSV, `delimiter`, `decimal`,
+            `thousands`, `encoding` and `skip_rows`.
 
     Raises:
         InputError: If the logs can't be read or used. The message names the file.
@@ -87,8 +87,13 @@ def _from_memory(source: Any, options: dict[str, Any]) -> Steps:
     _check_options(_chosen(options), f"a {type(source).__name__}", [])
     if isinstance(source, Logs):
         action_type = "discrete" if source.discrete else "continuous"
-        known = {"action_type": action_type, "dropped": source.dropped, "origin": source.origin}
-        return make_steps(**source.to_arrays(), choices=source.choices, **known)
+        known: dict[str, Any] = {
+            "action_type": action_type,
+            "dropped": source.dropped,
+            "origin": source.origin,
+        }
+        known |= {"choices": source.choices, "schema": source.schema, "metrics": source.metrics}
+        return make_steps(**source.to_arrays(), **known)
     if buffers.is_buffer(source):
         return arrays.read_mapping(vars(source))
     if isinstance(source, Mapping) or hasattr(source, "_asdict"):
@@ -109,7 +114,9 @@ def _from_table(source: Any, kind: str, options: dict[str, Any]) -> Steps:
     # pandas is slow to import.
     from ivope.data.formats import columns, lerobot, table
 
-    _check_options(options, kind, [*columns.OPTIONS.values(), *CSV_OPTIONS * (kind == "CSV")])
+    own = [*columns.OPTIONS.values(), "categorical", *CSV_OPTIONS * (kind == "CSV")]
+    # `open_archive` gives several files one schema.
+    _check_options({key: v for key, v in options.items() if key != "schema"}, kind, own)
     return (lerobot if kind == "LeRobot" else table).read(source, **options)
 
 

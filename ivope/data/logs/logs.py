@@ -3,20 +3,26 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from ivope.data import trees
 from ivope.data.logs.assembly import assemble
 from ivope.data.logs.choices import shift
-from ivope.data.logs.steps import make_steps
+from ivope.data.logs.episodes import run_ends
+from ivope.data.logs.steps import StepTable, make_steps
 from ivope.data.trees import Tree
 from ivope.errors import Notice
 
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from ivope.data.logs.schema import Schema
+
 _COLUMNS = (
     *("observations", "actions", "rewards", "next_observations"),
-    *("terminals", "timeouts", "episode", "propensities"),
+    *("terminals", "timeouts", "episode", "propensities", "metrics"),
 )
 
 
@@ -43,6 +49,12 @@ class Logs:
         choices: The environment's numbers for its actions, if it declares that they don't start
             at 0. Where they start below 0, `actions` counts from the first of them.
         propensities: The logger's probability, or density, of each action, if it was logged.
+        metrics: If several reward columns were named, each one's rewards. `rewards` are the first.
+        last_steps: The columns of the cut episodes' last rows that have no next observation. They
+            are no transitions, but a sum up to a horizon can use them.
+        schema: For a step table, what the numbers in `observations` and `actions` stand for.
+        tables: The step tables themselves, in which a policy's columns may be.
+        start_cells: Their row for each start.
     """
 
     observations: Tree
@@ -59,6 +71,11 @@ class Logs:
     origin: dict[str, Any] = field(default_factory=dict)
     choices: range | None = None
     propensities: np.ndarray | None = None
+    metrics: dict[str, np.ndarray] | None = None
+    last_steps: dict[str, Tree] | None = None
+    schema: "Schema | None" = None
+    tables: tuple[StepTable, ...] = ()
+    start_cells: "pd.DataFrame | None" = None
 
     def __len__(self) -> int:
         return len(self.rewards)
@@ -81,6 +98,49 @@ class Logs:
         """The memory that a row takes."""
         return sum(leaf[:1].nbytes for leaf in trees.leaves(self._columns()))
 
+    def action_names(self) -> list[str]:
+        """What the logs call each discrete action. Empty if actions are continuous."""
+        if self.schema and self.schema.actions:
+            from ivope.data.tables.columns import label  # pandas is slow to import.
+
+            return [label(cell) for cell in self.schema.actions]
+        count = int(self.actions.max()) + 1 if self.discrete else 0
+        return [str(number + shift(self.choices)) for number in range(count)]
+
+    def of_metric(self, name: str) -> "Logs":
+        """The same logs with one of `metrics` for their rewards."""
+
+        def swapped(columns: dict[str, Tree]) -> dict[str, Tree]:
+            return columns | {"rewards": columns["metrics"][name]}
+
+        last_steps = self.last_steps and swapped(self.last_steps)
+        return replace(self, **swapped(self._columns()), last_steps=last_steps)
+
+    def with_last_steps(self) -> "tuple[Logs, np.ndarray]":
+        """The logs with `last_steps` put back, and a mask of those rows."""
+        if self.last_steps is None:
+            return self, np.zeros(len(self), bool)
+        cut = self.timeouts & ~np.isin(self.episode, self.last_steps["episode"])
+        columns = trees.concatenate([self._columns() | {"timeouts": cut}, self.last_steps])
+        order = np.argsort(columns["episode"], kind="stable")
+        return replace(self, **trees.take(columns, order), last_steps=None), order >= len(self)
+
+    def without(self, rows: np.ndarray) -> "Logs":
+        """The logs less some rows. Those that end their episodes join `last_steps`."""
+        whole, unlinked = self.with_last_steps()
+        unlinked[~unlinked] = rows
+        left = np.bincount(whole.episode, ~unlinked) > 0
+        number = np.append(np.where(left, left.cumsum() - 1, -1), -1)
+        columns = whole._columns() | {"episode": number[whole.episode]}
+        last = unlinked & run_ends(whole.episode) & left[whole.episode]
+        kept = trees.take(columns, ~unlinked)
+        return replace(
+            self,
+            **kept | {"timeouts": run_ends(kept["episode"]) & ~kept["terminals"]},
+            last_steps=trees.take(columns, last) if last.any() else None,
+            start_episode=number[self.start_episode],
+        )
+
     def _columns(self) -> dict[str, Tree]:
         return {name: found for name in _COLUMNS if (found := getattr(self, name)) is not None}
 
@@ -89,11 +149,17 @@ class Logs:
         if kept.all():
             return self
         number = np.append(np.where(kept, kept.cumsum() - 1, -1), -1)
-        columns = trees.take(self._columns(), kept[self.episode])
         starts = number[self.start_episode]
+
+        def some(columns: dict[str, Tree]) -> dict[str, Tree]:
+            renumbered = columns | {"episode": number[columns["episode"]]}
+            return dict(trees.take(renumbered, kept[columns["episode"]]))
+
         return replace(
             self,
-            **columns | {"episode": number[columns["episode"]]},
+            **some(self._columns()),
+            last_steps=self.last_steps and some(self.last_steps),
+            start_cells=None if self.start_cells is None else self.start_cells[starts >= 0],
             start_observations=trees.take(self.start_observations, starts >= 0),
             start_episode=starts[starts >= 0],
         )
@@ -108,8 +174,18 @@ class Logs:
             parts = [replace(p, propensities=None, notices=(*p.notices, notice)) for p in parts]
         offsets = list(zip(parts, np.cumsum([0, *(p.num_episodes for p in parts)]), strict=False))
         notices = {notice.code: notice for part in parts[::-1] for notice in part.notices}
+        columns = trees.concatenate([p._columns() | {"episode": p.episode + k} for p, k in offsets])
+        last_steps = [
+            {name: last[name] for name in columns} | {"episode": last["episode"] + k}
+            for part, k in offsets
+            if (last := part.last_steps)
+        ]
         return cls(
-            **trees.concatenate([p._columns() | {"episode": p.episode + k} for p, k in offsets]),
+            **columns,
+            last_steps=trees.concatenate(last_steps) if last_steps else None,
+            schema=parts[0].schema,
+            tables=tuple({id(table): table for part in parts for table in part.tables}.values()),
+            start_cells=_stacked([part.start_cells for part in parts]),
             start_observations=trees.concatenate([part.start_observations for part in parts]),
             start_episode=np.concatenate(
                 [np.where(p.start_episode < 0, -1, p.start_episode + k) for p, k in offsets]
@@ -204,4 +280,13 @@ class Logs:
         kept = trees.equal_rows(trees.take(self.observations, rows), self.start_observations)
         is_first = np.isin(np.arange(len(self)), rows[kept & (self.start_episode >= 0)])
         actions = self.actions + shift(self.choices)
-        return self._columns() | {"actions": actions, "is_first": is_first}
+        columns = replace(self, metrics=None)._columns()
+        return columns | {"actions": actions, "is_first": is_first}
+
+
+def _stacked(frames: "Sequence[pd.DataFrame | None]") -> "pd.DataFrame | None":
+    if any(frame is None for frame in frames):
+        return None
+    import pandas as pd
+
+    return pd.concat(frames)

@@ -55,9 +55,7 @@ def _write_npz(logs: Logs, path: Path) -> None:
             "A part of the observations has `/` in its name, which an .npz file takes for "
             "nesting. Rename it, or save the logs as Parquet or RLDS."
         )
-    named = dict(
-        trees.named_leaves(logs.to_arrays() | {stamp.KEY: stamp.make(logs.discrete, logs.choices)})
-    )
+    named = dict(trees.named_leaves(logs.to_arrays() | {stamp.KEY: stamp.make(logs)}))
     with open(path, "wb") as file:
         np.savez_compressed(file, **named)
 
@@ -97,7 +95,7 @@ def _write_parquet(logs: Logs, path: Path) -> None:
         "is_first": logs.to_arrays()["is_first"],
     } | ({} if logs.propensities is None else {"propensity": logs.propensities})
     columns = {name: column(tree) for name, tree in named.items()}
-    table = pa.table(columns, metadata={stamp.KEY: stamp.make(logs.discrete, logs.choices)})
+    table = pa.table(columns, metadata={stamp.KEY: stamp.make(logs)})
     pq.write_table(table, path, write_page_checksum=True)
 
 
@@ -130,7 +128,7 @@ def _write_rlds(logs: Logs, folder: Path) -> None:
     about = {"name": "logs", "version": "1.0.0", "fileFormat": "tfrecord", "splits": [split]}
     (folder / "features.json").write_text(json.dumps(features, indent=1))
     (folder / "dataset_info.json").write_text(json.dumps(about, indent=1))
-    (folder / f"{stamp.KEY}.json").write_text(stamp.make(logs.discrete, logs.choices))
+    (folder / f"{stamp.KEY}.json").write_text(stamp.make(logs))
 
 
 def _rlds_episodes(logs: Logs) -> Iterator[dict[str, Any]]:

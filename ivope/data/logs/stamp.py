@@ -1,17 +1,23 @@
-"""The stamp on files that `save_logs` writes: a format version, and the type of the actions."""
+"""The stamp on files that `save_logs` writes: a format version, and what the numbers mean."""
 
 import json
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ivope.errors import InputError
+
+if TYPE_CHECKING:
+    from ivope.data.logs.logs import Logs
 
 KEY = "ivope"
 VERSION = 1
 
 
-def make(discrete: bool, choices: range | None) -> str:
+def make(logs: "Logs") -> str:
     """The stamp, as JSON."""
-    fields = {"version": VERSION, "action_type": "discrete" if discrete else "continuous"}
+    action_type = "discrete" if logs.discrete else "continuous"
+    fields: dict[str, Any] = {"version": VERSION, "action_type": action_type}
+    fields |= {"schema": logs.schema.to_dict()} if logs.schema else {}
+    choices = logs.choices
     return json.dumps(fields | ({"choices": [choices.start, choices.stop]} if choices else {}))
 
 
@@ -26,4 +32,9 @@ def read(stamp: str | bytes | None) -> dict[str, Any]:
             f"{VERSION}. Upgrade ivope."
         )
     choices = range(*fields["choices"]) if "choices" in fields else None
-    return {"action_type": fields["action_type"], "choices": choices}
+    known = {"action_type": fields["action_type"], "choices": choices}
+    if "schema" in fields:
+        from ivope.data.logs.schema import Schema  # pandas is slow to import.
+
+        known["schema"] = Schema.from_dict(fields["schema"])
+    return known

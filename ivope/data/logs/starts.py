@@ -25,6 +25,8 @@ def load_starts(source: Any, logs: Logs, **options: Any) -> trees.Tree:
         **options: The options of `load_logs`, of which those about CSV apply.
     """
     if not isinstance(source, str | os.PathLike):
+        if logs.schema and logs.schema.coded and not hasattr(source, "iloc"):
+            source = logs.schema.as_cells(source)
         source = _from_table(source, logs, {}) if hasattr(source, "iloc") else source
         return as_observations(source, logs.observations)
     path = Path(source).expanduser()
@@ -57,10 +59,12 @@ def _from_npz(path: Path, logs: Logs) -> trees.Tree:
 
 
 def _from_table(source: Any, logs: Logs, options: dict[str, Any]) -> trees.Tree:
-    from ivope.data.formats import columns, table
+    from ivope.data.formats import columns, observations
     from ivope.data.tables import cells, frames
 
     frame = frames.read_frame(source, **options)
+    if logs.schema and logs.schema.coded:
+        return logs.schema.encode(frame)
     if "unused" in logs.origin:  # The logs are a table too, so the names must agree.
         names = cells.resolve_columns(frame, logs.origin["observations"], "the start states")
     else:
@@ -68,7 +72,7 @@ def _from_table(source: Any, logs: Logs, options: dict[str, Any]) -> trees.Tree:
     numbers = (re.fullmatch(r"(?i)[-+]?[\d.,]+(e[-+]?\d+)?", name) for name in names)
     if frame.index.name == "line" and all(numbers):
         raise InputError("The first row holds numbers. Put a header of column names above it.")
-    found = table.read_values(frame, names)
+    found = observations.read_values(frame, names)
     logged = logs.observations
     if isinstance(found, np.ndarray) and isinstance(logged, np.ndarray):
         return found.reshape(-1, *logged.shape[1:]) if found[0].size == logged[0].size else found

@@ -1,7 +1,7 @@
 """Logged steps as a reader finds them: checked column by column, but not yet in episodes."""
 
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -10,10 +10,23 @@ from ivope.data.logs import episodes
 from ivope.data.trees import Tree
 from ivope.errors import InputError, Notice
 
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from ivope.data.logs.schema import Schema
+
 _PER_ROW = (
     *("observations", "actions", "rewards", "terminals", "timeouts", "rows"),
-    *("next_observations", "episode", "step", "time", "is_first", "before_gap", "propensities"),
+    *("next_observations", "episode", "step", "time", "is_first", "before_gap"),
+    *("propensities", "metrics"),
 )
+
+
+class StepTable(NamedTuple):
+    """The table that steps came from, with all its columns, and the observation in each row."""
+
+    frame: "pd.DataFrame"
+    observations: Tree
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,6 +59,9 @@ class Steps:
     is_first: np.ndarray | None = None
     before_gap: np.ndarray | None = None
     propensities: np.ndarray | None = None
+    metrics: dict[str, np.ndarray] | None = None
+    schema: "Schema | None" = None
+    table: StepTable | None = None
     row_name: str = "row {} (counting from 0)"
     layout: str | None = "transition"
     action_type: str | None = None
@@ -119,6 +135,8 @@ def make_steps(
         raise InputError("The logs are empty. Give at least one step.")
     limits.check_size(rows=size)
     actions = trees.as_numbers(actions, "actions", allow_nan=True)
+    if metrics := known.get("metrics"):
+        known["metrics"] = {k: _column(v, k, True).astype(np.float64) for k, v in metrics.items()}
     steps = Steps(
         observations=trees.as_numbers(observations, "observations"),
         next_observations=next_observations,

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from ivope.data.tables import cells
-from ivope.data.tables.columns import label
+from ivope.data.tables.columns import label, places_of
 from ivope.errors import InputError
 
 PREFIX = "columns:"
@@ -80,13 +80,6 @@ def match_actions(names: Sequence[str], actions: Sequence[str]) -> list[int]:
     )
 
 
-def action_places(chosen: Any, actions: Sequence[str]) -> np.ndarray:
-    """The place in `actions` of each chosen action, or −1 if it has none."""
-    codes, distinct = pd.factorize(pd.Series(chosen))
-    places = {action: k for k, action in enumerate(actions)}
-    return np.array([*(places.get(label(cell), -1) for cell in distinct), -1])[codes]
-
-
 def listed(names: Sequence[str]) -> str:
     """The first few names, for a message."""
     return ", ".join(names[:12]) + (", …" if len(names) > 12 else "")
@@ -103,7 +96,7 @@ def _endings(name: str) -> list[str]:
 
 
 def _chosen(frame: pd.DataFrame, name: str, actions: Sequence[str]) -> np.ndarray:
-    places = action_places(frame[name], actions)
+    places = places_of(frame[name], actions)
     if (places >= 0).all():
         return places
     row = int(places.argmin())

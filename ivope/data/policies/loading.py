@@ -16,6 +16,10 @@ from ivope.data.policies.onnx import load_onnx
 from ivope.errors import InputError
 
 
+class PolicyFault(Exception):
+    """What a policy did wrong, worded to follow its name."""
+
+
 def load_function(policy: Any) -> Callable[..., Any]:
     """Returns a batched function for any form of policy that `bind_policy` takes."""
     if isinstance(policy, str | Path):
@@ -24,6 +28,8 @@ def load_function(policy: Any) -> Callable[..., Any]:
         return _batched(policy)
     if isinstance(policy, tuple) and len(policy) in (2, 3) and hasattr(policy[0], "apply"):
         return haiku_policy(*policy)
+    if not callable(policy) and hasattr(policy, "predict") and hasattr(policy, "fit"):
+        return getattr(policy, "predict_proba", policy.predict)  # As scikit-learn's estimators.
     if not callable(policy):
         raise InputError(
             f"The policy is of type {type(policy).__name__}, which can't be called. Give a "

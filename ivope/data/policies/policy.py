@@ -3,20 +3,24 @@
 import inspect
 import re
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import redirect_stdout
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from ivope.data import limits, trees
 from ivope.data.logs.choices import Renumbered
 from ivope.data.logs.logs import Logs
-from ivope.data.policies.loading import load_function
+from ivope.data.policies.loading import PolicyFault, load_function
 from ivope.data.trees import Tree
 from ivope.errors import InputError, Notice
+
+if TYPE_CHECKING:
+    from ivope.data.logs.schema import Schema
+    from ivope.data.policies.logged import LoggedPolicy
 
 _CHUNK_ROWS = 8192
 _PROBE_ROWS = 2048
@@ -27,22 +31,35 @@ _SUM_TOLERANCE = 2e-3
 class PolicyFunction:
     """Calls a user's function in chunks, on copies, and turns its failures into `InputError`."""
 
-    def __init__(self, policy: Any, name: str | None = None):
+    def __init__(
+        self,
+        policy: Any,
+        name: str | None = None,
+        schema: "Schema | None" = None,
+        actions: Sequence[str] = (),
+    ):
+        """With a `schema`, it sees a step table's own cells, and may name one of the `actions`."""
         if isinstance(policy, Policy):
             policy, name = policy.function, name or policy.name
             policy = policy._given.function if isinstance(policy._given, Renumbered) else policy
+            policy = policy._given if policy._table[0] else policy
         elif isinstance(policy, str | Path):
             name = name or str(policy)
         self.name: str = name or str(getattr(policy, "__name__", type(policy).__name__))
-        self._call = _with_rng(load_function(policy))
-        self._given, self._folder = policy, Path.cwd()
+        function = load_function(policy)
+        self._call = _with_rng(function)
+        self._given, self._folder, self._table = policy, Path.cwd(), (schema, actions)
+        if schema:
+            from ivope.data.policies.frames import TableCall  # pandas is slow to import.
+
+            self._call = TableCall(self._call, function, schema, actions)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A Dask worker loads a named policy itself, since what a file defines can't be sent."""
         given = self._given
         if isinstance(given, str | Path) and re.search(r"\.(py|onnx)(:|$)", str(given)):
             given = self._folder / given
-        return PolicyFunction, (given, self.name)
+        return PolicyFunction, (given, self.name, *self._table)
 
     def __call__(self, observations: Tree, rng: np.random.Generator) -> np.ndarray:
         """Returns the function's finite output as a matrix with a row for each observation."""
@@ -69,6 +86,8 @@ class PolicyFunction:
                 result = self._call(trees.map_leaves(np.array, observations), rng)
         except InputError:
             raise
+        except PolicyFault as fault:
+            raise self.error(str(fault)) from fault
         except (Exception, SystemExit) as error:
             raise self.error(
                 f"raised {type(error).__name__}: {error}. It was given a batch of {size} "
@@ -118,6 +137,7 @@ class Policy:
         gives_probabilities: Whether those numbers are probabilities rather than an action.
         stochastic: Whether the function draws, so that repeated calls differ.
         notices: Whatever looked suspicious.
+        logged: The lookup behind a policy that is known only at the logged states.
     """
 
     name: str
@@ -128,6 +148,7 @@ class Policy:
     gives_probabilities: bool
     stochastic: bool = False
     notices: tuple[Notice, ...] = ()
+    logged: "LoggedPolicy | None" = None
 
     def probabilities(self, observations: Tree, rng: np.random.Generator) -> np.ndarray:
         """Shape (n, num_actions). One-hot if the function returns or draws an action."""
@@ -170,7 +191,8 @@ def bind_policy(policy: Any, logs: Logs, name: str | None = None, starts: Tree =
 
     Args:
         policy: A batched function, an `acme.Actor`, a pair of a transformed Haiku function and its
-            parameters, "FILE.py:NAME", "module:NAME", "FILE.onnx[:OUTPUT]" or a `Policy`.
+            parameters, "FILE.py:NAME", "module:NAME", "FILE.onnx[:OUTPUT]" or a `Policy`. For a
+            step table, also a function of a DataFrame, a scikit-learn estimator or "columns:COLS".
         logs: The logs it will be evaluated on.
         name: What results call it. By default, the string given or the function's name.
         starts: Start states other than the logs' own, which it must also handle.
@@ -178,7 +200,11 @@ def bind_policy(policy: Any, logs: Logs, name: str | None = None, starts: Tree =
     Raises:
         InputError: If it can't be loaded, raises, or returns something that doesn't fit the logs.
     """
-    function = PolicyFunction(policy, name).numbered(logs.choices)
+    if isinstance(policy, Policy) and policy.logged:
+        policy, name = policy.logged.name, name or policy.name
+    if is_columns(policy):
+        return _bind_columns(policy, logs, name)
+    function = PolicyFunction(policy, name, logs.schema, logs.action_names()).numbered(logs.choices)
     rng = np.random.default_rng(0)
     probe = trees.take(logs.observations, rng.permutation(len(logs))[:_PROBE_ROWS])
     unused_state = rng.bit_generator.state
@@ -193,7 +219,7 @@ def bind_policy(policy: Any, logs: Logs, name: str | None = None, starts: Tree =
         notices = _range_notices(function.name, output, logs.actions)
         return replace(bound, stochastic=stochastic, notices=notices)
 
-    bound = discrete_policy(function, output, int(logs.actions.max()) + 1)
+    bound = discrete_policy(function, output, len(logs.action_names()))
     if bound.gives_probabilities:
         usage = bound.probabilities(probe, rng).sum(axis=0)
     else:
@@ -203,8 +229,28 @@ def bind_policy(policy: Any, logs: Logs, name: str | None = None, starts: Tree =
         unbounded = replace(bound, num_actions=limits.MAX_ACTIONS)
         chosen = np.concatenate([unbounded.sample(part, rng) for part in asked])
         usage = np.bincount(chosen, minlength=bound.num_actions)
-    notices = _unlogged_notices(function.name, usage / usage.sum(), logs.actions)
+    notices = _unlogged_notices(function.name, usage / usage.sum(), logs)
     return replace(bound, num_actions=len(usage), stochastic=stochastic, notices=notices)
+
+
+def is_columns(policy: Any) -> bool:
+    """Whether a policy is given as "columns:COLS"."""
+    return isinstance(policy, str) and policy.startswith("columns:")
+
+
+def _bind_columns(policy: str, logs: Logs, name: str | None) -> Policy:
+    from ivope.data.policies.logged import LoggedPolicy  # Its imports are slow.
+
+    logged = LoggedPolicy.of(policy, logs)
+    function, outputs = PolicyFunction(logged, name or logged.name), logged.outputs
+    if logs.discrete:
+        bound = discrete_policy(function, outputs, len(logs.action_names()))
+        notices = _unlogged_notices(function.name, outputs.mean(0), logs)
+    else:
+        bound = continuous_policy(function, outputs, logs.actions.shape[1])
+        notices = _range_notices(function.name, outputs, logs.actions)
+    stochastic = logged.bounds is not None
+    return replace(bound, stochastic=stochastic, notices=logged.notices + notices, logged=logged)
 
 
 def discrete_policy(function: PolicyFunction, output: np.ndarray, num_actions: int) -> Policy:
@@ -228,7 +274,8 @@ def continuous_policy(function: PolicyFunction, output: np.ndarray, width: int) 
         raise function.error(
             f"returned shape {output.shape}, but the actions are continuous, with {width} "
             f"number(s) each. Return shape (n, {width}). If the actions are choices, log them as "
-            "one column of whole numbers from 0 up."
+            f"names, or as one column of whole numbers from 0 to the limit of "
+            f"{limits.MAX_ACTIONS - 1:,}; in a table, --categorical makes names of any numbers."
         )
     return Policy(function.name, function, False, 0, width, gives_probabilities=False)
 
@@ -275,14 +322,18 @@ def _as_numbered(output: np.ndarray, num_actions: int, function: PolicyFunction)
         )
     bad = (actions < 0) | (actions >= num_actions)
     if bad.any():
+        is_limit = num_actions == limits.MAX_ACTIONS and actions[bad.argmax()] > 0
+        limit = f", as the limit is {num_actions:,} discrete actions" * bool(is_limit)
         raise function.error(
-            f"returned action {actions[bad.argmax()]:.0f}, outside 0 to {num_actions - 1}. Number "
-            "the actions as the logs do, or return a probability for every action."
+            f"returned action {actions[bad.argmax()]:.0f}, outside 0 to {num_actions - 1}{limit}. "
+            "Number the actions as the logs do, or return a probability for every action. If they "
+            "are amounts, pass --action-type continuous."
         )
     return actions.astype(np.int64)
 
 
-def _unlogged_notices(name: str, usage: np.ndarray, logged: np.ndarray) -> tuple[Notice, ...]:
+def _unlogged_notices(name: str, usage: np.ndarray, logs: Logs) -> tuple[Notice, ...]:
+    logged = logs.actions
     unlogged = np.flatnonzero((np.bincount(logged, minlength=len(usage)) == 0) & (usage > 1e-6))
     if len(unlogged) == 0:
         return ()
@@ -291,6 +342,8 @@ def _unlogged_notices(name: str, usage: np.ndarray, logged: np.ndarray) -> tuple
         f"{100 * usage[unlogged].sum():.3g}% of the time. Their effect can't be learned from "
         "these logs: check that both number the actions alike, or log those actions."
     )
+    if np.any((logged.min() < unlogged) & (unlogged < logged.max())):
+        message += " If the actions are amounts, such as doses, pass --action-type continuous."
     return (Notice("unlogged_action", message),)
 
 

@@ -11,6 +11,7 @@ import pandas as pd
 from ivope.errors import InputError
 
 _WORDS = {"true": 1, "false": 0, "yes": 1, "no": 0, "": None, "nan": None}
+_FEW_ROWS = 20  # More than these are no stray rows to remove.
 
 
 def resolve_columns(frame: pd.DataFrame, spec: str | Iterable[str], role: str = "") -> list[str]:
@@ -77,7 +78,7 @@ def numeric_column(frame: pd.DataFrame, name: str, *, allow_missing: bool = Fals
         raise InputError(
             f"Column `{name}` {'is infinite' if np.isinf(values[first]) else 'is empty or NaN'} "
             f"in {where(frame, first)}; {bad.sum()} row(s) in all have no finite number. "
-            "Correct or remove them."
+            f"Correct {'or remove ' * bool(bad.sum() <= _FEW_ROWS)}them."
         )
     return values
 
@@ -115,6 +116,8 @@ def _from_text(frame: pd.DataFrame, name: str) -> np.ndarray:
         return values
     cell = str(frame[name].iloc[stray[0]]).strip()
     remedy = "Write a plain number there, or remove the row."
+    if len(stray) > _FEW_ROWS:
+        remedy = "Write plain numbers, with no units or signs, or name another column."
     if re.fullmatch(r"[-+]?[\d.,' \xa0\u202f]*\d([eE][-+]?\d+)?", cell):
         remedy = (
             "If the file has decimal commas, pass --decimal ','; if it groups digits, pass that "

@@ -206,6 +206,13 @@ def label(cell: Any) -> str:
     return str(int(cell)) if whole else unicodedata.normalize("NFKC", str(cell)).strip()
 
 
+def places_of(cells: Any, labels: Sequence[str]) -> np.ndarray:
+    """The place of each cell's label among `labels`, or −1 if it has none."""
+    codes, distinct = pd.factorize(pd.Series(cells))
+    places = {name: k for k, name in enumerate(labels)}
+    return np.array([*(places.get(label(cell), -1) for cell in distinct), -1])[codes]
+
+
 def _category(name: str, cells: pd.Series) -> Column:
     try:
         codes, distinct = pd.factorize(cells, sort=True)

@@ -15,6 +15,9 @@ from ivope.data.files import reading
 from ivope.data.tables import delimited
 from ivope.errors import InputError
 
+_LABELS = ("NA", "None")  # Among words, these are North America and no offer.
+_NOT_A_WORD = r"(?i)\s*(true|false|yes|no|[-+−]?[\d.,]+(e[-+]?\d+)?|[\[(][-\d\s\[].*)\s*"
+
 
 def read_frame(
     source: Any,
@@ -56,6 +59,10 @@ def read_frame(
             try:
                 chunks = delimited.chunks(path, delimiter, encoding, skip_rows, text, **marks)
                 frame = _checked(chunks)
+                if names := _may_hold_labels(frame):
+                    again = delimited.chunks(path, delimiter, encoding, skip_rows, names, **marks)
+                    written = _checked(again)[names].reindex(frame.index)
+                    frame[names] = frame[names].mask(written.isin(_LABELS), written)
             except (UnicodeError, LookupError) as error:
                 raise InputError(
                     f"This is not text in the encoding {encoding} ({error}). Save it as CSV "
@@ -63,6 +70,13 @@ def read_frame(
                 ) from error
     frame.attrs = marks
     return frame
+
+
+def _may_hold_labels(frame: pd.DataFrame) -> list[str]:
+    """The columns of words in which pandas found missing values."""
+    gapped = (name for name in frame if frame[name].dtype.kind == "O" and frame[name].hasnans)
+    cells = {name: frame[name].dropna().iloc[:1000].astype(str) for name in gapped}
+    return [name for name, some in cells.items() if some.str.fullmatch(_NOT_A_WORD).mean() < 0.5]
 
 
 def is_parquet(path: Path) -> bool:

@@ -1,0 +1,118 @@
+"""The observation columns of a step table, as arrays of numbers."""
+
+import re
+from collections.abc import Collection
+
+import numpy as np
+import pandas as pd
+
+from ivope.data import trees
+from ivope.data.formats import nested
+from ivope.data.logs.schema import Schema, Variable
+from ivope.data.tables import cells
+from ivope.errors import InputError
+
+
+def is_flat(frame: pd.DataFrame, name: str) -> bool:
+    """Whether each cell of a column is one number or label, and not a list or record."""
+    return not nested.holds_lists(frame[name])
+
+
+def variable(frame: pd.DataFrame, names: list[str], categorical: Collection[str]) -> Variable:
+    """Describes an observation column, together with its next-observation column if it has one."""
+    name = names[0]
+    plain = all(frame[n].dtype.kind in "biuf" and not frame[n].hasnans for n in names)
+    if plain and name not in categorical:
+        return Variable(name, str(frame[name].dtype))
+    both = pd.concat([frame[n] for n in names]).to_frame(name)
+    both.attrs = frame.attrs
+    try:
+        return Variable.of(both, name, name in categorical)
+    except InputError:
+        for each in names:  # To blame the right one.
+            Variable.of(frame, each, name in categorical)
+        raise
+
+
+def read(frame: pd.DataFrame, groups: list[list[str]], schema: Schema) -> list[trees.Tree]:
+    """The observations in each group of columns: the present ones, and perhaps the next."""
+    if schema.coded:
+        return [schema.encode(frame, names) for names in groups]
+    return [read_values(frame, names) for names in groups]
+
+
+def settled(
+    frame: pd.DataFrame, groups: list[list[str]], found: list[trees.Tree], ended: np.ndarray
+) -> list[trees.Tree]:
+    """Refuses blanks within lists, except after a termination, and settles the numbers' type."""
+
+    def filled(leaf: np.ndarray, placeholder: np.ndarray) -> np.ndarray:
+        blank = np.isnan(leaf) & ended.reshape(-1, *[1] * (leaf.ndim - 1))
+        return np.where(blank, placeholder, leaf) if blank.any() else leaf
+
+    if len(found) > 1 and trees.row_shapes(found[1]) == trees.row_shapes(found[0]):
+        found = [found[0], trees.map_leaves(filled, found[1], found[0])]
+    for names, tree in zip(groups, found, strict=True):
+        for leaf in trees.leaves(tree):
+            blank = ~np.isfinite(leaf).reshape(len(leaf), -1).all(axis=1)
+            if blank.any():
+                row = int(blank.argmax())
+                empty = [name for name in names if frame[name].isna().iloc[row]]
+                raise InputError(
+                    f"Column `{(empty or names)[0]}` is empty, NaN or too short in "
+                    f"{cells.where(frame, row)}, and in {blank.sum():,} row(s) in all. Fill them "
+                    "in. Cells may be empty only where each number has a column of its own."
+                )
+    # Text has no types, and a spreadsheet writes 3.0 as 3, so the values decide.
+    if frame.index.name == "line" and all(map(_is_whole, trees.leaves(tuple(found)))):
+        return [trees.map_leaves(lambda leaf: leaf.astype(np.int64), tree) for tree in found]
+    return found
+
+
+def read_values(frame: pd.DataFrame, names: list[str]) -> trees.Tree:
+    """Columns as one array, or as a dict if they are named like `obs/cart_0`. Blanks are NaN."""
+    if all("/" in name for name in names) and len({n.partition("/")[0] for n in names}) == 1:
+        parts: dict[str, list[str]] = {}
+        for name in names:
+            parts.setdefault(re.sub(r"_\d+$", "", name.partition("/")[2]), []).append(name)
+        return trees.from_paths({path: _side_by_side(frame, of) for path, of in parts.items()})
+    return _side_by_side(frame, names)
+
+
+def _side_by_side(frame: pd.DataFrame, names: list[str]) -> trees.Tree:
+    parts = [_values(frame, name) for name in names]
+    if len(parts) == 1 and not re.search(r"(?<![/\d])\d+\]?$", names[0]):
+        return parts[0]
+    leaves = [leaf.reshape(len(frame), -1) for leaf in trees.leaves(tuple(parts))]
+    for ids in (leaf for leaf in leaves if leaf.dtype.kind in "iu" and trees.is_large(leaf)):
+        if all(_fits(leaf, ids.dtype) for leaf in leaves):
+            return np.concatenate(leaves, 1, dtype=ids.dtype, casting="unsafe")
+    return np.concatenate(leaves, 1)
+
+
+def _fits(values: np.ndarray, dtype: np.dtype) -> bool:
+    return values.dtype == dtype or (
+        _is_whole(values) and (dtype.kind == "i" or not any(values.min(0) < 0))
+    )
+
+
+def _values(frame: pd.DataFrame, name: str) -> trees.Tree:
+    values = nested.read_column(frame, name)
+    if values is not None:
+        return trees.map_leaves(lambda leaf: _real(leaf, name), values)
+    is_integer = frame[name].dtype.kind in "iu" and not frame[name].hasnans
+    if is_integer and trees.is_large(exact := frame[name].to_numpy()):
+        return exact
+    values, dtype = cells.numeric_column(frame, name, allow_missing=True), frame[name].dtype
+    is_typed = frame.index.name != "line" and isinstance(dtype, np.dtype) and dtype.kind in "biuf"
+    return values.astype(dtype, copy=False) if is_typed else values
+
+
+def _real(leaf: np.ndarray, name: str) -> np.ndarray:
+    if leaf.dtype.kind not in "biuf":
+        raise InputError(f"Column `{name}` holds values that are not numbers. Encode them.")
+    return leaf
+
+
+def _is_whole(values: np.ndarray) -> bool:
+    return not (np.any(values[:100] % 1) or np.any(values % 1) or trees.is_large(values))
