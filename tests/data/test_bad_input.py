@@ -33,7 +33,7 @@ def spoiled(key, value):
 @pytest.mark.parametrize("key", ["observations", "actions", "rewards", "terminals"])
 def test_a_missing_key(key):
     with pytest.raises(InputError, match=f"no `{key}` among the keys"):
-        load_logs(without(ARRAYS, key))
+        load_logs(without(without(ARRAYS, key), "timeouts"))
 
 
 @pytest.mark.parametrize("key", ARRAYS)
