@@ -2,25 +2,34 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from typing import Any
+
+import numpy as np
 
 from ivope.api.arguments import METHODS, Choice, choose_methods, make_runner, named_policies
 from ivope.auto.episodes import Auto, Effort
 from ivope.checks.findings import Findings
-from ivope.data import bind_policy, load_starts
+from ivope.checks.steps import check_steps
+from ivope.data import Logs, bind_policy, load_starts
+from ivope.data.logs import usable
 from ivope.data.logs.archive import open_archive
-from ivope.errors import FitError
+from ivope.data.logs.segments import Segments, segments_of
+from ivope.data.logs.sums import check_discount, check_horizon
+from ivope.data.policies.policy import is_columns
+from ivope.errors import FitError, InputError
 from ivope.estimators.assessment import Assessor
 from ivope.estimators.episodes import PolicyValue
+from ivope.estimators.segments import by_segment, within_reach
 from ivope.inference.answer import Answer
 from ivope.inference.logging_policy import logging_value
-from ivope.problems.bellman import Bellman, bellman, check_discount
-from ivope.results.assembly import Valuations
+from ivope.problems.bellman import Bellman, bellman
+from ivope.problems.horizon import up_to_horizon
+from ivope.results.assembly import Valuations, of_metrics
 from ivope.results.evaluation import Evaluation
 from ivope.results.q_function import QFunction
 from ivope.results.ranking import unique_names
-from ivope.training.runner import Grid, Progress
+from ivope.training.runner import Grid, Progress, Runner
 from ivope.training.sweep import Sweep
 
 
@@ -28,7 +37,9 @@ def evaluate(
     logs: Any,
     policy: Any,
     *,
-    discount: float,
+    discount: float | None = None,
+    horizon: int | None = None,
+    by: str | None = None,
     method: str | Sequence[str] = "auto",
     starts: Any = None,
     effort: Effort = "normal",
@@ -41,14 +52,17 @@ def evaluate(
     client: Any = None,
     **log_options: Any,
 ) -> Evaluation:
-    """Estimates the expected discounted return of one or more policies, from logs alone.
+    """Estimates the expected return of one or more policies, from logs alone.
 
     Args:
         logs: A path, a mapping of arrays, `Logs`, or anything else that `load_logs` takes; or a
             list or glob of files, each of whole episodes.
         policy: A batched function or "FILE.py:NAME" (docs/policies.md has all forms), a list of
             policies, or a mapping from names to policies.
-        discount: γ, from 0 to 1. It may be 1 only if episodes terminate.
+        discount: γ, from 0 to 1. It may be 1 if episodes terminate, and is 1 by default if there
+            is a horizon.
+        horizon: The number of steps after which the sum stops.
+        by: A column of a step table, by whose value at their start episodes form segments.
         method: A method's name, or several.
         starts: Start states other than the logs' own: observations, or a file of them.
         effort: How much work `auto` does: "quick", "normal" or "thorough".
@@ -60,7 +74,8 @@ def evaluate(
         checkpoints: A folder in which training is saved as it goes, and resumed from.
         progress: Is called with what is being done, and the share of it that is.
         client: A Dask client, whose workers sum over the files. They must see those and the policy.
-        **log_options: How to read the logs, as in `load_logs`.
+        **log_options: How to read the logs, as in `load_logs`. With several columns as
+            `reward_column`, each has its own estimates.
 
     Raises:
         InputError: If the logs, a policy or a setting can't be used.
@@ -68,33 +83,93 @@ def evaluate(
     """
     auto, choices = _choose(method, effort, settings or {}, grid or {})
     runner = make_runner(seed, progress, checkpoints)
-    check_discount(discount)
-    archive = open_archive(logs, log_options, discount, runner.seed)
-    logs, own_starts = archive.sample, starts is None
-    check_discount(discount, logs)
+    discount, named = check_horizon(horizon, discount), named_policies(policy)
+    if by is not None and starts is not None:
+        raise InputError("--by groups the logs' own starts, so it can't go with --starts.")
+    in_columns = any(is_columns(each) for _, each in named)
+    archive = open_archive(logs, log_options, discount, runner.seed, tables=in_columns)
+    logs, own_starts = usable.for_horizon(archive.sample, horizon), starts is None
+    if horizon is None:
+        check_discount(discount, logs)
+    data = archive.counts | ({} if archive.complete else {"sampled": len(archive.sample)})
+    # Only the plain question can be put to the rows outside the sample.
+    is_plain = horizon is None and by is None and not (in_columns or logs.metrics)
     if not own_starts:
         starts = load_starts(starts, logs, **log_options)
-    elif not archive.complete and len(logs.start_episode):
+    elif is_plain and not archive.complete and len(logs.start_episode):
         starts = archive.starts
-    policies = [bind_policy(each, logs, name, starts) for name, each in named_policies(policy)]
+    policies = [bind_policy(each, logs, name, starts) for name, each in named]
     names = unique_names(each.name for each in policies)
-    sweep = Sweep(archive, runner.seed, runner.progress, client)
-    valuations, logging = Valuations(QFunction.of), None
+    logs = usable.for_policies(logs, policies)
+    if archive.complete or not is_plain:
+        logs = usable.with_fair_endings(logs, runner.seed)
+    segments = None if by is None else segments_of(logs, by)
+
+    metrics: dict[str | None, Logs] = {name: logs.of_metric(name) for name in logs.metrics or ()}
+    runs = {}
+    for metric, own in (metrics or {None: logs}).items():
+        reached = archive if is_plain and own is archive.sample else archive.in_memory(own)
+        sweep = Sweep(reached, runner.seed, runner.progress, client)
+        runs[metric] = _Metric(own, sweep, runner.afresh(), segments)
     for name, bound in zip(names, policies, strict=True):
-        problem = bellman(logs, bound, float(discount), starts, runner.seed)
-        assess = Assessor(PolicyValue(problem, sweep), runner, auto if checks else None)
-        for choice in choices:
-            valuations.add(
-                name, assess(choice.estimator), Findings([*logs.notices, *bound.notices])
+        if horizon is None:
+            problem = bellman(logs, bound, discount, starts, runner.seed)
+        else:
+            problem = up_to_horizon(logs, bound, discount, int(horizon), starts, runner.seed)
+        for k, run in enumerate(runs.values()):
+            problem = problem.with_rewards(run.logs) if k else problem
+            run.value(name, problem, choices, auto if checks else None, own_starts)
+    return of_metrics(
+        {
+            metric: run.valuations.evaluation(
+                run.logging,
+                run.logging_within,
+                data=data,
+                logged_return=(
+                    archive.logged_return if is_plain else run.logs.mean_return(discount, horizon)
+                ),
+                discount=discount,
+                horizon=None if horizon is None else int(horizon),
+                by=segments and segments.column,
+                seed=runner.seed,
             )
-        logging = logging or _logging(problem, own_starts)
-    return valuations.evaluation(
-        logging,
-        data=archive.counts | ({} if archive.complete else {"sampled": len(logs)}),
-        logged_return=archive.logged_return,
-        discount=float(discount),
-        seed=runner.seed,
+            for metric, run in runs.items()
+        }
     )
+
+
+@dataclass(eq=False)
+class _Metric:
+    """Values policies by one reward column."""
+
+    logs: Logs
+    sweep: Sweep
+    runner: Runner
+    segments: Segments | None
+    valuations: Valuations = field(default_factory=lambda: Valuations(QFunction.of))
+    logging: Answer[float] | None = None
+    logging_within: dict[str, Answer[float]] = field(default_factory=dict)
+
+    def value(
+        self,
+        name: str,
+        problem: Bellman,
+        choices: list[Choice],
+        referee: Auto | None,
+        own_starts: bool,
+    ) -> None:
+        question = PolicyValue(problem, self.sweep)
+        assess, given = Assessor(question, self.runner, referee), check_steps(problem)
+        given += Findings([*self.logs.notices, *problem.policy.notices])
+        for choice in choices:
+            assessed = within_reach(problem, assess(choice.estimator))
+            within = self.segments and by_segment(question, assessed, self.segments)
+            self.valuations.add(name, assessed, given, within or {})
+        if self.logging is None:
+            self.logging = _logging(problem, own_starts)
+            for label, mask in self.segments.masks.items() if self.segments else ():
+                if found := _logging(problem, own_starts, mask):
+                    self.logging_within[label] = found
 
 
 def _choose(
@@ -111,11 +186,13 @@ def _choose(
     return choices[names.index("auto")].config, choices
 
 
-def _logging(problem: Bellman, own_starts: bool) -> Answer[float] | None:
-    if own_starts:  # In a sample too, the logged returns of those are known.
+def _logging(
+    problem: Bellman, own_starts: bool, among: np.ndarray | None = None
+) -> Answer[float] | None:
+    if own_starts and not problem.countdown:  # In a sample too, their logged returns are known.
         starts = problem.domain.states(problem.logs.start_observations)
         problem = replace(problem, starts=starts, start_groups=problem.logs.start_episode)
     try:
-        return logging_value(problem)
+        return logging_value(problem, among)
     except FitError:
         return None

@@ -10,6 +10,7 @@ from acme.utils import counting, loggers
 from ivope.api.arguments import check_seed, choose_methods
 from ivope.core.rows import Rows
 from ivope.data import bind_policy, load_logs, load_starts, trees
+from ivope.data.logs import usable
 from ivope.errors import InputError
 from ivope.estimators.protocol import Fitted
 from ivope.methods.parts.base import Fit
@@ -65,7 +66,7 @@ def make_learner(
         logger: Hears the loss after each call of `step`. By default nothing is logged.
     """
     config, seed = choose_methods(BELLMAN_METHODS, [method], settings)[0].config, check_seed(seed)
-    logs = load_logs(logs)
+    logs = usable.for_horizon(load_logs(logs), None)
     starts = None if starts is None else load_starts(starts, logs)
     problem = bellman(logs, bind_policy(policy, logs, starts=starts), discount, starts, seed)
     split = problem.holdout(seed)

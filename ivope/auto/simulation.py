@@ -45,6 +45,8 @@ class Trial(NamedTuple):
 def can_model(problem: Bellman) -> bool:
     """Whether a model of the next state is worth fitting."""
     kinds = {part.kind for part in problem.domain.states.parts}
+    if problem.policy.logged:  # Rollouts would need it at new states.
+        return False
     if "category" in kinds:
         return problem.randomness.table is not None
     return "image" not in kinds and problem.randomness.columns <= _WIDEST_STATE

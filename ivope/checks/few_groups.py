@@ -23,11 +23,11 @@ def check_clusters(problem: TableProblem) -> Findings:
 
 def check_episodes(problem: Bellman) -> Findings:
     """Warns of logs with few episodes."""
-    found = Findings()
-    if problem.logs.num_episodes < _FEW_EPISODES:
+    found, episodes = Findings(), problem.groups.max() + 1
+    if episodes < _FEW_EPISODES:
         found.warn(
             "few_episodes",
-            f"The logs hold only {problem.logs.num_episodes} episode(s), so the interval treats "
+            f"The logs hold only {episodes} episode(s), so the interval treats "
             "runs of steps as independent and can't see how episodes differ. Log more episodes.",
         )
     return found

@@ -30,8 +30,10 @@ _ROUGH = {
     "methods_disagree",
     "moment_violation",
     "not_converged",
+    "policy_reads_more",
     "rare_rewards",
     "stage1_underfit",
+    "step_matters",
     "unchecked",
 }
 

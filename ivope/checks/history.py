@@ -26,7 +26,9 @@ MOST_IN_CELLS = 0.01
 
 
 def _later_steps(problem: Problem, limit: int) -> np.ndarray | None:
-    later = 1 + np.flatnonzero(problem.groups[1:] == problem.groups[:-1])
+    countdown = problem.countdown if isinstance(problem, Bellman) else None
+    groups = problem.groups[: countdown.first_copy if countdown else None]
+    later = 1 + np.flatnonzero(groups[1:] == groups[:-1])
     return (
         subsample(later, limit, np.random.default_rng(0)) if len(later) >= _FEWEST_PAIRS else None
     )

@@ -14,9 +14,14 @@ from ivope.cli.log_options import log_options
 @click.argument("logs", nargs=-1, required=True)
 @click.option(
     "--policy", "policies", multiple=True, required=True, metavar="FILE.py:NAME",
-    help="The policy; also module:NAME or FILE.onnx. Repeat it to rank several.",
+    help="The policy; also module:NAME, FILE.onnx, or columns:COLS if it is in the table. Repeat "
+    "it to rank several.",
 )  # fmt: skip
-@click.option("--discount", type=float, required=True, metavar="G", help="γ, from 0 to 1.")
+@click.option("--horizon", type=int, metavar="H", help="The sum stops after H steps.")
+@click.option(
+    "--discount", type=float, metavar="G", help="γ, from 0 to 1. [default: 1, with --horizon]"
+)
+@click.option("--by", metavar="COL", help="Also value segments, by this column at each start.")
 @click.option("--starts", metavar="FILE", help="Start states other than the logs' own.")
 @click.option(
     "--effort", type=click.Choice(["quick", "normal", "thorough"]), default="normal",

@@ -2,11 +2,16 @@
 
 import itertools
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from ivope.api.arguments import METHODS
 from ivope.data import bind_policy, load_logs, load_starts
+from ivope.data.logs import usable
+from ivope.data.logs.sums import check_discount
 from ivope.errors import InputError
 from ivope.experiments import schema, work
 from ivope.experiments.bundles import pack
@@ -15,7 +20,6 @@ from ivope.experiments.recipes import Simulation, read_recipe
 from ivope.experiments.toml import beside, refuse_keys, under
 from ivope.experiments.variants import Run, variants
 from ivope.methods.parts.settings import nearest
-from ivope.problems.bellman import check_discount
 from ivope.results.ranking import unique_names
 
 _ARRAYS = "observations actions rewards next_observations terminals timeouts start_episode"
@@ -25,7 +29,7 @@ class _Source(NamedTuple):
     """Logs for each seed, and the simulator that gives their truths, if there is one."""
 
     name: str
-    discount: float
+    summed: dict[str, Any]  # The `discount`, and the `horizon` if there is one.
     inputs: dict[int, dict[str, Job | Given]]
     simulation: Simulation | None
 
@@ -57,10 +61,10 @@ def evaluation_runs(block: schema.Evaluate, file: Path) -> Iterator[Run]:
             labels |= {"truth": block.truths[k]} if block.truths else {}
             truth = None
             if source.simulation and not block.truths:
-                truth = source.simulation.truth(policy, source.discount, block.truth_episodes)
+                truth = source.simulation.truth(policy, source.summed, block.truth_episodes)
             for variant in methods:
                 checks = variant.method == "auto" or variant.method in checked
-                config: dict[str, Any] = {"discount": source.discount, "checks": checks}
+                config: dict[str, Any] = {**source.summed, "checks": checks}
                 config |= {"effort": block.effort} if checks else {}
                 inputs = source.inputs[seed] | {"policy": policy}
                 yield variant.run(work.evaluate, seed, config, inputs, labels)._replace(truth=truth)
@@ -74,24 +78,30 @@ def _simulated(block: schema.Evaluate, file: Path, policies: dict[str, Given]) -
     with under("`policies`"):
         for policy in policies.values():
             simulation.tried(policy)
-    discount = simulation.task.discount if block.discount is None else block.discount
+    summed = _summed(block, simulation)
     for noisy in [simulation.with_noise(noise) for noise in block.noise or []] or [simulation]:
         episodes = block.episodes or recipe.episodes
         logs = {seed: noisy.logs(logging, episodes, recipe.seed + seed) for seed in block.seeds}
-        yield _Source(path.stem, discount, {s: {"logs": job} for s, job in logs.items()}, noisy)
+        yield _Source(path.stem, summed, {s: {"logs": job} for s, job in logs.items()}, noisy)
 
 
 def _own(block: schema.Evaluate, file: Path, policies: dict[str, Given]) -> Iterator[_Source]:
     refuse_keys(block, "noise episodes", "`logs`")
     with under("`task`"):
         simulation = Simulation.read(beside(file, block.task)) if block.task else None
-    discount = simulation.task.discount if simulation and block.discount is None else block.discount
-    if discount is None:
-        raise InputError("`logs` needs a `discount`. Add it.")
+    summed = _summed(block, simulation)
     with under("`logs`"):
         logs = load_logs(path := beside(file, block.logs or ""), **block.read)
-        check_discount(discount, logs)
+        if "horizon" not in summed:
+            check_discount(summed["discount"], usable.for_horizon(logs, None))
+        if logs.metrics:
+            raise InputError("`reward_column` names several. Give each a block of its own.")
     arrays = {name: getattr(logs, name) for name in _ARRAYS.split()}
+    arrays |= {} if logs.propensities is None else {"propensities": logs.propensities}
+    arrays |= {"last_steps": logs.last_steps} if logs.last_steps and "horizon" in summed else {}
+    if logs.schema and (logs.schema.coded or logs.schema.actions):
+        arrays["schema"] = np.frombuffer(repr(logs.schema).encode(), np.uint8)
+    logs = replace(logs, tables=(), start_cells=None)
     inputs: dict[str, Job | Given] = {"logs": Given(logs, digest_arrays(arrays))}
     if block.starts:
         refuse_keys(block, "task", "`starts`, since its rollouts begin elsewhere")
@@ -101,4 +111,14 @@ def _own(block: schema.Evaluate, file: Path, policies: dict[str, Given]) -> Iter
     for policy in policies.values():
         with under("`policies`"), policy.value.opened() as act:
             bind_policy(act, logs, policy.value.name)
-    yield _Source(path.stem, discount, dict.fromkeys(block.seeds, inputs), simulation)
+    yield _Source(path.stem, summed, dict.fromkeys(block.seeds, inputs), simulation)
+
+
+def _summed(block: schema.Evaluate, simulation: Simulation | None) -> dict[str, Any]:
+    """The block's discount and horizon, each by default the task's."""
+    names = {"discount", "horizon"}
+    given = simulation.task.model_dump(include=names, exclude_none=True) if simulation else {}
+    given |= block.model_dump(include=names, exclude_none=True)
+    if not given:
+        raise InputError("`logs` needs a `discount` or a `horizon`. Add one.")
+    return {"discount": 1.0} | given

@@ -3,6 +3,7 @@
 import os
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from ivope.data.logs.logs import Logs
 from ivope.errors import InputError
@@ -61,9 +62,9 @@ class Simulation:
             "logs", work.make_logs, config, self.inputs | ({"policy": policy} if policy else {})
         )
 
-    def truth(self, policy: Given, discount: float, episodes: int) -> Job:
+    def truth(self, policy: Given, summed: dict[str, Any], episodes: int) -> Job:
         task = self.task.model_dump(include={"simulator", "noise", "options"})
-        config = {"task": task, "discount": discount, "episodes": episodes}
+        config = {"task": task, **summed, "episodes": episodes}
         return Job("truth", work.measure_truth, config, self.inputs | {"policy": policy})
 
 

@@ -2,7 +2,9 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+
+from ivope.data.logs.sums import MAX_HORIZON
 
 MAX_SEEDS = 10_000
 
@@ -33,6 +35,7 @@ Count = Annotated[int, Field(ge=1, le=50_000_000)]
 Seed = Annotated[int, Field(ge=0, lt=2**31)]
 Noise = Annotated[float, Field(ge=0)]
 Discount = Annotated[float, Field(ge=0, le=1)]
+Horizon = Annotated[int, Field(ge=1, le=MAX_HORIZON)]
 Names = Annotated[list[str], BeforeValidator(_listed), _SOME]
 Values = Annotated[list[Any], BeforeValidator(_listed), _SOME]
 
@@ -47,12 +50,19 @@ class Task(Keys):
     """A file in envs/."""
 
     simulator: str
-    discount: Discount
+    discount: Discount | None = None
+    horizon: Horizon | None = None
     noise: Noise = 0.0
     time_limit: Count | None = None
     options: dict[str, Any] = Field(default={})
     value_range: Annotated[list[float], Field(min_length=2, max_length=2)] | None = None
     files: Names = Field(default=[])
+
+    @model_validator(mode="after")
+    def _names_a_sum(self) -> "Task":
+        if self.discount is None and self.horizon is None:
+            raise ValueError("`discount` is missing. Add it, or a `horizon`")
+        return self
 
 
 class Recipe(Keys):
@@ -98,6 +108,7 @@ class Evaluate(SharedByEvaluations):
     starts: str | None = None
     task: str | None = None
     discount: Discount | None = None
+    horizon: Horizon | None = None
     truths: Annotated[list[float], BeforeValidator(_listed)] | None = None
 
 

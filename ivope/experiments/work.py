@@ -62,11 +62,12 @@ def measure_truth(
     episodes: int,
     policy: Bundle,
     simulator: Bundle | None = None,
+    horizon: int | None = None,
 ) -> dict[str, float]:
     """A policy's value from rollouts, with its standard error."""
     with _simulator(task, simulator) as make, policy.opened() as act:
         value, stderr = ivope.true_value(
-            make, act, discount=discount, episodes=episodes, seed=_TRUTH_SEED
+            make, act, discount=discount, horizon=horizon, episodes=episodes, seed=_TRUTH_SEED
         )
     return {"value": value, "stderr": stderr}
 

@@ -15,6 +15,8 @@ from ivope.core.rows import chunks, count, instrumented, take
 from ivope.core.tabular import Tabular
 from ivope.inference.answer import Answer
 from ivope.methods.parts.base import Solved
+from ivope.methods.parts.induction import Induction
+from ivope.methods.parts.two_stage import Induced
 from ivope.problems.bellman import Bellman
 from ivope.problems.problem import Problem
 from ivope.training.sweep import Probe, Sweep
@@ -51,11 +53,37 @@ def answer(
 def sandwich(problem: Bellman, solved: Solved) -> tuple[Answer[float], np.ndarray]:
     """Gives the answer of a solve on all the problem's rows, and each row's implied weight."""
     function = solved.function
+    if isinstance(solved, Induced):
+        by_start = function(problem.target)
+        terms, weights = induced_terms(problem, solved.induction)
+        found = answer(problem, problem.value(function), terms, by_start)
+        stuck = problem.spread * min(solved.induction.stuck, 1.0)
+        return replace(found, unshared=stuck), weights
     weights = instrumented(problem.rows, implied_weights(problem, solved))
     residuals = unfitted_residuals(problem, np.arange(len(problem)), solved)
     by_start = function(problem.target)
     value = problem.level + problem.spread * float(by_start.mean())
     return answer(problem, value, weights * residuals, by_start), weights
+
+
+def induced_terms(
+    problem: Bellman, induction: Induction, used: np.ndarray | slice = slice(None)
+) -> tuple[np.ndarray, np.ndarray]:
+    """The error terms and the weights of backward induction on the `used` logged steps, by row."""
+    countdown, cells, instrument = problem.countdown, induction.cells, problem.rows.instrument
+    if countdown is None:
+        raise TypeError("Backward induction needs a horizon.")
+    errors, source = np.zeros(len(countdown.logs)), countdown.source
+    errors[used] = induction.errors
+    # A step that no row copies hands its error to the one before it.
+    kept, row = np.unique(source, return_index=True)
+    heir = row[(np.searchsorted(kept, np.arange(len(errors)), "right") - 1).clip(0)]
+    terms = np.bincount(heir, errors, len(source)) * len(source)
+    stage, cell = cells.stages(instrument), cells.design(instrument).argmax(1).ravel()
+    _, pair, copies = np.unique(stage * cells.size + cell, return_inverse=True, return_counts=True)
+    weights = induction.visits[stage, cell] / copies[pair]
+    reached = np.bincount(stage, weights, len(induction.visits)).clip(1e-300)
+    return terms, weights * (induction.visits.sum(1) / reached)[stage] * len(source)
 
 
 def unfitted_residuals(problem: Problem, index: np.ndarray, solved: Solved) -> np.ndarray:

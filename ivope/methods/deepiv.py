@@ -10,7 +10,7 @@ from jaxtyping import Array, Float
 
 from ivope.core.networks import Network, Params
 from ivope.core.rows import Batch, Query, Rows, chunks, take
-from ivope.errors import InputError
+from ivope.errors import FitError, InputError
 from ivope.methods.parts.base import Fit, NeuralMethod, Plan, Snapshots, Stage, State, usual_steps
 from ivope.methods.parts.criterion import pick_snapshot
 from ivope.methods.parts.density import Model, raw_outcome
@@ -91,6 +91,11 @@ class DeepIV(NeuralMethod[Problem]):
         rolled_out = problem if self.rollouts and isinstance(problem, Bellman) else None
         if self.rollouts and not rolled_out:
             raise InputError("The setting rollouts is for episodes, not tables. Leave it out.")
+        if isinstance(problem, Bellman) and problem.policy.logged and not problem.finite:
+            raise FitError(
+                "It draws new states, and the policy's columns give it only at the logged ones. "
+                "Give the policy as a function, or use another method."
+            )
         model = Model(problem, self.model_widths, self.components)
         held = model.examples(take(problem.rows, problem.whole_blocks(split.held, 4096, seed)))
         network = self.build(problem.x, normalise=problem.bootstraps)

@@ -25,7 +25,7 @@ class KIV(KernelMethod[Problem]):
             return likeliest(self, problem, seed)
         # Between states that are mere names, the only kernel is the one that asks if they are
         # equal. Its exact features are indicators.
-        if problem.finite and all(part.kind == "category" for part in problem.x.parts):
+        if problem.finite and problem.x.parts[0].kind == "category":
             return cell_fit(problem)
         size, distance = self.width(problem), typical_distance(problem.z, problem.rows.instrument)
 

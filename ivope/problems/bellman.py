@@ -13,9 +13,11 @@ from ivope.core.rows import Inputs, Query, Rows, count, take
 from ivope.core.traces import Traces
 from ivope.data import trees
 from ivope.data.logs.logs import Logs
+from ivope.data.logs.sums import check_discount
 from ivope.data.policies.policy import Policy
 from ivope.data.trees import Tree
 from ivope.errors import InputError
+from ivope.problems.countdown import Countdown
 from ivope.problems.domain import Domain
 from ivope.problems.dynamics import Dynamics
 from ivope.problems.encoding import Encoder, takes_few_values
@@ -37,6 +39,8 @@ class Bellman(Problem):
         domain: Encodes observations and actions.
         starts: The encoded start states.
         start_groups: Each start's episode, or −1 for a start that belongs to no logged one.
+        countdown: If the sum stops at a horizon, the logs as they were. `logs` are then copies of
+            their episodes with the steps left beside each observation, and `groups` the originals.
     """
 
     randomness: Dynamics
@@ -46,6 +50,7 @@ class Bellman(Problem):
     domain: Domain
     starts: Inputs
     start_groups: np.ndarray
+    countdown: Countdown | None = None
 
     def encode(self, batch: Any, rng: np.random.Generator) -> Rows:
         """Gives the rows of an `acme.types.Transition` batch. A discount of 0 is a termination."""
@@ -71,13 +76,31 @@ class Bellman(Problem):
             self if self.rows.traces else replace(self, rows=self.rows._replace(traces=self.traces))
         )
 
+    def with_rewards(self, logs: Logs) -> Self:
+        """The problem for the same steps with other rewards. The policy isn't asked again."""
+        countdown, copies = self.countdown, logs
+        if countdown:
+            countdown = countdown._replace(logs=logs.with_last_steps()[0])
+            copies = replace(self.logs, rewards=countdown.logs.rewards[countdown.source])
+        level, spread, _ = scales(copies, self.discount)
+        outcome = outcomes(copies.rewards, self.discount * ~copies.terminals, level, spread)
+        rows = self.rows._replace(outcome=outcome)
+        return replace(
+            self, rows=rows, level=level, spread=spread, logs=copies, countdown=countdown
+        )
+
     def possible_returns(self) -> tuple[float, float]:
         """The least and greatest returns that sequences of the logged rewards can give."""
-        rewards, ends = self.logs.rewards, self.logs.terminals
+        logs = self.countdown.logs if self.countdown else self.logs
+        rewards, ends = logs.rewards, logs.terminals
 
         def greatest(sign: int) -> float:
             last = np.max(sign * rewards[ends], initial=-np.inf)
             step = np.max(sign * rewards[~ends], initial=-np.inf)
+            if self.countdown and not ends.all():
+                clock, final = self.countdown.clock, max(last, step)
+                before = clock.horizon - 1
+                return max(final, step * clock.weight(before) + self.discount**before * final)
             if self.discount < 1:
                 return max(last, step / (1 - self.discount))
             return np.inf if step > 0 else last
@@ -103,17 +126,6 @@ class _Steps:
     next_observation: Tree
 
 
-def check_discount(discount: float, logs: Logs | None = None) -> None:
-    """Refuses a discount under which no logs, or these, define a value."""
-    if not (isinstance(discount, int | float | np.number) and 0 <= discount <= 1):
-        raise InputError(f"The discount is {discount!r}. Give a number from 0 to 1, such as 0.99.")
-    if discount == 1 and logs and not logs.terminals.any():
-        raise InputError(
-            "The discount is 1, but no logged episode terminates, so the sum of rewards has no "
-            "end. Give a discount below 1, or mark the true endings in `terminals`."
-        )
-
-
 def returns_to_go(logs: Logs, discount: float, tail: float) -> np.ndarray:
     """Each row's discounted sum of logged rewards, with `tail` for what follows a time limit."""
     rewards = logs.rewards + discount * tail * logs.timeouts
@@ -130,40 +142,69 @@ def bellman(
     check_discount(discount, logs)
     groups = logs.start_episode if starts is None else np.full(trees.num_rows(starts), -1)
     starts = logs.start_observations if starts is None else starts
-    if len(groups) == 0:
+    finite = takes_few_values(logs.observations)
+    domain = Domain.of(Encoder.of(logs.observations, finite), logs.actions, policy.num_actions)
+    level, spread, reach = scales(logs, discount)
+    rng = np.random.default_rng(seed)
+    rows = _rows_of(domain, policy, discount, level, spread, logs, rng)
+    return posed(
+        domain,
+        policy,
+        starts,
+        groups,
+        rng,
+        rows=rows,
+        groups=logs.episode,
+        level=level,
+        spread=spread,
+        randomness=Dynamics.of(domain, policy, discount, rows, finite),
+        horizon=reach,
+        finite=finite and policy.discrete,
+        logs=logs,
+        discount=discount,
+    )
+
+
+def scales(logs: Logs, discount: float) -> tuple[float, float, float]:
+    """A problem's `level`, `spread` and `horizon`."""
+    leak = float(np.mean(1 - discount * (1.0 - logs.terminals))) or 1 / len(logs)
+    level = float(logs.rewards.mean() / leak)
+    spread = float(returns_to_go(logs, discount, level).std())
+    spread = spread if spread > 1e-6 * abs(level) else abs(level) or 1.0
+    # A good policy may well outlast the logged episodes.
+    return level, spread, 1 / max(1 - discount, leak / 3)
+
+
+def outcomes(rewards: np.ndarray, carried: np.ndarray, level: float, spread: float) -> np.ndarray:
+    """Rewards in a problem's units. `carried` is γ, or 0 at a termination."""
+    return (rewards - level * (1 - carried)) / spread
+
+
+def posed(
+    domain: Domain,
+    policy: Policy,
+    starts: Tree,
+    start_groups: np.ndarray,
+    rng: np.random.Generator,
+    **fields: Any,
+) -> Bellman:
+    """The problem of a policy's value from some start states, with its other `fields`."""
+    if len(start_groups) == 0:
         raise InputError(
             "The logs hold no start state: no episode is logged in order from its beginning. "
             "Give start states with --starts (`starts=` in Python)."
         )
-    finite = takes_few_values(logs.observations)
-    domain = Domain.of(Encoder.of(logs.observations, finite), logs.actions, policy.num_actions)
-    continues = 1.0 - logs.terminals
-    leak = float(np.mean(1 - discount * continues))
-    level = float(logs.rewards.mean() / leak)
-    spread = float(returns_to_go(logs, discount, level).std())
-    spread = spread if spread > 1e-6 * abs(level) else abs(level) or 1.0
-    rng = np.random.default_rng(seed)
-    rows = _rows_of(domain, policy, discount, level, spread, logs, rng)
     encoded = domain.states(starts)
-    draws = int(np.clip(200_000 // len(groups), NEXT_DRAWS, START_DRAWS))
+    draws = int(np.clip(200_000 // len(start_groups), NEXT_DRAWS, START_DRAWS))
     return Bellman(
-        rows=rows,
         x=domain.space,
         z=domain.space,
-        groups=logs.episode,
         target=domain.under(policy, starts, encoded, np.ones(count(encoded)), draws, rng),
-        level=level,
-        spread=spread,
-        randomness=Dynamics.of(domain, policy, discount, rows, finite),
-        # A good policy may well outlast the logged episodes.
-        horizon=1 / max(1 - discount, leak / 3),
-        finite=finite and policy.discrete,
-        logs=logs,
         policy=policy,
-        discount=discount,
         domain=domain,
         starts=encoded,
-        start_groups=groups,
+        start_groups=start_groups,
+        **fields,
     )
 
 
@@ -220,5 +261,5 @@ def _rows(
     known = domain.logged(batch.observation, batch.action)
     following = domain.states(batch.next_observation)
     noisy = domain.under(policy, batch.next_observation, following, -carried, NEXT_DRAWS, rng)
-    outcome = (np.reshape(batch.reward, -1) - level * (1 - carried)) / spread
+    outcome = outcomes(np.reshape(batch.reward, -1), carried, level, spread)
     return Rows(outcome, known, noisy, known)

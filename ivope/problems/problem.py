@@ -10,7 +10,7 @@ from jaxtyping import Bool, Float, Int
 from ivope.core.features import Function
 from ivope.core.rows import A, Query, Rows, Space, select
 
-_FEW_GROUPS = 10
+FEW_GROUPS = 10
 _TOO_FEW_TO_SPLIT = 100
 
 
@@ -108,9 +108,9 @@ class Problem:
     @functools.cached_property
     def blocks(self) -> np.ndarray:
         """The units that are held out whole: the groups or, if those are few, runs of rows."""
-        if self.groups.max() + 1 >= _FEW_GROUPS:
+        if self.groups.max() + 1 >= FEW_GROUPS:
             return self.groups
-        return np.arange(len(self)) * min(len(self), 4 * _FEW_GROUPS) // len(self)
+        return np.arange(len(self)) * min(len(self), 4 * FEW_GROUPS) // len(self)
 
     def folds(self, count: int, seed: int) -> list[Split]:
         """Splits the blocks at random so that each is held out once. Tiny samples aren't split."""
@@ -130,6 +130,6 @@ class Problem:
             return index
         rng = np.random.default_rng(seed)
         blocks = rng.permutation(np.unique(self.blocks[index]))
-        wanted = max(4 * _FEW_GROUPS, len(blocks) * limit // len(index))
+        wanted = max(4 * FEW_GROUPS, len(blocks) * limit // len(index))
         kept = index[np.isin(self.blocks[index], blocks[:wanted])]
         return kept[rng.random(len(kept)) < 1.2 * limit / len(kept)]

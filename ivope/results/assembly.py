@@ -1,6 +1,7 @@
 """From assessments to the entries of a result."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,13 +11,15 @@ from ivope.checks.grades import grade
 from ivope.errors import FitError, Notice
 from ivope.estimators.assessment import Assessment
 from ivope.estimators.protocol import Fitted, Posed
+from ivope.estimators.segments import Segment
 from ivope.inference.answer import Answer
 from ivope.problems.tables import TableProblem
 from ivope.results.base import Entry, jsonable
 from ivope.results.effect import Curve
-from ivope.results.evaluation import Estimate, Evaluation
+from ivope.results.evaluation import OF_THE_LOGGER, Estimate, Evaluation
 from ivope.results.fitted_function import FittedFunction
 from ivope.results.ranking import compare
+from ivope.results.segments import with_leads
 
 
 def _fields(
@@ -59,6 +62,7 @@ class Valuations:
     Attributes:
         estimates: The entries so far.
         answers: Their values and errors, by method and then by policy.
+        within: The same for each segment, by its label and method.
         pictures: Points that show each policy's coverage.
     """
 
@@ -67,9 +71,16 @@ class Valuations:
         self._wrap = wrap
         self.estimates: list[Estimate] = []
         self.answers: dict[str, dict[str, Answer[float]]] = {}
+        self.within: dict[tuple[str, str], dict[str, Answer[float]]] = {}
         self.pictures: dict[str, dict[str, Any]] = {}
 
-    def add(self, policy: str, assessed: Assessment[Any, float], given: Findings) -> None:
+    def add(
+        self,
+        policy: str,
+        assessed: Assessment[Any, float],
+        given: Findings,
+        segments: Mapping[str, Segment] | None = None,
+    ) -> None:
         """Adds one method's value of one policy."""
         found, fields = assessed.outcome, _fields(assessed, given, self._wrap)
         answers = self.answers.setdefault(assessed.method, {})
@@ -87,16 +98,38 @@ class Valuations:
         fields["candidates"] = tuple(jsonable(each._asdict()) for each in found.candidates)
         if found.fitted:
             fields["curve"] = tuple(map(float, found.fitted.fit.curve))
+        fields["segments"] = {}
+        for label, (own, episodes) in (segments or {}).items():
+            self.within.setdefault((label, assessed.method), {})[policy] = own
+            interval, stderr = (own.interval, own.stderr) if own.has_errors else (None, None)
+            errors = {"interval": interval, "stderr": stderr, "episodes": episodes}
+            fields["segments"][label] = {"value": own.value, **errors}
         if found.picture:
             self.pictures[policy] = found.picture
         self.estimates.append(Estimate(policy=policy, value=answer.value, **fields))
 
-    def evaluation(self, logging: Answer[float] | None, **facts: Any) -> Evaluation:
+    def evaluation(
+        self,
+        logging: Answer[float] | None,
+        logging_within: Mapping[str, Answer[float]] | None = None,
+        **facts: Any,
+    ) -> Evaluation:
         """The result, with each policy set against the others and the logging policy."""
         refuse_all_failed(self.estimates)
         unsupported = {(e.method, e.policy) for e in self.estimates if e.grade == "unsupported"}
+        within = tuple(
+            replace(c, segment=label)
+            for (label, method), found in self.within.items()
+            for c in compare(method, found, (logging_within or {}).get(label), unsupported)
+        )
+
+        def completed(e: Estimate) -> Estimate:
+            own = (c for c in within if (c.method, c.policy) == (e.method, e.policy))
+            return replace(e, segments=with_leads(e.segments, own))
+
         return Evaluation(
-            results=tuple(self.estimates),
+            results=tuple(map(completed, self.estimates)),
+            segment_comparisons=within,
             comparisons=tuple(
                 c
                 for method, found in self.answers.items()
@@ -107,6 +140,27 @@ class Valuations:
             coverage=self.pictures,
             **facts,
         )
+
+
+def of_metrics(evaluations: Mapping[str | None, Evaluation]) -> Evaluation:
+    """One result for the evaluations by each reward column. The first one's facts are its own."""
+    first, *others = evaluations.values()
+    if not others:
+        return first
+    listed = {
+        name: tuple(
+            replace(item, reward=metric)
+            for metric, each in evaluations.items()
+            for item in getattr(each, name)
+        )
+        for name in ("results", "comparisons", "segment_comparisons")
+    }
+    metrics = {
+        str(metric): {name: getattr(each, name) for name in OF_THE_LOGGER}
+        for metric, each in evaluations.items()
+    }
+    changes: dict[str, Any] = {**listed, "metrics": metrics}
+    return replace(first, **changes)
 
 
 def refuse_all_failed(entries: Sequence[Entry]) -> None:

@@ -1,17 +1,21 @@
 """What evaluating policies gives, for logged episodes and for confounded bandits alike."""
 
 import copy
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 from ivope.results import text
 from ivope.results.advice import advice
 from ivope.results.base import Entry, Result, jsonable
+from ivope.results.segments import segment_rows
 from ivope.results.text import number, span, table
 
 if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.figure import Figure
+
+OF_THE_LOGGER = ("logged_return", "logging_value", "logging_interval")
+_NEUTRAL = {"better": "higher", "worse": "lower"}  # A later metric may be a cost.
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -27,6 +31,9 @@ class Estimate(Entry):
         candidates: For `auto`, the `name`, `value`, `backtest`, `error` and `weight` of each
             estimate that it blended.
         curve: The estimate at even intervals through training.
+        reward: The reward column, if several were valued.
+        segments: For each label, the `value`, `interval`, `stderr` and number of `episodes`, and
+            the `lead` over the logging policy with its `lead_interval` and `verdict`.
     """
 
     policy: str
@@ -36,6 +43,8 @@ class Estimate(Entry):
     grade: str | None = None
     candidates: tuple[dict[str, Any], ...] = field(default=(), repr=False)
     curve: tuple[float, ...] = field(default=(), repr=False)
+    reward: str | None = None
+    segments: dict[str, dict[str, Any]] = field(default_factory=dict, repr=False)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,6 +54,8 @@ class Comparison:
     Attributes:
         other: The other policy's name, or None for the logging policy.
         supported: Whether neither estimate is graded `unsupported`.
+        reward: The reward column, if several were valued.
+        segment: The label of the segment that it is made within, if any.
     """
 
     method: str
@@ -53,6 +64,8 @@ class Comparison:
     difference: float
     interval: tuple[float, float] | None
     supported: bool = True
+    reward: str | None = None
+    segment: str | None = None
 
     @property
     def verdict(self) -> str:
@@ -65,7 +78,8 @@ class Comparison:
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Evaluation(Result[Estimate], entry=Estimate):
     """An estimate for each policy and method. It can be iterated over, and indexed by
-    place, policy, method or (policy, method). The first estimate's fields are its own too.
+    place, policy, method, (policy, method) or reward column. The first estimate's fields are its
+    own too. Of several reward columns, it ranks and advises by the first.
 
     Attributes:
         data: Counts of what was read.
@@ -79,6 +93,11 @@ class Evaluation(Result[Estimate], entry=Estimate):
         seed: The seed of the call.
         coverage: For each policy, points to draw: `logged` and `policy` of shape (points, 2),
             `thin` to flag the policy's points that the logs barely cover, and two `axes` names.
+        horizon: The number of steps after which the sum stops, if it does.
+        by: The column that segments were formed by.
+        segment_comparisons: As `comparisons`, within each segment.
+        metrics: For each of several reward columns, its `logged_return`, `logging_value` and
+            `logging_interval`. The estimates and comparisons then come a column at a time.
     """
 
     data: dict[str, Any]
@@ -90,21 +109,47 @@ class Evaluation(Result[Estimate], entry=Estimate):
     discount: float | None = None
     seed: int = 0
     coverage: dict[str, dict[str, Any]] = field(default_factory=dict, repr=False)
+    horizon: int | None = None
+    by: str | None = None
+    segment_comparisons: tuple[Comparison, ...] = field(default=(), repr=False)
+    metrics: dict[str, dict[str, Any]] = field(default_factory=dict, repr=False)
 
     def _names(self, entry: Estimate) -> tuple[Any, ...]:
-        return entry.policy, entry.method, (entry.policy, entry.method)
+        return entry.policy, entry.method, (entry.policy, entry.method), entry.reward
+
+    def of_metric(self, reward: str) -> "Evaluation":
+        """The part of the result that is about one of several reward columns."""
+        if reward not in self.metrics:
+            raise KeyError(f"No metric is named {reward!r}. The names are: {list(self.metrics)}.")
+        own: dict[str, Any] = {
+            name: tuple(item for item in getattr(self, name) if item.reward == reward)
+            for name in ("results", "comparisons", "segment_comparisons")
+        }
+        return replace(self, **own, **self.metrics[reward], metrics={})
+
+    def parts(self) -> "list[Evaluation]":
+        """A result for each reward column."""
+        return [self.of_metric(reward) for reward in self.metrics] or [self]
 
     def ranking(self, method: str | None = None) -> list[str]:
         """The policies that a method, by default the first, gave a value for, best first."""
         method = method or self.results[0].method
-        values = {e.policy: e.value for e in self if e.method == method and e.value is not None}
+        own = (e for e in self.parts()[0] if e.method == method)
+        values = {e.policy: e.value for e in own if e.value is not None}
         return sorted(values, key=lambda policy: -values[policy])
 
     def headline(self) -> str:
         """What was read, in one line."""
         numbers = {k.replace("_", " "): n for k, n in self.data.items() if isinstance(n, int)}
         counts = ", ".join(f"{n:,} {name}" for name, n in numbers.items())
-        return counts + ("" if self.discount is None else f"; discount {self.discount:g}")
+        if self.discount is None:
+            return counts
+        steps = f"the first {self.horizon:,} step(s)" if self.horizon else "all steps"
+        weight = "undiscounted" if self.discount == 1 else f"at discount {self.discount:g}"
+        return f"{counts}; values are sums over {steps}, {weight}"
+
+    def _said(self, verdict: str) -> str:
+        return _NEUTRAL.get(verdict, verdict) if self.results[0].reward else verdict
 
     def estimate_rows(self) -> list[list[str]]:
         """The table of estimates as text, header first."""
@@ -113,7 +158,7 @@ class Evaluation(Result[Estimate], entry=Estimate):
         for e in self:
             value = "failed" if e.error else number(e.value, e.interval)
             codes = ", ".join(notice.code for notice in e.warnings)
-            verdict = verdicts.get((e.method, e.policy), "")
+            verdict = self._said(verdicts.get((e.method, e.policy), ""))
             rows.append(
                 [e.policy, e.method, value, span(e.interval), e.grade or "", verdict, codes]
             )
@@ -136,9 +181,15 @@ class Evaluation(Result[Estimate], entry=Estimate):
         rows = [["rank", "policy", "lead over the next", "95% interval", "verdict"]]
         for rank, (policy, other) in enumerate(zip(ranking, [*ranking[1:], ""], strict=True), 1):
             c = pairs.get((policy, other))
-            lead = [number(c.difference), span(c.interval), c.verdict] if c else ["", "", ""]
+            lead = (
+                [number(c.difference), span(c.interval), self._said(c.verdict)] if c else [""] * 3
+            )
             rows.append([str(rank), policy, *lead])
         return rows
+
+    def segment_rows(self) -> list[list[str]]:
+        """The segments as text, header first. Empty if there are none."""
+        return segment_rows(self.by or "", self.results, self.segment_comparisons)
 
     def candidate_rows(self) -> list[list[str]]:
         """What each blend was made of, as text, header first. Empty if there was none."""
@@ -160,7 +211,9 @@ class Evaluation(Result[Estimate], entry=Estimate):
 
     def advice(self) -> str:
         """Which policy to pick by the first method, or that the data can't tell."""
-        return advice(self.results, self.comparisons)
+        first = self.parts()[0]
+        by = f"By {first.reward} alone: " if first.reward else ""
+        return by + advice(first.results, first.comparisons)
 
     def notes(self) -> list[str]:
         """What each method did, where it says so, and what the intervals cover."""
@@ -168,12 +221,15 @@ class Evaluation(Result[Estimate], entry=Estimate):
 
     def warning_lines(self) -> list[str]:
         """Each distinct warning once, with the estimates that it concerns unless that is all."""
-        return text.warning_lines([(f"{e.method} on {e.policy}", e.warnings) for e in self])
+        named = ((f"{e.method} on {e.policy}" + f" ({e.reward})" * bool(e.reward), e) for e in self)
+        return text.warning_lines([(name, e.warnings) for name, e in named])
 
     def summary(self, warnings: bool = True) -> str:
         """The advice, the tables of estimates, ranks and candidates, and the warnings in full."""
-        grids = (self.estimate_rows(), self.ranking_rows(), self.candidate_rows())
-        tables = [table(t[0], t[1:]) for t in grids if t]
+        tables = []
+        for p in self.parts():
+            grids = (p.estimate_rows(), p.ranking_rows(), p.segment_rows(), p.candidate_rows())
+            tables += [f"{p.reward}:"] * bool(p.reward) + [table(t[0], t[1:]) for t in grids if t]
         lines = [self.notes(), self.warning_lines() if warnings else []]
         return "\n\n".join(
             [self.advice(), self.headline(), *tables, *("\n".join(x) for x in lines if x)]
@@ -190,25 +246,38 @@ class Evaluation(Result[Estimate], entry=Estimate):
             "logged_return": self.logged_return,
             "logging_value": self.logging_value,
             "logging_interval": jsonable(self.logging_interval),
+            "metrics": jsonable(self.metrics),
+            "by": self.by,
+            "segment_comparisons": [
+                jsonable(c) | {"verdict": c.verdict} for c in self.segment_comparisons
+            ],
+            "horizon": self.horizon,
             "discount": self.discount,
             "seed": self.seed,
         }
 
     def to_frame(self) -> "pd.DataFrame":
-        """A row for each estimate."""
+        """A row for each estimate, followed by one for each of its segments."""
         import pandas as pd
 
-        def row(e: Estimate) -> dict[str, Any]:
-            low, high = e.interval or (None, None)
-            numbers = {"value": e.value, "low": low, "high": high, "stderr": e.stderr}
+        def row(e: Estimate, segment: str | None) -> dict[str, Any]:
+            own = vars(e) if segment is None else e.segments[segment]
+            low, high = own["interval"] or (None, None)
+            numbers = {"value": own["value"], "low": low, "high": high, "stderr": own["stderr"]}
             codes = " ".join(notice.code for notice in e.warnings)
             rest = {"warnings": codes, "seconds": e.seconds, "error": e.error, "grade": e.grade}
-            return {"policy": e.policy, "method": e.method, **numbers, **rest}
+            if self.by:
+                low, high = own.get("lead_interval") or (None, None)
+                rest |= {"episodes": own.get("episodes"), "lead": own.get("lead")}
+                rest |= {"lead_low": low, "lead_high": high}
+            which: dict[str, Any] = {"reward": e.reward} if e.reward else {}
+            which |= {"segment": segment} if self.by else {}
+            return {"policy": e.policy, "method": e.method, **which, **numbers, **rest}
 
-        return pd.DataFrame(map(row, self))
+        return pd.DataFrame(row(e, segment) for e in self for segment in (None, *e.segments))
 
     def plot(self) -> "Figure":
         """A Matplotlib figure of the estimates and intervals, beside the logging policy."""
         from ivope.results import plots
 
-        return plots.estimates(self)
+        return plots.estimates(self.parts()[0])

@@ -7,11 +7,14 @@ import numpy as np
 
 from ivope.core.features import Function
 from ivope.data import trees
+from ivope.data.logs.schema import Schema
 from ivope.data.logs.starts import as_observations
 from ivope.data.policies.policy import PolicyFunction, continuous_policy, discrete_policy
+from ivope.data.tables.columns import label
 from ivope.errors import InputError
 from ivope.estimators.protocol import Fitted
 from ivope.problems.bellman import START_DRAWS, Bellman
+from ivope.problems.countdown import TimedEncoder
 from ivope.problems.domain import Domain
 
 
@@ -20,7 +23,8 @@ class QFunction:
     """What the evaluated policy would earn after a given action in a given state.
 
     Where a method corrected its estimate, as `auto` does, Q is shifted by that correction, so
-    that its mean over the start states is the estimate.
+    that its mean over the start states is the estimate. For a step table, observations may be a
+    DataFrame and actions their names. With a horizon, `steps_left` is by default all of it.
     """
 
     domain: Domain
@@ -28,31 +32,45 @@ class QFunction:
     level: float
     spread: float
     choices: tuple[int, int] | None = None  # The bounds of `Logs.choices`.
+    schema: Schema | None = None
 
     @classmethod
     def of(cls, fitted: Fitted[Bellman]) -> "QFunction":
         """Puts a fit in the user's units."""
         problem, fit = fitted
         shift = 0.0 if fit.value is None else fit.value - problem.value(fit.function)
-        choices = (own.start, own.stop) if (own := problem.logs.choices) else None
-        return cls(problem.domain, fit.function, problem.level + shift, problem.spread, choices)
+        logs = problem.countdown.logs if problem.countdown else problem.logs
+        choices = (logs.choices.start, logs.choices.stop) if logs.choices else None
+        level = problem.level + shift
+        return cls(problem.domain, fit.function, level, problem.spread, choices, logs.schema)
 
-    def __call__(self, observations: Any, actions: Any = None) -> np.ndarray:
+    def __call__(
+        self, observations: Any, actions: Any = None, steps_left: int | None = None
+    ) -> np.ndarray:
         """Gives Q(s, a) for each row. Without `actions`, a column for each discrete action."""
-        observations = as_observations(observations, self.domain.states.example)
-        if actions is not None:
+        observations = self._timed(self._read(observations), steps_left)
+
+        def at(actions: Any) -> np.ndarray:
             query = self.domain.logged(observations, trees.as_numbers(actions, "actions"))
             return self.level + self.spread * self.function(query)
+
+        if actions is not None:
+            return at(self.schema.numbered(actions) if self.schema else actions)
         if self.domain.actions is not None:
             raise InputError("The actions are continuous, so Q needs one for each observation.")
         rows, heads = trees.num_rows(observations), range(self.domain.space.heads)
-        return np.column_stack([self(observations, np.full(rows, head)) for head in heads])
+        return np.column_stack([at(np.full(rows, head)) for head in heads])
 
-    def values(self, observations: Any, policy: Any, seed: int = 0) -> np.ndarray:
+    def values(
+        self, observations: Any, policy: Any, seed: int = 0, steps_left: int | None = None
+    ) -> np.ndarray:
         """Gives the value of starting at each observation. `policy` is the one evaluated."""
         domain, rng = self.domain, np.random.default_rng(seed)
-        observations = as_observations(observations, domain.states.example)
-        function = PolicyFunction(policy).numbered(range(*self.choices) if self.choices else None)
+        observations, names = self._read(observations), []
+        if self.schema and domain.actions is None:
+            names = [*map(label, self.schema.actions or range(domain.space.heads))]
+        function = PolicyFunction(policy, None, self.schema, names)
+        function = function.numbered(range(*self.choices) if self.choices else None)
         output = function(observations, rng)
         if domain.actions is None:
             bound = discrete_policy(function, output, domain.space.heads)
@@ -62,7 +80,30 @@ class QFunction:
             bound = continuous_policy(function, output, len(domain.actions.center))
         bound = replace(bound, stochastic=not bound.gives_probabilities)
         ones = np.ones(len(output))
-        query = domain.under(
-            bound, observations, domain.states(observations), ones, START_DRAWS, rng
-        )
+        states = domain.states(self._timed(observations, steps_left))
+        query = domain.under(bound, observations, states, ones, START_DRAWS, rng)
         return self.level + self.spread * self.function(query)
+
+    def _read(self, observations: Any) -> Any:
+        states, schema = self.domain.states, self.schema
+        example = states.inner.example if isinstance(states, TimedEncoder) else states.example
+        columns = getattr(observations, "columns", ())
+        if schema and schema.coded:
+            is_frame = hasattr(observations, "iloc")
+            observations = schema.encode(
+                observations if is_frame else schema.as_cells(observations)
+            )
+        elif schema and schema.variables and schema.variables[0].name in list(columns):
+            observations = schema.encode(observations).reshape(-1, *example.shape[1:])
+        return as_observations(observations, example)
+
+    def _timed(self, observations: Any, steps_left: int | None) -> Any:
+        states = self.domain.states
+        if not isinstance(states, TimedEncoder):
+            if steps_left is not None:
+                raise InputError("This Q has no horizon. Leave `steps_left` out.")
+            return observations
+        horizon = states.clock.horizon
+        if steps_left not in (None, *range(1, horizon + 1)):
+            raise InputError(f"`steps_left` is {steps_left!r}. Give 1 to {horizon:,}.")
+        return observations, np.full(trees.num_rows(observations), steps_left or horizon)

@@ -6,6 +6,7 @@ from typing import Any
 import dm_env
 import numpy as np
 
+from ivope.data.logs.sums import check_horizon
 from ivope.errors import InputError
 from ivope.simulators import lockstep
 from ivope.simulators.adapters import discount_of, without_time_limits
@@ -15,7 +16,13 @@ _MAX_UNDISCOUNTED_STEPS = 100_000
 
 
 def true_value(
-    make_env: Any, policy: Any, *, discount: float, episodes: int, seed: int = 0
+    make_env: Any,
+    policy: Any,
+    *,
+    discount: float | None = None,
+    episodes: int,
+    seed: int = 0,
+    horizon: int | None = None,
 ) -> tuple[float, float]:
     """The mean discounted return of rollouts that ignore time limits, and its standard error.
 
@@ -25,22 +32,22 @@ def true_value(
     Args:
         make_env: A function `make_env(seed)`, a gymnasium id, or an environment.
         policy: A batched function, a string that names one, or an `acme.Actor`.
-        discount: From 0 to 1.
+        discount: From 0 to 1. With a horizon, it is 1 by default.
         episodes: How many rollouts to average, at least 2.
         seed: Seeds the policy's draws and the environments.
+        horizon: The number of steps after which the sum stops.
 
     Raises:
         InputError: If the simulator has a time limit that can't be lifted, or the discount is 1
             and a rollout doesn't end.
     """
-    if not 0 <= discount <= 1:
-        raise InputError(f"The discount is {discount}. Give a number from 0 to 1.")
+    discount = check_horizon(horizon, discount)
     if episodes < 2:
         raise InputError(f"`episodes` is {episodes}. A standard error needs at least 2.")
     returns, weights = np.zeros(episodes), np.ones(episodes)
 
     def is_over(timestep: dm_env.TimeStep, episode: int, steps: int) -> bool:
-        if weights[episode] <= _NEGLIGIBLE_WEIGHT:
+        if weights[episode] <= _NEGLIGIBLE_WEIGHT or steps == horizon:
             return True
         if timestep.last():
             raise InputError(

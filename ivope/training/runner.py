@@ -63,6 +63,10 @@ class Runner:
             raise self._shared[key]
         return self._shared[key]
 
+    def afresh(self) -> "Runner":
+        """A runner that shares no work with this one, as for other rewards."""
+        return replace(self, _shared={})
+
     def reseeded(self, number: int) -> "Runner":
         """A runner with a seed of its own, derived from this one's."""
         return replace(self, seed=int(np.random.default_rng([self.seed, number]).integers(2**31)))

@@ -214,6 +214,13 @@ class Logs:
         """The discounted sum of each episode's logged rewards, shape (episodes,)."""
         return np.bincount(self.episode, self.rewards * float(discount) ** self.steps())
 
+    def mean_return(self, discount: float, horizon: int | None = None) -> float | None:
+        """The mean discounted sum, over at most `horizon` steps, of those logged from the start."""
+        logs = self if horizon is None else self.with_last_steps()[0]
+        counted = replace(logs, rewards=logs.rewards * (logs.steps() < (horizon or np.inf)))
+        returns = counted.returns(discount)[self.start_episode[self.start_episode >= 0]]
+        return float(returns.mean()) if len(returns) else None
+
     @classmethod
     def from_arrays(
         cls,

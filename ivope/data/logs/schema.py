@@ -149,6 +149,21 @@ class Schema:
         rows = cells.reshape(-1, len(self.variables))
         return pd.DataFrame(rows, columns=[v.name for v in self.variables]).infer_objects()
 
+    def numbered(self, chosen: Any) -> Any:
+        """The numbers of actions that are given by name. Numbers pass, if the names are text."""
+        found = np.asarray(chosen)
+        is_text = all(isinstance(cell, str) for cell in self.actions)
+        if is_text and (not self.actions or found.dtype.kind in "biuf"):
+            return chosen
+        names = [label(cell) for cell in self.actions]
+        places = places_of(found.ravel(), names)
+        if (places < 0).any():
+            raise InputError(
+                f"{label(found.ravel()[places.argmin()])!r} is none of the logged actions "
+                f"({', '.join(names[:12])}), and the logs can't tell what another would earn."
+            )
+        return places
+
     def missing(self, observations: np.ndarray) -> dict[str, int]:
         """How many cells are empty in each column that may have any."""
         pairs = zip(self.variables, self._blocks(observations), strict=False)

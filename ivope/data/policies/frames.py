@@ -11,7 +11,7 @@ import pandas as pd
 from ivope.data.logs.schema import Schema
 from ivope.data.policies.columns import listed, match_actions
 from ivope.data.policies.loading import PolicyFault
-from ivope.data.tables.columns import label, places_of
+from ivope.data.tables.columns import label
 from ivope.errors import InputError
 
 Call = Callable[[Any, np.random.Generator], Any]
@@ -82,17 +82,10 @@ class TableCall:
             return chances
         if not self._schema.actions or hasattr(result, "detach"):
             return result
-        chosen = np.asarray(result)
-        has_text = all(isinstance(cell, str) for cell in self._schema.actions)
-        if chosen.shape[1:] not in ((), (1,)) or (has_text and chosen.dtype.kind in "biuf"):
-            return result
-        found = places_of(chosen.ravel(), self._actions)
-        if (found < 0).any():
-            raise PolicyFault(
-                f"returned {label(chosen.ravel()[found.argmin()])!r}, which is none of the logged "
-                f"actions ({listed(self._actions)}). The logs can't tell what another would earn."
-            )
-        return found
+        try:
+            return self._schema.numbered(result) if np.shape(result)[1:] in ((), (1,)) else result
+        except InputError as error:
+            raise PolicyFault(f"chose an unknown action: {error}") from error
 
 
 def _asks_for_frame(function: Any) -> bool:

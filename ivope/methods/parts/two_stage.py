@@ -17,6 +17,8 @@ from ivope.core.tabular import Tabular
 from ivope.errors import InputError
 from ivope.methods.parts.base import Solved, predictor
 from ivope.methods.parts.criterion import Criterion, Score
+from ivope.methods.parts.induction import Induction, induct
+from ivope.problems.bellman import Bellman
 from ivope.problems.problem import Problem
 
 MAX_COEFFICIENTS = 12_000
@@ -37,8 +39,26 @@ class Counted(Solved):
     z: Tabular
 
 
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Induced(Counted):
+    """The exact solve up to a horizon. Its `solution` is Q with all the steps left."""
+
+    induction: Induction
+
+
 def cell_fit(problem: Problem) -> Counted:
     """The solve with a coefficient for each state and action that was logged."""
+    if isinstance(problem, Bellman) and problem.countdown:
+        found = induct(problem, problem.countdown, np.arange(len(problem.countdown.logs)))
+        top = Solution(found.q[-1], np.zeros_like, found.q[-1])
+        return Induced(
+            Linear(found.cells, found.q),
+            found.cells,
+            top,
+            lambda _: top,
+            induction=found,
+            diagnostics={"features": "tabular", "size": found.cells.size},
+        )
     cells = Tabular.of(problem.rows.instrument)
     solution = solve_cells(sum_moments(problem.rows, np.arange(len(problem)), cells, cells))
     facts = {"features": "tabular", "size": cells.size}

@@ -1,0 +1,82 @@
+"""Whether the dynamics are the same at every step, as a sum up to a horizon takes them to be."""
+
+import numpy as np
+
+from ivope.checks.findings import Findings
+from ivope.core.features import Fourier, Joined, Polynomial
+from ivope.core.rows import Space, subsample, take
+from ivope.core.solve import ridge
+from ivope.methods.parts.kernels import typical_distance
+from ivope.problems.bellman import Bellman
+from ivope.problems.countdown import STEPS_LEFT, Countdown, shows_the_step
+
+_ROWS = 20_000
+_FEATURES = 128
+_WIDEST = 256
+_BINS = 16
+_MOST_SHARE = 0.02
+_STANDARD_ERRORS = 5
+
+
+def check_steps(problem: Bellman) -> Findings:
+    """Warns if the step's number matters but isn't observed, or is observed but not so far."""
+    found, countdown = Findings(), problem.countdown
+    if countdown is None:
+        return found
+    horizon, longest = countdown.clock.horizon, int(countdown.logs.steps().max()) + 1
+    if shows_the_step(countdown.logs):
+        if horizon > longest and countdown.logs.timeouts.any():
+            found.warn(
+                "extrapolation",
+                f"The observation tells the step, and no episode is logged past step {longest:,}, "
+                f"so the logs say nothing of the rest of the {horizon:,}. Shorten the horizon, or "
+                "leave the step out of the observation if it doesn't matter.",
+            )
+        return found
+    space = Space(tuple(part for part in problem.x.parts if part != STEPS_LEFT))
+    shares = _explained(space, countdown, longest) if longest > 1 else {}
+    if shares and (share := max(shares.values())) > _MOST_SHARE:
+        found.warn(
+            "step_matters",
+            f"The step's number explains {share:.0%} of how {max(shares, key=shares.__getitem__)} "
+            "vary, beyond the observation and action, but every step was taken to be alike. Add "
+            "the step to the observation, as with --observation-columns.",
+        )
+    return found
+
+
+def _explained(space: Space, countdown: Countdown, longest: int) -> dict[str, float]:
+    """The share of variance that the step surely explains, of what the observation leaves."""
+    if space.columns > _WIDEST:
+        return {}
+    logs, rng = countdown.logs, np.random.default_rng(0)
+    index = subsample(np.arange(len(logs)), _ROWS, rng)
+    rows, linked = take(countdown.rows, index), ~countdown.unlinked[index]
+    bandwidths = typical_distance(space, rows.instrument) * np.geomspace(0.1, 4, _FEATURES)
+    features = Joined((Polynomial(space, 1), Fourier.sample(space, _FEATURES, bandwidths, rng)))
+    basis, head = features.basis(rows.instrument.points()), rows.instrument.weights[:, 0].argmax(1)
+    states = Space(space.parts[: countdown.place])
+    following = states.matrix(tuple(x[:, 0] for x in rows.noisy.inputs[: countdown.place]))
+    # Early steps get bins of their own, since a first step is so often special.
+    step = logs.steps()[index]
+    bins = np.where(step < _BINS / 4, step, _BINS // 4 + step * _BINS // longest)
+    shares = {}
+    for name, values, kept in (
+        ("rewards", logs.rewards[index, None], np.ones(len(index), bool)),
+        ("terminations", logs.terminals[index, None] * 1.0, linked),
+        ("next states", following, linked & ~logs.terminals[index]),
+    ):
+        if kept.sum() > 20 * _BINS:
+            shares[name] = _share(basis[kept], head[kept], values[kept] * 1.0, bins[kept])
+    return shares
+
+
+def _share(basis: np.ndarray, head: np.ndarray, values: np.ndarray, bins: np.ndarray) -> float:
+    residuals = values - values.mean(0, dtype=np.float64)
+    total = (residuals**2).sum(0) + 1e-9 * (values**2).sum(0) + 1e-300
+    for own in (head == k for k in np.unique(head)):
+        x = basis[own]
+        residuals[own] -= x @ ridge(x.T @ x, x.T @ residuals[own], 1e-3)
+    groups = [residuals[bins == k] for k in np.unique(bins)]
+    sure = [(abs(g.sum(0)) - _STANDARD_ERRORS * np.sqrt((g**2).sum(0))).clip(0) for g in groups]
+    return float(np.max(sum(s**2 / len(g) for s, g in zip(sure, groups, strict=True)) / total))
