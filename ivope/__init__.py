@@ -29,6 +29,7 @@ _PUBLIC = {
         "with_action_noise",
     ),
     "ivope.simulators.tables": ("Generated", "generate_table"),
+    "ivope.simulators.customers": ("Customers", "generate_customers"),
     "ivope.api.evaluate": ("evaluate",),
     "ivope.results.evaluation": ("Comparison", "Estimate", "Evaluation"),
     "ivope.api.effect": ("estimate_effect",),

@@ -74,6 +74,15 @@ class Finite:
         table = self.table(greed)
         return float(self.starts @ (self.q(table) * table).sum(1))
 
+    def value_over(self, horizon, table, starts=None):
+        """The sum over so many steps, by dynamic programming."""
+        q, operator = np.zeros(table.size), self.operator(table)
+        for _ in range(horizon):
+            q = self.rewards.ravel() + operator @ q
+        return float(
+            (self.starts if starts is None else starts) @ (q.reshape(table.shape) * table).sum(1)
+        )
+
     def logs(self, episodes=400, length=25, seed=0, table=None):
         rng, table = np.random.default_rng(seed), self.uniform if table is None else table
         states, actions = [_draw(np.tile(self.starts, (episodes, 1)), rng)], []

@@ -60,7 +60,8 @@ def read_frame(
                 chunks = delimited.chunks(path, delimiter, encoding, skip_rows, text, **marks)
                 frame = _checked(chunks)
                 if names := _may_hold_labels(frame):
-                    again = delimited.chunks(path, delimiter, encoding, skip_rows, names, **marks)
+                    place = path, delimiter, encoding, skip_rows
+                    again = delimited.chunks(*place, names, keep_default_na=False, **marks)
                     written = _checked(again)[names].reindex(frame.index)
                     frame[names] = frame[names].mask(written.isin(_LABELS), written)
             except (UnicodeError, LookupError) as error:
