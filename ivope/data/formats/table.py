@@ -41,6 +41,10 @@ def read(
     frame = frames.read_frame(source, text=text, **options)
     roles = columns.assign(frame, given)
     listed = cells.resolve_columns(frame, categorical or [], "--categorical")
+    seen = roles["observations"] + roles.get("next_observations", [])
+    if large := integers.large_columns(frame, seen):
+        # One blank makes pandas read a column of a CSV file as floats, so it is read again as text.
+        frame = frames.read_frame(source, text=[*text, *large], **options)
     _refuse_totals(frame, roles)
     problems, found = Problems(), dict[str, Any]()
     for role in (role for role in roles if role not in (*_SEEN, "actions", "rewards")):
@@ -49,10 +53,7 @@ def read(
     ended = np.zeros(len(frame), bool)
     if "terminals" in found:
         ended = arrays.terminations(found["terminals"], roles["terminals"][0])
-    seen = roles["observations"] + roles.get("next_observations", [])
-    if large := integers.large_columns(frame, seen):
-        # One blank makes pandas read a column of a CSV file as floats, so it is read again as text.
-        frame = frames.read_frame(source, text=[*text, *large], **options)
+    if large:
         frame = frame.assign(**_large_integers(frame, roles, large, ended))
     frame, roles = _with_next_observations(frame, roles, ended)
     own, metrics = _schema(frame, roles, listed, problems), {}

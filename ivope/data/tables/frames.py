@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -57,11 +58,10 @@ def read_frame(
     else:
         with reading(path, "a CSV file"):
             try:
-                chunks = delimited.chunks(path, delimiter, encoding, skip_rows, text, **marks)
-                frame = _checked(chunks)
+                read = partial(delimited.chunks, path, delimiter, encoding, skip_rows)
+                frame = _checked(read(text, **marks))
                 if names := _may_hold_labels(frame):
-                    place = path, delimiter, encoding, skip_rows
-                    again = delimited.chunks(*place, names, keep_default_na=False, **marks)
+                    again = read(names, keep_default_na=False, na_values=[""], **marks)
                     written = _checked(again)[names].reindex(frame.index)
                     frame[names] = frame[names].mask(written.isin(_LABELS), written)
             except (UnicodeError, LookupError) as error:
