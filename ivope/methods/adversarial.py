@@ -12,7 +12,7 @@ from jaxtyping import Array, Float
 from ivope.core.features import DenseFeatures, Joined
 from ivope.core.networks import Network, Neural, Params
 from ivope.core.rows import Batch
-from ivope.core.traces import SHORT_WINDOW, mean_over, over_steps
+from ivope.core.traces import mean_over, over_steps
 from ivope.methods.parts.base import (
     Fit,
     Metrics,
@@ -26,11 +26,11 @@ from ivope.methods.parts.base import (
 )
 from ivope.methods.parts.criterion import pick_snapshot
 from ivope.methods.parts.descent import schedule
+from ivope.methods.parts.known_term import known_term_loss, stop
 from ivope.methods.parts.settings import Flag, Penalty, Positive, Widths
+from ivope.methods.parts.traced_td import warm_started
 from ivope.methods.parts.two_stage import refit
 from ivope.problems.problem import Problem, Split
-
-stop = jax.lax.stop_gradient
 
 
 def _weight_norm(params: Params) -> Array:
@@ -74,13 +74,11 @@ class _Game:
         g = self.g.scalar(params["g"], batch.instrument)
         residual = self.gain * over_steps(batch.traces, batch.residual(f))
         decay = self.method.weight_decay * (_weight_norm(params["f"]) - _weight_norm(params["g"]))
-        payoff = g * residual + self.method.regulariser(g, residual, f, batch)
+        payoff = g * residual
         if batch.traces is not None:
-            # Z determines Q(s, a), so against that term the adversary's best reply is known without
-            # learning it. This changes f's gradient alone, and leaves the saddle point as it is.
-            known = self.gain * f(batch.instrument)
-            gap = stop(self.method.best_reply(residual) - g)
-            payoff -= gap * (known - stop(known))
+            known, reply = self.gain * f(batch.instrument), self.method.reply(residual)
+            payoff = known_term_loss(residual, known, g, reply) + (g - stop(g)) * stop(residual)
+        payoff += self.method.regulariser(g, residual, f, batch)
         return mean_over(batch.traces, payoff) + decay
 
     def update(self, state: State, batch: Batch) -> tuple[State, Metrics]:
@@ -113,30 +111,33 @@ class Adversarial(NeuralMethod[Problem], TracedMethod[Problem]):
     ) -> Float[Array, " rows"]:
         """What the payoff adds to each row's g · residual."""
 
-    @abc.abstractmethod
-    def best_reply(self, residual: Float[Array, " rows"]) -> Float[Array, " rows"]:
-        """A quantity whose mean given Z is about the g that maximises the payoff."""
+    def reply(self, residual: Array) -> Array:
+        """A multiple of the residual whose mean given Z is the best g, or somewhat beyond it."""
+        return residual
 
     def plan(self, problem: Problem, split: Split, seed: int) -> Plan[Fit]:
         f = self.build(problem.x, normalise=problem.bootstraps)
         g = Network(problem.z, self.adversary_widths)
         steps = self.steps or usual_steps(
-            problem, episodes=50_000 if problem.rows.traces else 100_000, tables=4000
+            problem, episodes=10_000 if problem.rows.traces else 100_000, tables=4000
         )
         game = _Game(self, f, g, steps, problem.horizon**0.5)
 
         def finalize(stages: tuple[Snapshots, ...]) -> Fit:
-            fit = pick_snapshot(problem, split.held, [f.function(p["f"]) for p in stages[0]])
+            fit = pick_snapshot(problem, split.held, [f.function(p["f"]) for p in stages[-1]])
             if not self.refit:
                 return fit
-            last = stages[0][-1]
+            last = stages[-1][-1]
             start = f.function(last["f"])
             z: DenseFeatures = Neural(g, last["g"])
             if problem.bootstraps:
                 z = Joined((z, Neural(f, last["f"])))
             return replace(refit(problem, start, z), curve=fit.curve)
 
-        return Plan((Stage("game", game, steps, self.batch_size, window=SHORT_WINDOW),), finalize)
+        return Plan(
+            warm_started(self, problem, f, Stage("game", game, steps, self.batch_size), "f"),
+            finalize,
+        )
 
 
 class DeepGMM(Adversarial):
@@ -151,8 +152,10 @@ class DeepGMM(Adversarial):
         squares = stop(residual**2)
         return -(g**2) * (squares + squares.mean()) / 4
 
-    def best_reply(self, residual: Array) -> Array:
-        return residual / (jnp.mean(residual**2) + 1e-12)
+    def reply(self, residual: Array) -> Array:
+        # Each half of the batch is scaled by the other, as its own square would bias a residual.
+        halves = residual.reshape(2, -1)
+        return (2 * halves / (jnp.mean(halves[::-1] ** 2, 1, keepdims=True) + 1e-12)).ravel()
 
 
 class AGMM(Adversarial):
@@ -165,7 +168,7 @@ class AGMM(Adversarial):
     ) -> Float[Array, " rows"]:
         return -(g**2)
 
-    def best_reply(self, residual: Array) -> Array:
+    def reply(self, residual: Array) -> Array:
         return residual / 2
 
 
@@ -184,6 +187,3 @@ class ASEM(Adversarial):
     ) -> Float[Array, " rows"]:
         terms = [f(query) for query in (batch.known, batch.noisy) if query is not None]
         return self.alpha * jnp.mean(jnp.stack(terms) ** 2, 0) - g**2 / 2
-
-    def best_reply(self, residual: Array) -> Array:
-        return residual

@@ -14,7 +14,7 @@ from ivope.core.networks import Network, Neural, Params
 from ivope.core.products import Product, outer, outputs_of
 from ivope.core.rows import Batch, Query, Space
 from ivope.core.smoothing import conditional_mean
-from ivope.core.traces import SHORT_WINDOW, mean_over, over_steps
+from ivope.core.traces import mean_over, over_steps
 from ivope.methods.parts.base import (
     Fit,
     Metrics,
@@ -29,7 +29,9 @@ from ivope.methods.parts.base import (
 from ivope.methods.parts.criterion import learning_curve
 from ivope.methods.parts.descent import Descent, schedule
 from ivope.methods.parts.evidence import settle, with_linear
+from ivope.methods.parts.known_term import known_term_loss
 from ivope.methods.parts.settings import Flag, Penalty, Positive, Size, Widths
+from ivope.methods.parts.traced_td import warm_started
 from ivope.methods.parts.two_stage import refit
 from ivope.problems.problem import Problem, Split
 from ivope.problems.tables import TableProblem
@@ -110,14 +112,12 @@ class _TwoStageLoss:
             second = _solve(projected[:-1, :-1], projected[:-1, -1], self.stage2_ridge)
             residual = outcome - regressors @ second
             predicted = phi @ (first @ jnp.append(-second, 1))
-            stage2 = 2 * mean_over(batch.traces, stop(predicted) * residual)
-            stage1 = mean_over(batch.traces, (stop(residual) - predicted) ** 2)
+            terms = stop(predicted) * residual
             if batch.traces is not None:
-                # Z determines Q(s, a), so that term feels the residual itself, not its prediction.
                 known = _features(self.value, params["value"], batch.instrument) @ second
-                stage2 -= 2 * mean_over(
-                    batch.traces, stop(residual - predicted) * (known - stop(known))
-                )
+                terms = known_term_loss(residual, known, predicted, residual)
+            stage2 = 2 * mean_over(batch.traces, terms)
+            stage1 = mean_over(batch.traces, (stop(residual) - predicted) ** 2)
         else:
             one, two = slice(len(phi) // 2), slice(len(phi) // 2, None)
             first = _solve(*_moments(stop(phi[one]), regressors[one]), self.stage1_ridge)
@@ -199,7 +199,7 @@ class DFIV(NeuralMethod[Problem], TracedMethod[Problem]):
             self.stage2_ridge / problem.horizon**2,
         )
         steps = self.steps or usual_steps(
-            problem, episodes=35_000 if problem.rows.traces else 70_000, tables=1000
+            problem, episodes=6000 if problem.rows.traces else 70_000, tables=1000
         )
         descent = (Descent if table else _Running)(
             loss, self.learning_rate, steps, self.weight_decay
@@ -207,23 +207,23 @@ class DFIV(NeuralMethod[Problem], TracedMethod[Problem]):
 
         def finalize(stages: tuple[Snapshots, ...]) -> Fit:
             if table:
-                return _close_table(table, loss, stages[0][-1], seed)
+                return _close_table(table, loss, stages[-1][-1], seed)
             # Each point of the curve takes a solve, so a sample of rows gives a few of them.
             sample = problem.only(problem.whole_blocks(split.train, _CURVE_ROWS, seed))
-            functions = [_close(sample, loss, params).function for params in stages[0][::-4][::-1]]
-            fit = _close(problem, loss, stages[0][-1])
+            functions = [_close(sample, loss, params).function for params in stages[-1][::-4][::-1]]
+            fit = _close(problem, loss, stages[-1][-1])
             curve = np.array(learning_curve(problem, functions))
             return replace(fit, curve=tuple(curve - curve[-1] + problem.value(fit.function)))
 
-        return Plan(
-            (Stage("features", descent, steps, max(2, self.batch_size), window=SHORT_WINDOW),),
-            finalize,
-        )
+        stage = Stage("features", descent, steps, max(2, self.batch_size))
+        return Plan(warm_started(self, problem, loss.value, stage, "value"), finalize)
 
 
 def _close(problem: Problem, loss: _TwoStageLoss, params: Params) -> Fit:
     """Solves on the last hidden layers of both networks."""
-    start = loss.value.function(params["value"], np.zeros(loss.value.outputs))
+    # Only after a warm start is the first output itself an estimate of Q to shrink towards.
+    mix = None if problem.rows.traces else np.zeros(loss.value.outputs)
+    start = loss.value.function(params["value"], mix)
     z = Neural(loss.instrument, params["instrument"])
     return refit(problem, start, Joined((z, start.features)) if loss.share else z)
 

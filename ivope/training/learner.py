@@ -124,7 +124,7 @@ class Learner(acme.Learner, Generic[Result]):
         if self.done:
             return
         stage = self._plan.stages[self._stage]
-        state = self._state or _init(stage.algorithm, self._key())
+        state = self._state or self._begin(stage)
         made = int(state.step)
         period = math.ceil(stage.steps / SNAPSHOTS)
         span = min(period, _LONGEST_SCAN)
@@ -186,6 +186,12 @@ class Learner(acme.Learner, Generic[Result]):
     def blank(self) -> list[State]:
         """The shapes of each stage's state, for rebuilding a checkpoint from bare arrays."""
         return [jax.eval_shape(stage.algorithm.init, self._key()) for stage in self._plan.stages]
+
+    def _begin(self, stage: Stage) -> State:
+        state = _init(stage.algorithm, self._key())
+        if stage.start is None:
+            return state
+        return state._replace(params=stage.start(state.params, self._snapshots[: self._stage]))
 
     def _key(self) -> np.ndarray:
         return np.random.SeedSequence([self._seed, self._stage]).generate_state(2)

@@ -65,6 +65,7 @@ class Stage:
         prepare: Turns rows into the tree of arrays that batches are cut from, given the snapshots
             of earlier stages. It runs outside `jit`, so it may call the policy.
         window: Batches are made of runs of so many consecutive rows, if those have traces.
+        start: Changes the first parameters, given the snapshots of earlier stages.
     """
 
     name: str
@@ -73,6 +74,7 @@ class Stage:
     batch_size: int
     prepare: Callable[[Rows, tuple[Snapshots, ...], np.random.Generator], Any] = _as_they_are
     window: int = 1
+    start: Callable[[Params, tuple[Snapshots, ...]], Params] | None = None
 
 
 @dataclass(frozen=True, eq=False)

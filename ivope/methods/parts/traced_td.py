@@ -1,7 +1,8 @@
 """Temporal-difference learning of Q on targets that run along the logged episodes."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -10,10 +11,11 @@ from jaxtyping import Array, Float
 
 from ivope.core.networks import Network, Params
 from ivope.core.rows import Batch, Query, Rows, count
-from ivope.core.traces import Traces, window_weights, within_windows
-from ivope.methods.parts.base import Metrics, Stage, State
+from ivope.core.traces import SHORT_WINDOW, Traces, window_weights, within_windows
+from ivope.methods.parts.base import Metrics, NeuralMethod, Snapshots, Stage, State, scaled_steps
 from ivope.methods.parts.descent import Descent
 from ivope.problems.bellman import Bellman
+from ivope.problems.problem import Problem
 
 _WINDOW = 32  # A trace is cut after so many rows.
 _PASSES = 8  # The steps that share a batch of windows, so that each sees rows of many episodes.
@@ -82,3 +84,22 @@ def traced_td(
     return Stage(
         "q", _TracedTD(descent, network), math.ceil(steps / _PASSES), rows, prepare, _WINDOW
     )
+
+
+def warm_started(
+    method: NeuralMethod[Any], problem: Problem, network: Network, stage: Stage, name: str
+) -> tuple[Stage, ...]:
+    """Puts temporal differences before a stage whose parameters hold Q's under `name`.
+
+    They carry rewards over the horizon for a third of the cost of a moment loss. Without traces the
+    stage stands alone.
+    """
+    if not (isinstance(problem, Bellman) and problem.rows.traces):
+        return (stage,)
+    steps = method.steps or scaled_steps(problem, 24_000)
+    first = traced_td(problem, network, steps, method.batch_size, 3 * method.learning_rate)
+
+    def start(params: Params, earlier: tuple[Snapshots, ...]) -> Params:
+        return params | {name: earlier[0][-1]}
+
+    return first, replace(stage, window=SHORT_WINDOW, start=start)
