@@ -93,6 +93,8 @@ def evaluate(
     if horizon is None:
         check_discount(discount, logs)
     data = archive.counts | ({} if archive.complete else {"sampled": len(archive.sample)})
+    if logs.schema and (missing := logs.schema.missing(logs.with_last_steps()[0].observations)):
+        data["missing_cells"] = sum(missing.values())
     # Only the plain question can be put to the rows outside the sample.
     is_plain = horizon is None and by is None and not (in_columns or logs.metrics)
     if not own_starts:

@@ -79,7 +79,8 @@ def induced_terms(
     kept, row = np.unique(source, return_index=True)
     heir = row[(np.searchsorted(kept, np.arange(len(errors)), "right") - 1).clip(0)]
     terms = np.bincount(heir, errors, len(source)) * len(source)
-    stage, cell = cells.stages(instrument), cells.design(instrument).argmax(1).ravel()
+    stage, cell = cells.stages(instrument), cells.design(instrument) @ np.arange(cells.size)
+    cell = cell.round().astype(np.int64)
     _, pair, copies = np.unique(stage * cells.size + cell, return_inverse=True, return_counts=True)
     weights = induction.visits[stage, cell] / copies[pair]
     reached = np.bincount(stage, weights, len(induction.visits)).clip(1e-300)

@@ -209,3 +209,8 @@ def test_numbers_can_be_named_as_categories():
     options = {"categorical": "obs,action", "discount": 1, "method": "lstd", "checks": False}
     result = ivope.evaluate(frame, lambda rows: np.where(rows == 7, 5000, 20), **options)
     assert result.value == pytest.approx(1.5)
+
+
+def test_labels_that_are_nearly_alike_are_named():
+    frame = pd.DataFrame({"obs": 0, "action": ["gift", "Gift"], "reward": 1, "terminal": 1})
+    assert [notice.code for notice in ivope.load_logs(frame).notices] == ["similar_labels"]

@@ -15,7 +15,7 @@ from ivope.data.logs import propensities, stamp
 from ivope.data.logs.schema import Schema, action_names
 from ivope.data.logs.steps import Steps, StepTable
 from ivope.data.tables import cells, frames
-from ivope.data.tables.columns import label, places_of
+from ivope.data.tables.columns import label, places_of, similar_labels
 from ivope.errors import InputError, Problems
 
 Roles = dict[str, list[str]]
@@ -75,7 +75,7 @@ def read(
     if not isinstance(values[0], np.ndarray):
         schema = replace(schema, variables=())
     used = {name for names in roles.values() for name in names}
-    return arrays.with_roles(
+    steps = arrays.with_roles(
         found | {"rewards": metrics[roles["rewards"][0]]},
         roles | {"unused": [name for name in frame.columns if name not in used]},
         rows=frame.index.to_numpy(),
@@ -85,6 +85,11 @@ def read(
         table=StepTable(frame, found["observations"]),
         **{"schema": schema} | stamp.read(_stamp(source)),
     )
+    named = {v.name: v.levels for v in own.variables} | {roles["actions"][0]: own.actions}
+    similar = (
+        n for name, levels in named.items() for n in similar_labels(name, map(label, levels))
+    )
+    return replace(steps, notices=(*steps.notices, *similar))
 
 
 def _refuse_totals(frame: pd.DataFrame, roles: Roles) -> None:
@@ -216,7 +221,8 @@ def _clock(frame: pd.DataFrame, name: str, role: str) -> dict[str, np.ndarray]:
             times = pd.to_datetime(column.astype(str), format="ISO8601", utc=True, errors="coerce")
         if not times.hasnans:
             return {"time": times.rank(method="dense").to_numpy()}
-        if times.isna().mean() <= 0.5:
+        day_first = column.astype(str).str.match(r"\s*\d{1,2}[-./ ]\w+[-./ ]\d{2,4}\b")
+        if times.isna().mean() <= 0.5 or day_first.mean() > 0.5:
             row = int(times.isna().argmax())
             held = "is empty" if column.isna().iloc[row] else f"holds {str(column.iloc[row])!r}"
             raise InputError(

@@ -103,7 +103,8 @@ def inspect_logs(source: Any, **options: Any) -> Inspection:
         missing = logs.schema.missing(np.concatenate(seen))
         categories = {v.name: list(v.levels) for v in logs.schema.variables if v.levels}
         cells = logs.schema.decode(logs.observations).drop(columns=list(categories))
-        parts = [(n, cells[n].dropna().to_numpy()) for n in cells.select_dtypes("number")]
+        parts = [(n, cells[n].dropna().to_numpy()) for n in cells.select_dtypes(["number", "bool"])]
+        categories |= {v.name: list(v.words) for v in logs.schema.variables if v.words}
     if logs.discrete:
         actions = {"type": "discrete", "counts": np.bincount(logs.actions).tolist()}
         actions |= {"names": logs.action_names()} if logs.schema and logs.schema.actions else {}

@@ -166,7 +166,7 @@ class Schema:
 
     def missing(self, observations: np.ndarray) -> dict[str, int]:
         """How many cells are empty in each column that may have any."""
-        pairs = zip(self.variables, self._blocks(observations), strict=False)
+        pairs = zip(self.variables, self._blocks(observations) if self.coded else [], strict=False)
         return {v.name: int(block[:, -1].sum()) for v, block in pairs if v.gaps}
 
     def _blocks(self, observations: np.ndarray) -> list[np.ndarray]:

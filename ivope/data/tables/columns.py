@@ -3,7 +3,7 @@
 import math
 import re
 import unicodedata
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
@@ -13,7 +13,7 @@ import pandas as pd
 from ivope.data import limits, trees
 from ivope.data.tables import frames
 from ivope.data.tables.cells import numeric_columns, resolve_columns, where
-from ivope.errors import InputError
+from ivope.errors import InputError, Notice
 
 MAX_LEVELS = 1000
 MAX_MAGNITUDE = 1e100
@@ -204,6 +204,20 @@ def label(cell: Any) -> str:
     """A category's name, the same whether a whole number was read as 1, 1.0 or text."""
     whole = isinstance(cell, float | np.floating) and float(cell).is_integer()
     return str(int(cell)) if whole else unicodedata.normalize("NFKC", str(cell)).strip()
+
+
+def similar_labels(name: str, levels: Iterable[str]) -> list[Notice]:
+    """Labels such as `aa` and `AA` may really differ, so they are kept apart."""
+    first: dict[str, str] = {}
+    for level in levels:
+        other = first.setdefault("".join(level.casefold().split()).rstrip(".\0"), level)
+        if other != level:
+            message = (
+                f"Column `{name}` has both {other!r} and {level!r}, which were taken for "
+                "different categories. If they are the same, spell them alike."
+            )
+            return [Notice("similar_labels", message)]
+    return []
 
 
 def places_of(cells: Any, labels: Sequence[str]) -> np.ndarray:

@@ -6,7 +6,14 @@ from typing import Any, Literal
 
 import numpy as np
 
-from ivope.data.tables.columns import MAX_LEVELS, Column, Source, is_names, named_arrays
+from ivope.data.tables.columns import (
+    MAX_LEVELS,
+    Column,
+    Source,
+    is_names,
+    named_arrays,
+    similar_labels,
+)
 from ivope.data.tables.redundancy import prune
 from ivope.errors import InputError, Notice
 
@@ -133,7 +140,12 @@ def read_table(
     _check_values(outcome, roles, groups)
     kept, redundant, notes = prune(roles)
     notices += notes + [_gathered(c) for role in roles.values() for c in role if c.pixels]
-    notices += [notice for role in roles.values() for c in role for notice in _similar(c)]
+    notices += [
+        notice
+        for role in roles.values()
+        for c in role
+        for notice in similar_labels(c.name, c.levels)
+    ]
     dropped, known = len(data.frame) - len(complete), tuple(data.frame.columns)
     return Table(outcome, kept, groups, redundant, known, dropped, tuple(notices))
 
@@ -225,20 +237,6 @@ def _check_values(
             f"for {rows:,} rows or past the limit of {MAX_TERMS:,}. Use fewer columns, and give "
             "images as arrays of shape (n, height, width)."
         )
-
-
-def _similar(column: Column) -> list[Notice]:
-    """Labels such as `aa` and `AA` may really differ, so they are kept apart."""
-    first: dict[str, str] = {}
-    for level in column.levels:
-        other = first.setdefault("".join(level.casefold().split()).rstrip(".\0"), level)
-        if other != level:
-            message = (
-                f"Column `{column.name}` has both {other!r} and {level!r}, which were taken for "
-                "different categories. If they are the same, spell them alike."
-            )
-            return [Notice("similar_labels", message)]
-    return []
 
 
 def _gathered(image: Column) -> Notice:

@@ -69,7 +69,7 @@ def induct(problem: Bellman, countdown: Countdown, used: np.ndarray) -> Inductio
             f"{plain.size:,} states and actions at {clock.horizon:,} steps are past the limit of "
             f"{_MOST_VALUES:,} values. Shorten the horizon, or give a discount without one."
         )
-    cell = plain.design(rows.instrument).argmax(1).ravel()
+    cell = plain.design(rows.instrument).indices  # A logged step is in one cell.
     seen, moved = np.bincount(cell), np.bincount(cell, linked)
     following = -sparse.vstack([plain.design(q) for q in chunks(rows.noisy, 1 << 16)], "csr")
     averaging = sparse.csr_array(
