@@ -24,16 +24,34 @@ def episode_steps(problem: Bellman) -> tuple[np.ndarray, np.ndarray]:
     return run, np.arange(len(run)) - np.flatnonzero(first)[run]
 
 
+def from_starts(problem: Bellman) -> np.ndarray:
+    """Flags the runs that begin as the policy does: with a horizon, those that have all of it."""
+    first, countdown = np.flatnonzero(problem.traces.first), problem.countdown
+    if countdown is None:
+        return np.ones(len(first), bool)
+    taken = countdown.steps_taken(take(problem.rows.instrument, first))
+    begins = np.diff(problem.groups, prepend=-1)[first] != 0
+    whole = (taken == 0) & begins & (first < countdown.first_copy)
+    return whole if whole.any() else taken == taken.min()
+
+
 def occupancy(problem: Bellman) -> np.ndarray:
     """Each row's share in the policy's discounted steps, judged by resemblance alone.
 
     At each step of an episode, the discounted chance of getting so far is shared among the rows
     by how like the policy they have acted, lately and just now. It needs no Q and no model.
     """
-    traces, step = problem.traces, episode_steps(problem)[1]
+    traces, (run, step) = problem.traces, episode_steps(problem)
     alike = np.where(traces.first, 1, traces.carry / (problem.discount or 1)).clip(min=0.1)
     just_now = np.exp(onwards(0.5 * ~traces.first, 2 * np.log(alike, dtype=float)))
     shares = (traces.weight.astype(float) - 0.99 * LEAST_WEIGHT) ** 3 * just_now
+    if problem.countdown:
+        # Other runs with as many steps left stand in only where those from the starts have ended.
+        step, own = (
+            problem.countdown.steps_taken(problem.rows.instrument),
+            from_starts(problem)[run],
+        )
+        shares *= own | (np.bincount(step, own) == 0)[step]
     shares /= np.bincount(step, shares)[step]
     carried = -problem.rows.noisy.weights.sum((1, 2), dtype=np.float64)
     reached = np.append(1, np.bincount(step, shares * carried).cumprod())
@@ -65,9 +83,11 @@ class Nearest:
         lengths = np.bincount(run)
         means = np.bincount(run, apart) / lengths
         noise = np.sqrt(np.bincount(run, (apart - means[run]) ** 2)) / lengths
-        some = np.argsort(means)[: max(_FEWEST_NEAREST, int(_NEAREST_SHARE * len(means)))]
+        usable = from_starts(problem)
+        ranked = np.flatnonzero(usable)[np.argsort(means[usable])]
+        some = ranked[: max(_FEWEST_NEAREST, int(_NEAREST_SHARE * len(ranked)))]
         edge = means[some[-1]]
-        kept = means <= edge + 2 * np.median(noise[some]) + max(edge, 0) / 4
+        kept = usable & (means <= edge + 2 * np.median(noise[some]) + max(edge, 0) / 4)
         first = np.flatnonzero(problem.traces.first)
         ends = first[kept], (first + lengths - 1)[kept]
         return cls(problem, np.flatnonzero(kept[run]), *ends, float(means[kept].mean()))
@@ -103,7 +123,8 @@ def extrapolation(
     agreement = max(2 * first @ last / sizes, 0.0) if sizes else 1.0
     # What the nearest episodes earned, and the rewards as the occupancy weights them, both moved
     # to the policy's starts. A value between those two is no extrapolation.
-    at_start, starts = q(take(problem.acted, problem.traces.first)), q(problem.target).mean()
+    first_rows = np.flatnonzero(problem.traces.first)[from_starts(problem)]
+    at_start, starts = q(take(problem.acted, first_rows)), q(problem.target).mean()
     earned = (nearest.returns(q, len(problem)) - q(take(problem.acted, nearest.first))).mean()
     weighted = occupancy @ problem.rows.outcome - at_start.mean()
     shown = problem.level + problem.spread * (starts + np.sort([earned, weighted]))

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -10,12 +10,14 @@ from ivope.auto.backtest import Nearest
 from ivope.auto.clone import fit_clone
 from ivope.core.features import Function
 from ivope.core.networks import Params
-from ivope.core.rows import point_query, take
+from ivope.core.rows import Query, point_query, take
 from ivope.methods.parts.base import Plan, Snapshots, Stage
 from ivope.methods.parts.density import Model
 from ivope.methods.parts.descent import Descent
 from ivope.methods.parts.rollouts import Simulator
 from ivope.problems.bellman import Bellman
+from ivope.problems.countdown import TimedDynamics
+from ivope.problems.horizon import stationary
 from ivope.training.learner import Resident
 from ivope.training.runner import Runner
 
@@ -69,13 +71,35 @@ def can_model(problem: Bellman) -> bool:
 def model_of(problem: Bellman, widths: tuple[int, ...]) -> Model:
     """A mixture where the state has few numbers, and a single Gaussian where it has many."""
     components = int(np.clip(16 // max(problem.randomness.columns, 1), 1, 3))
+    timed, problem = problem.randomness, stationary(problem)
     # A softmax never gives 0, and a stray termination would cost all that the policy earns.
     dynamics = replace(problem.randomness, ends=not problem.rows.noisy.weights.any((1, 2)).all())
-    return Model(replace(problem, randomness=dynamics), widths, components, normalise=False)
+    facts = replace(problem, randomness=dynamics), widths, components, False
+    return _TimedModel(timed, *facts) if isinstance(timed, TimedDynamics) else Model(*facts)
+
+
+class _TimedModel(Model):
+    """A model that never sees the steps left, which its rollouts count down beside it."""
+
+    def __init__(self, timed: TimedDynamics, *facts: Any) -> None:
+        super().__init__(*facts)
+        self._timed = timed
+
+    def step(
+        self,
+        params: Params,
+        instrument: Query,
+        draws: int,
+        rng: np.random.Generator,
+        noise: float = 1.0,
+    ) -> tuple[np.ndarray, Query]:
+        reward, noisy = super().step(params, self._timed.untimed(instrument), draws, rng, noise)
+        return reward, self._timed.after(instrument, noisy)
 
 
 def without_policy(problem: Bellman) -> Bellman:
     """The transitions alone, so that not even rounding ties a model to a policy."""
+    problem = stationary(problem)
     rows = problem.rows
     going = rows.noisy.weights.any((1, 2), keepdims=True)
     carried = np.array(-problem.discount * going, np.float32)
@@ -120,6 +144,9 @@ def try_in_models(
     starts, earned = take(problem.acted, nearest.first[episodes]), nearest.returns(tail, steps)
     # Where episodes are short, the error is taken to go on at the same rate after them.
     left = np.mean(problem.discount**steps * problem.rows.noisy.weights[nearest.last].any((1, 2)))
+    if problem.countdown:
+        clock = problem.countdown.clock
+        left = min(left, 1 - clock.weight(steps) / clock.weight(clock.horizon))
     scale = problem.spread / max(1 - left, 1 / problem.horizon)
 
     def backtest(noise: float) -> tuple[np.ndarray, float]:

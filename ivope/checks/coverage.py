@@ -1,5 +1,6 @@
 """Whether the logs hold the states and actions that a policy reaches."""
 
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import jax
@@ -11,6 +12,8 @@ from ivope.core.rows import Query, Space, count, subsample, take
 from ivope.core.tabular import Tabular
 from ivope.methods.parts.rollouts import one_head
 from ivope.problems.bellman import Bellman
+from ivope.problems.countdown import without_input
+from ivope.problems.horizon import stationary
 
 _THIN = 0.05
 _LOGGED_ROWS = 40_000
@@ -40,15 +43,17 @@ def check_coverage(
     The policy is followed from its starts, and for one step from the logged rows in proportion to
     `occupancy`. That takes no model, and on its own logs it leads to logged states.
     """
-    rng, logged = np.random.default_rng(0), problem.rows.instrument
+    rng = np.random.default_rng(0)
+    visits = _visits(problem, occupancy, rng)
+    in_cells = unseen.cells.unseen(visits) > 0 if unseen else None
+    if problem.countdown:  # A logged step covers its state with any number of steps left.
+        countdown = problem.countdown
+        visits = without_input(visits, countdown.place)
+        problem = replace(stationary(problem), rows=countdown.rows, groups=countdown.logs.episode)
+    logged = problem.rows.instrument
     limit = min(_LOGGED_ROWS, max(1000, 20_000_000 // problem.x.columns))
     sample = take(logged, subsample(np.arange(len(problem)), limit, rng))
-    visits = _visits(problem, occupancy, rng)
-    flagged = (
-        unseen.cells.unseen(visits) > 0
-        if unseen
-        else _thin(problem.x, visits, sample, len(problem))
-    )
+    flagged = _thin(problem.x, visits, sample, len(problem)) if in_cells is None else in_cells
     thin = (
         unseen.share
         if unseen

@@ -18,8 +18,8 @@ def allow_for_tails(
 
     An event is a reward far from the mean or, as it takes all that would follow, a termination.
     """
-    found, logs = Findings(), problem.logs
-    reach = np.sum(weights**2) / max(np.abs(weights).sum(), 1e-300) / len(weights)
+    found, logs = Findings(), problem.countdown.logs if problem.countdown else problem.logs
+    reach = np.sum(weights**2) / max(np.abs(weights).sum(), 1e-300) / len(logs)
     gaps = logs.rewards - logs.rewards.mean()
     if np.ptp(logs.rewards) == 0 and (logs.rewards[0] == 0 or not logs.terminals.any()):
         found.warn(

@@ -88,6 +88,10 @@ class Countdown(NamedTuple):
     place: int
     first_copy: int
 
+    def steps_taken(self, instrument: Query) -> np.ndarray:
+        """How much of the horizon is gone at each row of one of the problem's queries."""
+        return self.clock.horizon - self.clock.undo(instrument.inputs[self.place][:, 0])
+
 
 def with_input(query: Query, place: int, values: np.ndarray) -> Query:
     """A query with one more input, which its draws share."""
@@ -107,15 +111,21 @@ class TimedDynamics(Dynamics):
     clock: Clock
 
     def observed(self, rows: Rows) -> Draws:
-        place = len(self.inner.domain.states.parts)
-        noisy, instrument = (without_input(q, place) for q in (rows.noisy, rows.instrument))
+        noisy, instrument = map(self.untimed, (rows.noisy, rows.instrument))
         return self.inner.observed(Rows(rows.outcome, None, noisy, instrument))
 
     def noisy(self, instrument: Query, draws: Draws, rng: np.random.Generator) -> Query:
+        return self.after(instrument, self.inner.noisy(self.untimed(instrument), draws, rng))
+
+    def untimed(self, query: Query) -> Query:
+        """A query without the steps left."""
+        return without_input(query, len(self.inner.domain.states.parts))
+
+    def after(self, instrument: Query, following: Query) -> Query:
+        """Gives an untimed noisy term one step less than its rows had, or ends it at the last."""
         place = len(self.inner.domain.states.parts)
         left = self.clock.undo(instrument.inputs[place][:, 0]) - 1
-        draws = draws._replace(label=np.where(left > 0, draws.label, 0))
-        following = self.inner.noisy(without_input(instrument, place), draws, rng)
+        following = following._replace(weights=following.weights * (left > 0)[:, None, None])
         return with_input(following, place, self.clock(left))
 
 

@@ -66,3 +66,27 @@ def up_to_horizon(
     )
     countdown = timed.Countdown(clock, logs, once, row, unlinked, place, int(np.sum(copy == 0)))
     return replace(problem, countdown=countdown)
+
+
+def stationary(problem: Bellman) -> Bellman:
+    """The logged transitions, each once and with no steps left: what models and checks read.
+
+    Only its rows and their spaces are meant for use. Without a horizon, it is the problem itself.
+    """
+    countdown, dynamics = problem.countdown, problem.randomness
+    if countdown is None or not isinstance(dynamics, timed.TimedDynamics):
+        return problem
+    logs, domain = countdown.logs, dynamics.inner.domain
+    carried = problem.discount * ~logs.terminals
+    outcome = outcomes(logs.rewards, carried, problem.level, problem.spread)
+    whole = replace(
+        problem,
+        rows=countdown.rows._replace(outcome=outcome),
+        groups=logs.episode,
+        x=domain.space,
+        z=domain.space,
+        domain=domain,
+        randomness=dynamics.inner,
+        countdown=None,
+    )
+    return whole.only(np.flatnonzero(~countdown.unlinked))

@@ -92,6 +92,15 @@ def test_trained_methods_need_not_know_of_the_horizon(method, settings, tmp_path
     assert q([[2.0, 0.0]], [0.0], steps_left=1) > q([[2.0, 0.0]], [0.0])
 
 
+def test_auto_reaches_past_the_logged_episodes():
+    world, settings = Cart(), {"steps": 600, "model_steps": 800}
+    logs = world.logs(episodes=1000, length=3)
+    result = ivope.evaluate(logs, world.policy(), horizon=6, settings=settings)
+    truth = cart_value(world, 6)
+    assert result.interval[0] < truth < result.interval[1]
+    assert [c["value"] for c in result.candidates] == pytest.approx([truth] * 3, rel=0.15)
+
+
 def test_true_value_stops_at_the_horizon():
     def lean(observations):
         return (observations[:, 2] + observations[:, 3] > 0).astype(int)

@@ -131,6 +131,18 @@ def test_a_mistake_is_refused_before_anything_starts(cli, folder, old, new, hint
     assert not (folder / "never").exists()
 
 
+def test_a_task_may_have_a_horizon_in_place_of_a_discount(tmp_path):
+    (tmp_path / "task.toml").write_text('simulator = "gymnasium:CartPole-v1"\nhorizon = 5')
+    (tmp_path / "recipe.toml").write_text('task = "task.toml"\npolicy = "p.py:coin"\nepisodes = 20')
+    (tmp_path / "p.py").write_text("def coin(x):\n    return 0 * x[:, :2] + 0.5")
+    block = 'dataset = "recipe.toml"\npolicies = "p.py:coin"\nmethods = "lstd"\nchecks = false'
+    (tmp_path / "run.toml").write_text(f"[[evaluate]]\n{block}\ntruth_episodes = 4")
+    (run,) = (
+        ivope.launch(tmp_path / "run.toml", tmp_path / "out", workers=1).to_frame().itertuples()
+    )
+    assert (run.truth, run.value) == pytest.approx((5, 5), abs=0.2)
+
+
 def test_the_smoke_file_lists_its_runs(cli):
     assert len(cli.json("launch", ROOT / "launch/smoke.toml", "--dry-run")["runs"]) >= 8
 

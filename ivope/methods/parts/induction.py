@@ -24,11 +24,8 @@ class TimedTabular(Tabular):
 
     clock: Clock
 
-    def unseen(self, query: Query) -> np.ndarray:
-        return super().unseen(without_input(query, len(query.inputs) - 1))
-
-    def design(self, query: Query) -> sparse.csr_array:
-        return super().design(without_input(query, len(query.inputs) - 1))
+    def _weights(self, query: Query) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        return super()._weights(without_input(query, len(query.inputs) - 1))
 
     def stages(self, query: Query) -> np.ndarray:
         """Each row's steps left, less one."""
