@@ -5,12 +5,14 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from ivope.auto.bandits import BanditAuto
 from ivope.auto.episodes import Auto
 from ivope.auto.tables import TableAuto
 from ivope.data.tables.table import Table
 from ivope.errors import InputError
 from ivope.estimators.protocol import Estimator
 from ivope.estimators.searched import Searched
+from ivope.estimators.weighted import WEIGHTED
 from ivope.methods.parts.base import Method
 from ivope.methods.parts.settings import Config, nearest, settings_for
 from ivope.methods.registry import BELLMAN_METHODS, TABLE_METHODS
@@ -18,6 +20,7 @@ from ivope.training.runner import Grid, Progress, Runner, grid_points
 
 MAX_POLICIES = 1000
 METHODS: dict[str, Config] = {"auto": Auto(), **BELLMAN_METHODS}  # For logged episodes.
+BANDIT_METHODS: dict[str, Config] = {"auto": BanditAuto(), **WEIGHTED}  # Without proxies.
 
 
 class Choice(NamedTuple):

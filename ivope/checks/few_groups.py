@@ -11,8 +11,13 @@ _FEW_EPISODES = 10
 
 def check_clusters(problem: TableProblem) -> Findings:
     """Warns of a table with few clusters."""
-    found, count = Findings(), sampling.clusters(problem)
-    if count < min(_FEW_CLUSTERS, len(problem)):
+    return check_cluster_count(sampling.clusters(problem), len(problem))
+
+
+def check_cluster_count(count: int, rows: int) -> Findings:
+    """Warns if rows fall into few clusters."""
+    found = Findings()
+    if count < min(_FEW_CLUSTERS, rows):
         found.warn(
             "few_clusters",
             f"There are only {count} clusters, so standard errors are themselves uncertain and "

@@ -11,8 +11,10 @@ _LARGE_SHARE = 0.05
 _UNLOGGED_SHARE = 0.01
 
 
-def check_weights(weights: np.ndarray, groups: np.ndarray, unit: str = "rows") -> Findings:
-    """Warns if few units carry the weight, or if its mean is not the 1 that it should be."""
+def check_weights(
+    weights: np.ndarray, groups: np.ndarray, unit: str = "rows", slack: float = 0.0
+) -> Findings:
+    """Warns if few units carry the weight, or if its mean is not 1, give or take `slack`."""
     size, mean, count = effective_size(weights), float(weights.mean()), len(weights)
     share = float(weights.max() / weights.sum()) if mean else 0.0
     found = Findings(
@@ -38,7 +40,7 @@ def check_weights(weights: np.ndarray, groups: np.ndarray, unit: str = "rows") -
     # The interval is stretched by half, so that sound propensities seldom set this off.
     noise = within_range(mean_answer(weights, groups), (0, float(weights.max())), count)
     low, high = mean + 1.5 * (np.array(noise.interval) - mean)
-    if abs(mean - 1) > MATERIAL and not low <= 1 <= high:
+    if abs(mean - 1) > MATERIAL + slack and not low <= 1 <= high:
         found.warn(
             "mean_weight",
             f"The weights average {mean:.3g}, where they should average 1. Either the propensities "

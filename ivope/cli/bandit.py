@@ -14,11 +14,19 @@ from ivope.cli.role_options import role_options
 @click.argument("table")
 @click.option(
     "--policy", "policies", multiple=True, required=True, metavar="FILE.py:NAME",
-    help="The policy; also module:NAME or FILE.onnx. Repeat it to rank several.",
+    help="The policy; also module:NAME, FILE.onnx or columns:COLS. Repeat it to rank several.",
 )  # fmt: skip
 @role_options(
-    "outcome treatment treatment-proxies outcome-proxies context", "covariates cluster categorical"
+    "outcome treatment", "covariates context treatment-proxies outcome-proxies cluster categorical"
 )
+@click.option(
+    "--propensity-column", metavar="COL",
+    help="The logger's probability, or density, of its action; or `none`.",
+)  # fmt: skip
+@click.option(
+    "--action-type", type=click.Choice(["discrete", "continuous"]),
+    help="[default: discrete for labels, whole numbers, or up to 50 values]",
+)  # fmt: skip
 @fit_options
 @table_options
 def command(
@@ -31,10 +39,11 @@ def command(
     table_options: dict[str, Any],
     **options: Any,
 ) -> None:
-    """Estimate what policies would earn, from a TABLE of actions with a hidden cause.
+    """Estimate what policies would earn, from a TABLE with a decision in each row.
 
-    COLS is comma-separated, and takes globs such as 'x_*'. The methods are auto, 2sls, kpv, pmmr,
-    dfpv and nmmr, and the baselines cevae and naive.
+    Propensities, covariates or proxies must account for the logger's choice. COLS is
+    comma-separated, and takes globs such as 'x_*'. The methods are auto, ips, snips and dr. With
+    proxies they are auto, 2sls, kpv, pmmr, dfpv and nmmr, and the baselines cevae and naive.
     """
     from ivope.api.bandit import evaluate_bandit
 

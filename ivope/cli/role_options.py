@@ -12,7 +12,7 @@ _HELP = {
     "treatment-proxies": "Signs of the hidden cause that don't affect the outcome.",
     "outcome-proxies": "Signs of the hidden cause that are unrelated to the treatment otherwise.",
     "mediators": "What carries all of the treatment's effect.",
-    "context": "What the policies read: treatment proxies, covariates or the logged treatment.",
+    "context": "What the policies read. [default: the covariates]",
     "cluster": "Marks rows that aren't independent of each other.",
     "categorical": "Columns that hold categories, though they look like numbers.",
 }

@@ -25,6 +25,13 @@ def _numbers(columns: Columns, rows: np.ndarray) -> np.ndarray:
     return np.hstack([np.empty((len(rows), 0)), *blocks], dtype=np.float64)
 
 
+def pooled_share(codes: np.ndarray) -> float:
+    """The share of a category's rows whose level is too rare to get an indicator."""
+    return float(
+        np.sort(np.unique(codes, return_counts=True)[1])[:-_MOST_LEVELS].sum() / len(codes)
+    )
+
+
 @dataclass(frozen=True, eq=False)
 class Basis:
     """Standardised numbers, indicators of common levels, bends at quantiles, and a Nyström kernel.

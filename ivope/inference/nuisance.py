@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import sparse, special
+from scipy import ndimage, sparse, special
 
 from ivope.core.basis import Basis, Columns
 from ivope.core.ridge import Ridge, block_ridge, softmax_regression
@@ -236,3 +236,25 @@ def _fit_propensity(
     return lambda columns, rows: special.softmax(
         basis(columns, rows)[:, kept] @ theta[1:] + intercepts, axis=1
     )
+
+
+def estimated_propensities(
+    columns: Columns, actions: np.ndarray, num_actions: int, groups: np.ndarray, seed: int
+) -> np.ndarray:
+    """The logger's cross-fitted probability of each action, or density if `num_actions` is 0.
+
+    A density is that of independent parts, each with a fitted mean and scale and one shape.
+    """
+    if num_actions:
+        chances = propensity_model(columns, actions, num_actions, groups, seed).at(actions)
+        return chances.clip(1 / len(actions))
+    zeros, density = np.zeros(len(actions), int), np.ones(len(actions))
+    for amounts in actions.T.astype(np.float64):
+        errors = amounts - outcome_model(columns, zeros, 1, amounts, groups, seed).at(zeros)
+        scale = outcome_model(columns, zeros, 1, abs(errors), groups, seed).at(zeros)
+        scale = scale.clip(0.1 * abs(errors).mean() + 1e-12)
+        errors /= scale
+        heights, edges = np.histogram(errors, 2048, density=True)
+        heights = ndimage.gaussian_filter1d(heights, len(errors) ** -0.25 / (edges[1] - edges[0]))
+        density *= np.interp(errors, (edges[1:] + edges[:-1]) / 2, heights) / scale
+    return density

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from ivope.core.rows import Query
+from ivope.data.policies.decisions import as_given, numeric_levels
 from ivope.data.policies.policy import PolicyFunction, discrete_policy
 from ivope.data.tables import cells
 from ivope.data.tables.columns import Column, label
@@ -46,7 +47,7 @@ def read_context(table: Table, names: str | Sequence[str]) -> np.ndarray:
         raise InputError("--context names no column. Name those that the policy reads.")
     if len(chosen) == 1 and chosen[0].kind == "image":
         return chosen[0].values
-    return np.hstack([_as_given(column).reshape(len(table), -1) for column in chosen])
+    return np.hstack([as_given(column).reshape(len(table), -1) for column in chosen])
 
 
 def _refusal(name: str, role: str, outcome: bool) -> str:
@@ -64,16 +65,6 @@ def _refusal(name: str, role: str, outcome: bool) -> str:
             "treatment and the hidden cause"
         )
     return f"The value would be unidentified: the context column `{name}` {why}."
-
-
-def _numeric_levels(column: Column) -> np.ndarray | None:
-    numbers = pd.to_numeric(pd.Series(column.levels, dtype=object), errors="coerce").to_numpy(float)
-    return None if np.isnan(numbers).any() else numbers
-
-
-def _as_given(column: Column) -> np.ndarray:
-    numbers = _numeric_levels(column) if column.levels else None
-    return column.raw() if numbers is None else numbers[column.values]
 
 
 @dataclass(frozen=True, eq=False)
@@ -134,7 +125,7 @@ def _as_treatments(policy: PolicyFunction, columns: Sequence[Column], output: np
     for column in columns:
         values, output = np.split(output.astype(np.float64), [column.values[0].size], axis=1)
         values = values.reshape(column.values.shape)
-        known = _numeric_levels(column) if column.levels else np.unique(column.values)
+        known = numeric_levels(column) if column.levels else np.unique(column.values)
         known = np.arange(len(column.levels)) if known is None else known
         if column.levels or len(known) == 2:
             matches = np.isclose(values[:, None], known)

@@ -6,7 +6,7 @@ cells gains an indicator of those. The schema gives policies the table's own cel
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
@@ -109,6 +109,7 @@ class Schema:
         actions: The cell for each action number, in sorted order, if actions are named.
     """
 
+    flag: ClassVar[str] = "--observation-columns"
     variables: tuple[Variable, ...] = ()
     actions: tuple[Any, ...] = ()
 

@@ -62,7 +62,7 @@ class TableCall:
         except Exception as error:
             raise PolicyFault(
                 f"raised {type(error).__name__}: {error}. It was given a DataFrame with the "
-                f"columns {names}.{also} All that it reads must be in --observation-columns."
+                f"columns {names}.{also} All that it reads must be in {self._schema.flag}."
             ) from error
 
     def _numbered(self, result: Any) -> Any:

@@ -47,7 +47,7 @@ class PolicyFunction:
             name = name or str(policy)
         self.name: str = name or str(getattr(policy, "__name__", type(policy).__name__))
         function = load_function(policy)
-        self._call = _with_rng(function)
+        self._call, self.density = _with_rng(function), getattr(function, "density", None)
         self._given, self._folder, self._table = policy, Path.cwd(), (schema, actions)
         if schema:
             from ivope.data.policies.frames import TableCall  # pandas is slow to import.
