@@ -19,7 +19,7 @@ from ivope.methods.registry import BELLMAN_METHODS, TABLE_METHODS
 from ivope.training.runner import Grid, Progress, Runner, grid_points
 
 MAX_POLICIES = 1000
-METHODS: dict[str, Config] = {"auto": Auto(), **BELLMAN_METHODS}  # For logged episodes.
+METHODS: dict[str, Config] = {"auto": Auto(), **BELLMAN_METHODS, **WEIGHTED}  # For episodes.
 BANDIT_METHODS: dict[str, Config] = {"auto": BanditAuto(), **WEIGHTED}  # Without proxies.
 
 

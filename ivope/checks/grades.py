@@ -23,18 +23,22 @@ _UNSUPPORTED = {
 }
 # The interval should hold, but something that it rests on is in question.
 _ROUGH = {
+    "estimated_propensities",
     "few_clusters",
     "few_episodes",
+    "fitted_tail",
     "hidden_state",
     "large_weight",
     "methods_disagree",
     "moment_violation",
     "not_converged",
     "policy_reads_more",
+    "pooled_labels",
     "rare_rewards",
     "stage1_underfit",
     "step_matters",
     "unchecked",
+    "unlogged_confounder",
 }
 
 

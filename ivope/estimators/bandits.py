@@ -7,14 +7,17 @@ from typing import ClassVar
 import numpy as np
 
 from ivope.checks.few_groups import check_cluster_count
+from ivope.checks.findings import Findings
 from ivope.core.basis import pooled_share
 from ivope.data.policies.decisions import OTHER, Acting
 from ivope.data.tables.decisions import Decisions
 from ivope.errors import InputError
+from ivope.estimators.protocol import Estimation
 from ivope.estimators.weighted import Weighable, Weighed, Weighted
 from ivope.inference.importance import Residuals, Weighing
 from ivope.inference.nuisance import CrossFitted, estimated_propensities, outcome_model
 from ivope.problems import ratios
+from ivope.problems.problem import Problem
 from ivope.training.runner import Runner
 
 _MODEL_DRAWS = 8
@@ -31,6 +34,16 @@ class BanditValue(Weighable):
     policy: Acting
     _likelihoods: dict[float | None, ratios.Likelihood] = field(default_factory=dict)
     _fitted: list[Residuals] = field(default_factory=list)
+
+    @property
+    def weighable(self) -> Weighable:
+        return self
+
+    def judge(
+        self, found: Estimation[Problem, float], check: Estimation[Problem, float] | None, name: str
+    ) -> Findings:
+        """A weighted estimate has all its own errors, so none is ever checked."""
+        return Findings()
 
     def weigh(self, method: Weighted, runner: Runner) -> Weighed:
         data, slack, width = self.data, None, method.kernel_width
@@ -50,14 +63,15 @@ class BanditValue(Weighable):
             groups=data.groups,
             source="rows",
         )
-        weighed = self.checked(weighing, likely.unsupported(propensities), likely.example, slack)
+        unlogged = float(likely.unsupported(propensities).mean())
+        weighed = self.checked(weighing, unlogged, likely.example, slack)
         found = weighed.findings + check_cluster_count(int(data.groups.max()) + 1, len(data))
         for column in data.covariates if weighed.estimated else ():
             if column.levels and (share := pooled_share(column.values)) > _POOLED_SHARE:
                 found.warn(
                     "pooled_labels",
-                    f"Column `{column.name}` has {len(column.levels):,} labels, and the rarer ones, "
-                    f"in {share:.0%} of the rows, were taken as one. If the logger read them, the "
+                    f"Column `{column.name}` has {len(column.levels):,} labels. The rarer ones, in "
+                    f"{share:.0%} of the rows, were taken as one. If the logger read them, the "
                     "value is confounded. Log the propensities, or group the labels.",
                 )
         return weighed._replace(findings=found)

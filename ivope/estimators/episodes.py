@@ -1,5 +1,6 @@
 """The question of what a policy would earn, put to logged episodes."""
 
+import functools
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -10,6 +11,7 @@ from ivope.checks.first_stage import check_first_stage
 from ivope.checks.moments import check_weighted_moment
 from ivope.checks.returns import check_range, material_error
 from ivope.estimators.protocol import Estimation, Fitted
+from ivope.estimators.weighted_episodes import WeightedEpisodes
 from ivope.inference.answer import Answer
 from ivope.inference.influence import closed_form
 from ivope.methods.parts.base import Method, NeuralMethod, Solved
@@ -33,6 +35,11 @@ class PolicyValue:
     noise: ClassVar[str] = "sampling noise, clustered by episode"
     problem: Bellman
     sweep: Sweep
+
+    @functools.cached_property
+    def weighable(self) -> WeightedEpisodes:
+        """The same question, for the estimators that use propensities."""
+        return WeightedEpisodes(self.problem, self.sweep.archive)
 
     def answer_with(self, method: Method[Bellman], grid: Grid, runner: Runner) -> Valuation:
         method, fit = runner.search(method, self.problem, grid)

@@ -1,7 +1,7 @@
 """The estimators that weight logged steps by propensities, for bandits and episodes alike."""
 
 import abc
-from typing import ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple, Protocol
 
 import numpy as np
 
@@ -50,12 +50,6 @@ class Weighable(abc.ABC):
     def residuals(self, runner: Runner) -> Residuals:
         """Those of a cross-fitted model."""
 
-    def judge(
-        self, found: Estimation[Problem, float], check: Estimation[Problem, float] | None, name: str
-    ) -> Findings:
-        """A weighted estimate has all its own errors, so none is ever checked."""
-        return Findings()
-
     def checked(
         self, weighing: Weighing, unlogged: float, example: str, slack: float | None
     ) -> Weighed:
@@ -71,6 +65,14 @@ class Weighable(abc.ABC):
                 "Log the true ones, if you can.",
             )
         return Weighed(weighing, found, slack is not None)
+
+
+class HasWeights(Protocol):
+    """A question that weights can answer."""
+
+    @property
+    def weighable(self) -> Weighable:
+        """Its logs and policy."""
 
 
 class Weighted(Config):
@@ -94,9 +96,10 @@ class Weighted(Config):
         # An error in the propensities passes straight into this value, but hardly into dr's.
         return found.checked_by(DoublyRobust().answer(question, weighed, runner))
 
-    def estimate(self, question: Weighable, runner: Runner) -> Estimation[Problem, float]:
-        weighed = question.weigh(self, runner)
-        return self.estimation(question, weighed, self.answer(question, weighed, runner))
+    def estimate(self, question: HasWeights, runner: Runner) -> Estimation[Problem, float]:
+        logs = question.weighable
+        weighed = logs.weigh(self, runner)
+        return self.estimation(logs, weighed, self.answer(logs, weighed, runner))
 
     def estimation(
         self, question: Weighable, weighed: Weighed, answer: Answer[float]

@@ -1,10 +1,11 @@
 """Cross-fitted models of the outcome and of the logger's choice, for doubly robust estimates.
 
 Each row is predicted by a model that saw nothing of its group, not even to choose a penalty.
+Only the two numbers of a logistic link, for outcomes that take two values, come from all folds.
 """
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import ndimage, sparse, special
@@ -78,7 +79,37 @@ def outcome_model(
     def fit(rows: np.ndarray, rng: np.random.Generator) -> Model:
         return fit_outcome(columns, actions, num_actions, outcomes, rows, rng)
 
-    return cross_fit(columns, groups, seed, fit)
+    model = cross_fit(columns, groups, seed, fit)
+    low, high = outcomes.min(), outcomes.max()
+    if low < high and np.isin(outcomes, (low, high)).all():
+        return _linked(model, actions, outcomes == high, low, high)
+    return model
+
+
+def _linked(
+    model: CrossFitted, actions: np.ndarray, events: np.ndarray, low: float, high: float
+) -> CrossFitted:
+    """Passes predictions through a logistic curve (Platt, 1999), if that plainly improves them."""
+    held = [np.flatnonzero(model.fold == k) for k in range(len(model.models))]
+    held = [rows[:: 1 + len(rows) // _CHUNK_ROWS] for rows in held]
+    pairs = zip(model.models, held, strict=True)
+    plain = np.concatenate([m(model.columns, r)[np.arange(len(r)), actions[r]] for m, r in pairs])
+    seen, center, scale = events[np.concatenate(held)], plain.mean(), plain.std() or 1.0
+    design = np.column_stack([np.ones(len(plain)), (plain - center) / scale]).astype(np.float32)
+    theta = softmax_regression(design, seen.astype(int), np.zeros(2), np.full(2, 0.5))
+    shift, slope = theta[:, 1] - theta[:, 0]
+
+    def link(predictions: np.ndarray) -> np.ndarray:
+        return low + (high - low) * special.expit(shift + slope * (predictions - center) / scale)
+
+    def linked(inner: Model) -> Model:
+        return lambda columns, rows: link(inner(columns, rows))
+
+    before, after = (np.sum((x - np.where(seen, high, low)) ** 2) for x in (plain, link(plain)))
+    # By Akaike's rule, its two numbers must each save twice the mean squared error.
+    if slope <= 0 or after > before * (1 - 4 / len(plain)):
+        return model
+    return replace(model, models=tuple(map(linked, model.models)))
 
 
 def propensity_model(

@@ -30,10 +30,10 @@ class Likelihood(NamedTuple):
     example: str
     discrete: bool = False
 
-    def unsupported(self, propensities: np.ndarray) -> float:
-        """The share of unlogged choices, and of those against an action that the logger was sure of."""
+    def unsupported(self, propensities: np.ndarray) -> np.ndarray:
+        """The chance of an unlogged choice, or of one against an action that was certain."""
         sure = self.discrete & (propensities == 1)
-        return float(np.where(sure, 1 - self.values, self.unlogged).mean())
+        return np.where(sure, 1 - self.values, self.unlogged)
 
 
 def draws_for(rows: int) -> int:
@@ -48,7 +48,7 @@ def of_choices(
     labels: Sequence[str],
     rng: np.random.Generator,
 ) -> Likelihood:
-    """For discrete actions. `chances` gives a probability for each, and `logged` marks those seen."""
+    """For discrete actions. `chances` gives each one's, and `logged` marks those seen."""
     taken, unlogged, usage = [], [], np.zeros(len(labels))
     for rows in chunks(np.arange(len(actions)), 1 + _CHUNK_CELLS // len(labels)):
         some = chances(rows, rng)
