@@ -7,9 +7,11 @@ from ivope.inference.answer import Answer
 _BEYOND = 1.5  # Times the reach of the 95% interval: about three standard errors.
 
 
-def check_confounding(weighted: Answer[float], fitted: Answer[float], spread: float) -> Findings:
+def check_confounding(
+    weighted: Answer[float], fitted: Answer[float], spread: float, gap: Answer[float] | None = None
+) -> Findings:
     """Warns if a weighted value and one that ignores the propensities differ beyond noise."""
-    found, gap = Findings(), weighted - fitted
+    found, gap = Findings(), gap or weighted - fitted
     reach = abs(gap.interval[gap.value < 0] - gap.value)
     if abs(gap.value) > max(_BEYOND * reach, material_size(weighted.value, spread) / 2):
         found.warn(

@@ -9,7 +9,7 @@ from ivope.errors import Notice
 Grade = Literal["solid", "rough", "unsupported"]
 
 # The value is an extrapolation, or an assumption behind it has failed.
-_UNSUPPORTED = {
+UNSUPPORTED = {
     "baseline",
     "extrapolation",
     "fit_failed",
@@ -34,6 +34,7 @@ _ROUGH = {
     "not_converged",
     "policy_reads_more",
     "pooled_labels",
+    "propensities_unused",
     "rare_rewards",
     "stage1_underfit",
     "step_matters",
@@ -59,7 +60,7 @@ def grade(
         modelled: Whether it rests mostly on rollouts in a learned model.
     """
     codes = {notice.code for notice in warnings}
-    if codes & _UNSUPPORTED:
+    if codes & UNSUPPORTED:
         return "unsupported"
     narrow = interval and (interval[1] - interval[0]) / 2 <= 2 * material_size(value, spread)
     return "solid" if narrow and not modelled and not codes & _ROUGH else "rough"

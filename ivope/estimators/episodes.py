@@ -44,8 +44,9 @@ class PolicyValue:
     def answer_with(self, method: Method[Bellman], grid: Grid, runner: Runner) -> Valuation:
         method, fit = runner.search(method, self.problem, grid)
         answer = Answer(fit.value_on(self.problem))
-        # A sandwich on features that were learned from the same episodes would be too narrow.
-        if isinstance(fit, Solved) and not isinstance(method, NeuralMethod):
+        # A sandwich on features that were learned from the same rewards would be too narrow.
+        learned = isinstance(method, NeuralMethod) and method.reads_rewards
+        if isinstance(fit, Solved) and not learned:
             posed = self.problem if isinstance(fit, Counted) else method.pose(self.problem)
             fit, answer, _ = closed_form(posed, fit, self.sweep)
         return Estimation(

@@ -51,6 +51,7 @@ class Estimation(Generic[Posed, Value]):
         limits: What is amiss in the data for this question, whichever the method.
         needs_check: Whether its errors are incomplete without another method's answer.
         modelled: Whether it rests mostly on rollouts in a learned model.
+        weighted: Whether it is a mean over episodes or rows, under importance weights alone.
         candidates: For a blend, what went into it.
         fitted: The fitted function, if there is one.
         weights: Each row's weight in the answer, if that is known.
@@ -65,6 +66,7 @@ class Estimation(Generic[Posed, Value]):
     limits: Findings = field(default_factory=Findings)
     needs_check: bool = False
     modelled: bool = False
+    weighted: bool = False
     candidates: tuple[Candidate, ...] = ()
     fitted: Fitted[Posed] | None = None
     weights: np.ndarray | None = None

@@ -10,7 +10,7 @@ from ivope.errors import FitError
 from ivope.estimators.assessment import Assessment
 from ivope.estimators.episodes import PolicyValue
 from ivope.inference.answer import Answer
-from ivope.inference.segments import around, segment_values
+from ivope.inference.segments import among_episodes, around, segment_values
 from ivope.problems.bellman import Bellman
 from ivope.problems.problem import FEW_GROUPS
 
@@ -37,13 +37,18 @@ def by_segment(
 ) -> dict[str, Segment]:
     """The value within each segment. One of few episodes has no errors, so no interval."""
     found, problem, masks = assessed.outcome, question.problem, list(segments.masks.values())
-    if isinstance(found, FitError) or not found.fitted:
+    if isinstance(found, FitError):
         return {}
-    try:
-        values = segment_values(problem, found.fitted.fit, masks, segments.observed)
-    except FitError:
+    if found.fitted and not found.weighted:
+        try:
+            values = segment_values(problem, found.fitted.fit, masks, segments.observed)
+        except FitError:
+            return {}
+        answers = around(found.answer, values, [mask.mean() for mask in masks])
+    elif found.weighted and len(found.answer.samples.get("episodes", ())) == len(masks[0]):
+        answers = [among_episodes(found.answer, problem.start_groups[mask]) for mask in masks]
+    else:
         return {}
-    answers = around(found.answer, values, [mask.mean() for mask in masks])
     return {
         label: Segment(_bounded(problem, each if size >= FEW_GROUPS else Answer(each.value)), size)
         for label, each, size in zip(

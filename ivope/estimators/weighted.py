@@ -109,7 +109,9 @@ class Weighted(Config):
         covers += ", and the kernel's bias" * (weighed.weighing.coarse is not None)
         covers += ", and is widened to hold the interval of dr" * bool(answer.check)
         findings = weighed.findings + check_bounds(answer)
-        return Estimation(answer=answer, covers=covers, settings=self.settings(), findings=findings)
+        return Estimation(
+            answer=answer, covers=covers, settings=self.settings(), findings=findings, weighted=True
+        )
 
 
 class SelfNormalised(Weighted):

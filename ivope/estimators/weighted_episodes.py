@@ -25,8 +25,8 @@ from ivope.training.runner import Runner
 _FEWEST_EPISODES = 10
 
 
-def _from_start(logs: Logs) -> np.ndarray:
-    """Marks the episodes that are logged from their beginning."""
+def _started(logs: Logs) -> np.ndarray:
+    """Marks the episodes that are logged from their start, with the whole horizon left."""
     return np.isin(np.arange(logs.num_episodes), logs.start_episode)
 
 
@@ -48,7 +48,8 @@ def likelihood(
 
     if policy.discrete:
         logged = np.bincount(known, minlength=policy.num_actions) > 0
-        labels = [f"action {k}" for k in range(policy.num_actions)]
+        names = problem.logs.action_names()
+        labels = [f"action {k}" for k in (*names, *range(len(names), policy.num_actions))]
         return ratios.of_choices(chances, logs.actions, logged, labels, rng)
     density = own_density(policy.function, observed, logs.actions)
     return ratios.of_amounts(sample, draws, logs.actions, known, width, rng, density)
@@ -64,53 +65,65 @@ class WeightedEpisodes(Weighable):
     archive: Archive
     _qs: list[q_folds.Q] = field(default_factory=list)
 
+    @functools.cached_property
+    def _sample(self) -> Logs:
+        return self.problem.logs.only(_started(self.problem.logs))
+
+    @functools.cached_property
+    def _groups(self) -> np.ndarray:
+        """The problem's group for each episode of the sample."""
+        logs = self.problem.logs
+        return self.problem.groups[logs.steps() == 0][_started(logs)]
+
     def _pieces(self) -> Iterator[Logs]:
         if self.archive.complete:
-            yield self.problem.logs
+            yield self._sample
             return
         for source in self.archive.sources:
-            yield from pieces(source, self.archive.options)
+            for piece in pieces(source, self.archive.options):
+                if (started := _started(piece)).any():
+                    yield piece.only(started)
 
     def obstacle(self) -> str | None:
         """Why these episodes can't be weighted, whatever their propensities."""
         logs = self.problem.logs
         if (self.problem.start_groups < 0).all() and self.archive.complete:
             return "Weights can't move episodes to other start states. Leave out --starts"
-        if _from_start(logs).sum() < _FEWEST_EPISODES:
+        if _started(logs).sum() < _FEWEST_EPISODES:
             return f"Weights need {_FEWEST_EPISODES} episodes that are logged from their start"
         return None
 
-    def _propensities(self, logs: Logs, method: Weighted, runner: Runner) -> np.ndarray:
-        if method.estimate_propensities:
-            states, count = self.problem.domain.states, self.problem.policy.num_actions
-            facts = (logs.actions, count and int(logs.actions.max()) + 1, logs.episode, runner.seed)
+    def _estimated(self, logs: Logs, runner: Runner) -> np.ndarray:
+        def estimate() -> np.ndarray:
+            states = self.problem.domain.states(logs.observations)
+            count = int(logs.actions.max()) + 1 if logs.discrete else 0
+            return estimated_propensities(states, logs.actions, count, logs.episode, runner.seed)
 
-            def estimate() -> np.ndarray:
-                return estimated_propensities(states(logs.observations), *facts)
+        return runner.once("propensities", estimate) if self.archive.complete else estimate()
 
-            return runner.once("propensities", estimate) if self.archive.complete else estimate()
-        if logs.propensities is None:
+    def weigh(self, method: Weighted, runner: Runner) -> Weighed:
+        problem, rng, parts = self.problem, np.random.default_rng(runner.seed), []
+        if problem.logs.propensities is None and not method.estimate_propensities:
             raise InputError(
                 f"{method.name} needs the logger's propensities, which the logs lack. Name them "
                 "with --propensity-column, pass --set estimate_propensities=true to have them "
                 "estimated, or use mwl or auto, which need none."
             )
-        return logs.propensities
-
-    def weigh(self, method: Weighted, runner: Runner) -> Weighed:
-        problem, rng, parts = self.problem, np.random.default_rng(runner.seed), []
+        if obstacle := self.obstacle():
+            raise FitError(f"{obstacle}, or use auto.")
         for logs in self._pieces():
-            propensities = self._propensities(logs, method, runner)
-            if obstacle := self.obstacle():
-                raise FitError(f"{obstacle}, or use auto.")
-            likely, started = likelihood(problem, logs, method.kernel_width, rng), _from_start(logs)
+            chances = logs.propensities
+            if chances is None or method.estimate_propensities:
+                chances = self._estimated(logs, runner)
+            likely = likelihood(problem, logs, method.kernel_width, rng)
             coarse = likely.values if likely.coarse is None else likely.coarse
-            columns = (likely.values / propensities, coarse / propensities, logs.rewards)
-            columns += (logs.steps(), logs.timeouts, likely.unsupported(propensities))
-            parts.append([column[started[logs.episode]] for column in columns])
+            ratio = (likely.values / chances, coarse / chances)
+            parts.append(
+                (*ratio, logs.rewards, logs.steps(), logs.timeouts, likely.unsupported(chances))
+            )
         fine, coarse, rewards, step, cut, unlogged = map(np.concatenate, zip(*parts, strict=True))
         count = int(np.sum(step == 0))
-        paired = self.archive.complete and count == problem.logs.num_episodes
+        paired = self.archive.complete and count == problem.groups.max() + 1
         weighing = Weighing(
             ratios=fine,
             coarse=None if likely.coarse is None else coarse,
@@ -127,30 +140,28 @@ class WeightedEpisodes(Weighable):
         if left * max(abs(problem.level), problem.spread) > material_error(problem, problem.level):
             weighed.findings.warn(
                 "fitted_tail",
-                f"Time limits cut off about {left:.0%} of the sum, where the weights stop. A fitted "
-                "Q gives that part, and the interval leaves out its error. Give a --horizon that "
-                "the episodes reach, or use auto.",
+                f"Time limits cut off about {left:.0%} of the sum, where the weights stop. A "
+                "fitted Q gives that part, and the interval leaves out its error. Give a --horizon "
+                "that the episodes reach, or use auto.",
             )
         return weighed
 
     def _fitted(self, runner: Runner) -> list[q_folds.Q]:
         if not self._qs:
             runner.progress("fitting Q for the weights", 0.0)
-            self._qs.extend(q_folds.fit_folds(self.problem, runner.seed))
+            self._qs.extend(
+                q_folds.fit_folds(self.problem, self._sample, self._groups, runner.seed)
+            )
         return self._qs
 
     def rewards(self, runner: Runner) -> Residuals:
-        parts = []
-        for logs in self._pieces():
+        def completed(logs: Logs) -> np.ndarray:
             qs = self._fitted(runner) if logs.timeouts.any() else []
-            rewards = logs.rewards + q_folds.tails(self.problem, qs, logs, runner.seed)
-            parts.append(rewards[_from_start(logs)[logs.episode]])
-        return Residuals(0.0, np.concatenate(parts))
+            return logs.rewards + q_folds.tails(self.problem, qs, logs, runner.seed)
+
+        return Residuals(0.0, np.concatenate([completed(logs) for logs in self._pieces()]))
 
     def residuals(self, runner: Runner) -> Residuals:
-        parts = []
-        for logs in self._pieces():
-            found = q_folds.residuals(self.problem, self._fitted(runner), logs, runner.seed)
-            started = _from_start(logs)
-            parts.append((np.asarray(found.baseline)[started], found.errors[started[logs.episode]]))
+        qs = self._fitted(runner)
+        parts = [q_folds.residuals(self.problem, qs, logs, runner.seed) for logs in self._pieces()]
         return Residuals(*map(np.concatenate, zip(*parts, strict=True)))

@@ -5,13 +5,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ivope.core.features import Function
+from ivope.core.features import Function, Linear
 from ivope.core.rows import Query, chunks, take
 from ivope.data import trees
 from ivope.data.logs.logs import Logs
 from ivope.inference.importance import Residuals
 from ivope.inference.nuisance import Model, fit_outcome
 from ivope.methods.lstd import LSTD
+from ivope.methods.parts.induction import induct
 from ivope.methods.parts.kernels import STAGE1_RIDGE
 from ivope.problems.bellman import NEXT_DRAWS, Bellman
 
@@ -35,26 +36,33 @@ def _queries(problem: Bellman, logs: Logs, rng: np.random.Generator) -> tuple[Qu
     return own, domain.under(problem.policy, logs.observations, states, ones, NEXT_DRAWS, rng)
 
 
-def fit_folds(problem: Bellman, seed: int) -> list[Q]:
-    """A Q for each fold, fitted without it.
+def fit_folds(problem: Bellman, logs: Logs, groups: np.ndarray, seed: int) -> list[Q]:
+    """A Q for each fold of some of a problem's episodes, which are in these of its groups.
 
     Short episodes that all end are fitted backwards, with a regression for each step. That is the
     model of a bandit, if there is one step. Others are fitted by LSTD.
     """
-    logs, rng = problem.logs, np.random.default_rng(seed)
-    outside = [np.flatnonzero(folds_of(logs, seed) != k) for k in range(_FOLDS)]
+    fold, rng = folds_of(logs, seed), np.random.default_rng(seed)
     if logs.steps().max() < _SHORT and not logs.timeouts.any():
-        own, acted = _queries(problem, logs, rng)
-        return [_backwards(problem, own, acted, rows, rng) for rows in outside]
+        queries = _queries(problem, logs, rng)
+        outside = (np.flatnonzero(fold != k) for k in range(_FOLDS))
+        return [_backwards(logs, problem.discount, *queries, rows, rng) for rows in outside]
+    held = (groups[logs.episode[fold == k]] for k in range(_FOLDS))
+    return [_Solved(_lstd(problem, each, seed), problem.level, problem.spread) for each in held]
+
+
+def _lstd(problem: Bellman, held: np.ndarray, seed: int) -> Function:
+    if problem.finite and (countdown := problem.countdown):
+        found = induct(problem, countdown, np.flatnonzero(~np.isin(countdown.logs.episode, held)))
+        return Linear(found.cells, found.q)
     size = max(8, min(_FEATURES, len(problem) // 10) // problem.x.heads)
     given = {} if problem.finite else {"size": size, "bandwidth": 1.0}
-    method = LSTD(stage1_ridge=STAGE1_RIDGE).changed(**given)
-    fits = (method.solve(problem.only(rows), seed) for rows in outside)
-    return [_Stationary(fit.function, problem.level, problem.spread) for fit in fits]
+    training = problem.only(np.flatnonzero(~np.isin(problem.groups, held)))
+    return LSTD(stage1_ridge=STAGE1_RIDGE).changed(**given).solve(training, seed).function
 
 
 @dataclass(frozen=True)
-class _Stationary:
+class _Solved:
     function: Function
     level: float
     spread: float
@@ -77,9 +85,14 @@ class _ByStep:
 
 
 def _backwards(
-    problem: Bellman, own: Query, acted: Query, rows: np.ndarray, rng: np.random.Generator
+    logs: Logs,
+    discount: float,
+    own: Query,
+    acted: Query,
+    rows: np.ndarray,
+    rng: np.random.Generator,
 ) -> Q:
-    logs, models = problem.logs, {}
+    models = {}
     steps, targets = logs.steps(), logs.rewards.astype(np.float64)
     columns, actions = own.points(), own.weights[:, 0].argmax(1)
     for step in np.unique(steps[rows])[::-1]:
@@ -87,7 +100,7 @@ def _backwards(
         models[step] = fit_outcome(columns, actions, own.weights.shape[2], targets, now, rng)
         if step:
             values = _ByStep({step: models[step]})(take(acted, now), steps[now])
-            targets[now - 1] += problem.discount * values
+            targets[now - 1] += discount * values
     return _ByStep(models)
 
 

@@ -68,3 +68,17 @@ def around(
         )
 
     return [moved(overall, own) for own in values]
+
+
+def among_episodes(overall: Answer[float], episodes: np.ndarray) -> Answer[float]:
+    """A weighted value within some episodes: the mean of their own terms."""
+    errors = overall.samples["episodes"]
+    scale, own = len(errors) / len(episodes), np.zeros(len(errors))
+    own[episodes] = scale * (errors[episodes] - errors[episodes].mean())
+    return replace(
+        overall,
+        value=overall.value + scale * float(errors[episodes].sum()),
+        samples={"episodes": own},
+        check=overall.check and among_episodes(overall.check, episodes),
+        unseen=(scale * overall.unseen[0], scale * overall.unseen[1]),
+    )

@@ -12,6 +12,7 @@ from ivope.methods.fqe import FQE
 from ivope.methods.kiv import KIV
 from ivope.methods.kpv import KPV
 from ivope.methods.lstd import LSTD
+from ivope.methods.mwl import MWL
 from ivope.methods.nmmr import NMMR
 from ivope.methods.parts.base import Method
 from ivope.methods.parts.kernels import STAGE1_RIDGE
@@ -38,6 +39,7 @@ BELLMAN_METHODS: dict[str, Method[Bellman]] = _named(
     DeepGMM(),
     AGMM(),
     ASEM(),
+    MWL(),
     FQE(),
     DFQE(),
     DBRM(),

@@ -131,8 +131,10 @@ class TimedDynamics(Dynamics):
 
 def ignoring_the_clock(policy: Policy) -> Policy:
     """The policy, for pairs of an observation and the steps left."""
-    function = policy.function
-    return replace(policy, function=PolicyFunction(lambda x, rng: function(x[0], rng), policy.name))
+    function, density = policy.function, policy.function.density
+    timed = PolicyFunction(lambda x, rng: function(x[0], rng), policy.name)
+    timed.density = density and (lambda x, actions: density(x[0], actions))
+    return replace(policy, function=timed)
 
 
 def shows_the_step(logs: Logs) -> bool:

@@ -56,7 +56,9 @@ def of_choices(
         unlogged.append(some[:, ~logged].sum(1))
         usage += some.sum(0)
     usage *= ~logged
-    example = labels[usage.argmax()] if usage.max() > 1e-3 else "others where its propensity is 1"
+    example = (
+        labels[int(usage.argmax())] if usage.max() > 1e-3 else "others where its propensity is 1"
+    )
     return Likelihood(np.concatenate(taken), None, np.concatenate(unlogged), example, True)
 
 

@@ -148,8 +148,8 @@ def _names(data: Source, specs: dict[str, Any]) -> dict[str, list[str]]:
         for name in names[role]:
             if owners.setdefault(name, role) not in (role, "covariates"):
                 raise InputError(
-                    f"Column `{name}` has two roles, {flag(owners[name])} and {flag(role)}. Without "
-                    "proxies, covariates and context hold only what was known before the action. "
+                    f"Column `{name}` has two roles, {flag(owners[name])} and {flag(role)}. "
+                    "Without proxies, the context holds only what was known before the action. "
                     "Keep it in one role; if a glob caught it, narrow the glob."
                 )
     return names
@@ -194,8 +194,8 @@ def _treatment(
         return columns
     if len(names) > 1:
         raise InputError(
-            f"--treatment names {len(names)} columns of choices ({', '.join(names[:8])}). Join them "
-            "into one that names the whole action, or pass --action-type continuous for amounts."
+            f"--treatment names {len(names)} columns of choices ({', '.join(names[:8])}). Join "
+            "them into one for the whole action, or pass --action-type continuous for amounts."
         )
     column = data.column(names[0], True).only(np.arange(len(data.frame)))
     if len(column.levels) > limits.MAX_ACTIONS:

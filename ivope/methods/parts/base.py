@@ -184,6 +184,7 @@ class NeuralMethod(Method[Served], Generic[Served]):
         learning_rate: Adam's rate at its peak, from which it falls to 0 along a cosine.
     """
 
+    reads_rewards: ClassVar[bool] = True  # Whether its features are fitted to the outcomes.
     widths: Widths = (64, 64)
     network: Trunk | None = None
     steps: Count | None = None
