@@ -26,7 +26,7 @@ def with_weights(found: Valuation, question: PolicyValue, runner: Runner) -> Val
     if not logs.obstacle():
         weighed = logs.weigh(method, runner)
         kept.measured, codes = weighed.findings.measured, {n.code for n in weighed.findings.notices}
-        if not codes & (UNSUPPORTED | {"fitted_tail"}):
+        if not codes & UNSUPPORTED and not weighed.cut_short:
             weighted = method.answer(logs, weighed, runner)
             apart = check_confounding(weighted, found.answer, problem.spread)
             return _blend(found, weighted, "dr", weighed.findings, apart)
@@ -46,17 +46,25 @@ def with_weights(found: Valuation, question: PolicyValue, runner: Runner) -> Val
     apart = check_confounding(stepwise, found.answer, problem.spread, shift)
     if not apart.notices:
         return found
-    # What was hidden may last for many steps, so the shift is itself in doubt by as much.
-    stepwise = replace(stepwise, unshared=float(np.hypot(stepwise.unshared, shift.value / 2)))
     return _blend(found, stepwise, "reweighted steps", Findings(), apart)
 
 
-def _shifted(answer: Answer[float], shift: Answer[float]) -> Answer[float]:
-    samples = {
-        k: answer.samples.get(k, 0) + shift.samples.get(k, 0)
-        for k in {*answer.samples, *shift.samples}
+def _sum(
+    first: Mapping[str, Any], second: Mapping[str, Any], shares: tuple[float, float]
+) -> dict[str, Any]:
+    return {
+        k: shares[0] * first.get(k, 0) + shares[1] * second.get(k, 0) for k in {**first, **second}
     }
-    return replace(answer, value=answer.value + shift.value, samples=dict(sorted(samples.items())))
+
+
+def _shifted(answer: Answer[float], shift: Answer[float]) -> Answer[float]:
+    """What was hidden may last for many steps, so the shift is itself in doubt by as much."""
+    return replace(
+        answer,
+        value=answer.value + shift.value,
+        samples=_sum(answer.samples, shift.samples, (1, 1)),
+        unshared=float(np.hypot(answer.unshared, shift.value / 2)),
+    )
 
 
 def _error(answer: Answer[float]) -> float:
@@ -95,17 +103,17 @@ def _blend(
 def _mixed(
     fitted: Answer[float], weighted: Answer[float], share: float, gap: float
 ) -> Answer[float]:
-    def mix(first: Any, second: Any) -> Any:
+    def mix(first: float, second: float) -> float:
         return (1 - share) * first + share * second
-
-    def by_name(first: Mapping[str, Any], second: Mapping[str, Any]) -> dict[str, Any]:
-        return {k: mix(first.get(k, 0), second.get(k, 0)) for k in {**first, **second}}
 
     return Answer(
         mix(fitted.value, weighted.value),
-        by_name(fitted.samples, weighted.samples),
-        by_name(fitted.biases, weighted.biases),
+        _sum(fitted.samples, weighted.samples, (1 - share, share)),
+        _sum(fitted.biases, weighted.biases, (1 - share, share)),
         unshared=float(np.hypot(mix(fitted.unshared, weighted.unshared), (1 - share) * gap)),
-        unseen=tuple(map(mix, fitted.unseen, weighted.unseen)),
+        unseen=(
+            mix(fitted.unseen[0], weighted.unseen[0]),
+            mix(fitted.unseen[1], weighted.unseen[1]),
+        ),
         bounds=weighted.bounds,
     )

@@ -21,11 +21,13 @@ class Weighed(NamedTuple):
     Attributes:
         findings: What is amiss in them.
         estimated: Whether the propensities came from a model.
+        cut_short: Whether a material part of the sum lies past the logged steps.
     """
 
     weighing: Weighing
     findings: Findings
     estimated: bool
+    cut_short: bool = False
 
 
 class Weighable(abc.ABC):
@@ -110,7 +112,12 @@ class Weighted(Config):
         covers += ", and is widened to hold the interval of dr" * bool(answer.check)
         findings = weighed.findings + check_bounds(answer)
         return Estimation(
-            answer=answer, covers=covers, settings=self.settings(), findings=findings, weighted=True
+            answer=answer,
+            covers=covers,
+            settings=self.settings(),
+            findings=findings,
+            needs_check=weighed.cut_short,
+            weighted=True,
         )
 
 

@@ -141,9 +141,9 @@ class WeightedEpisodes(Weighable):
             weighed.findings.warn(
                 "fitted_tail",
                 f"Time limits cut off about {left:.0%} of the sum, where the weights stop. A "
-                "fitted Q gives that part, and the interval leaves out its error. Give a --horizon "
-                "that the episodes reach, or use auto.",
+                "fitted Q gives that part. Give a --horizon that the episodes reach, or use auto.",
             )
+            return weighed._replace(cut_short=True)
         return weighed
 
     def _fitted(self, runner: Runner) -> list[q_folds.Q]:

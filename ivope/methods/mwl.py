@@ -71,7 +71,7 @@ class MWL(NeuralMethod[Bellman]):
             last, rows = stages[0][-1], len(problem)
             both = Joined((Neural(f, last["f"]), Neural(g, last["g"])))
             moments = moments_of(problem, np.arange(rows), both, both)
-            fit = solve(moments, both, both, 1e-3 / rows, 1e-3 / (rows * problem.horizon**2))
+            fit = solve(moments, both, both, 1e-3 / rows, 0.1 / (rows * problem.horizon**2))
             return replace(fit, first_stage=None)
 
         return Plan((Stage("game", game, steps, self.batch_size, with_starts),), finalize)
