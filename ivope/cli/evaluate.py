@@ -48,8 +48,8 @@ def command(
 ) -> None:
     """Estimate what policies would earn, from LOGS alone: one file or folder, or several.
 
-    The methods are auto, lstd, kiv, dfiv, deepiv, deepgmm, agmm and asem, and the baselines fqe,
-    dfqe and dbrm.
+    The methods are auto, lstd, kiv, dfiv, deepiv, deepgmm, agmm, asem and mwl; with propensities,
+    ips, snips and dr; and the baselines fqe, dfqe and dbrm.
     """
     from ivope.api.evaluate import evaluate
 
