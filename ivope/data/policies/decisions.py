@@ -11,7 +11,6 @@ from ivope.data.logs.schema import Schema, Variable
 from ivope.data.policies.columns import column_spec, listed, read_policy_columns
 from ivope.data.policies.density import own_density
 from ivope.data.policies.policy import Policy, PolicyFunction, continuous_policy, discrete_policy
-from ivope.data.tables.cells import resolve_columns
 from ivope.data.tables.columns import Column
 from ivope.data.tables.decisions import Decisions
 from ivope.errors import InputError
@@ -50,7 +49,7 @@ class _Context(Schema):
 
     def decode(self, observations: np.ndarray) -> pd.DataFrame:
         names = [column.name for column in self.data.context]
-        return self.data.frame[names].iloc[observations].reset_index(drop=True)
+        return self.data.frame.iloc[observations][names].reset_index(drop=True)
 
     def as_array(self, observations: np.ndarray) -> np.ndarray:
         columns, size = [as_given(c, observations) for c in self.data.context], len(observations)
@@ -99,10 +98,7 @@ class Acting:
         return isinstance(policy, Policy) and policy.stochastic and not policy.gives_probabilities
 
     def _columns(self, spec: str, rows: np.ndarray) -> np.ndarray:
-        frame = self.data.frame
-        # Columns are chosen first, since taking rows copies all that there are.
-        names = resolve_columns(frame, spec, f"the policy {self.name}")
-        return read_policy_columns(frame[names].iloc[rows], spec, self.data.labels or None)
+        return read_policy_columns(self.data.frame.iloc[rows], spec, self.data.labels or None)
 
     def sample(self, rows: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """A continuous action for each row."""

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -54,7 +54,7 @@ def read_frame(
         frame = _checked([_from_memory(source)])
     elif is_parquet(path := Path(source)):
         with reading(path, "a Parquet file"):
-            frame = _checked(_parquet_chunks(path))
+            frame = _checked([_from_parquet(path)])
     else:
         with reading(path, "a CSV file"):
             try:
@@ -126,16 +126,22 @@ def _from_memory(source: Any) -> pd.DataFrame:
     return pd.DataFrame(dict(enumerate(columns))).set_axis(names, axis=1)
 
 
-def _parquet_chunks(path: Path) -> Iterator[pd.DataFrame]:
+def _from_parquet(path: Path) -> pd.DataFrame:
     """Reads a file, or a folder of parts whose subfolders may be named like `episode=3`."""
     checked = ds.ParquetFileFormat(page_checksum_verification=True, pre_buffer=False)
     dataset = ds.dataset(path, format=checked, partitioning="hive" if path.is_dir() else None)
     width = len(dataset.schema)
     limits.check_size(rows=dataset.count_rows(), columns=width)
     size = min(65_536, limits.CHUNK_CELLS // max(width, 1))
+    batches, budget = [], limits.Budget()
     for part in sorted(dataset.get_fragments(), key=lambda part: _by_number(part.path)):
         for batch in part.to_batches(dataset.schema, batch_size=size, batch_readahead=1):
-            yield batch.to_pandas(types_mapper=_keep_nested, ignore_metadata=True)
+            budget.spend(rows=len(batch), nbytes=batch.nbytes)
+            batches.append(batch)
+    # Each column is freed as it is converted, so the table is never held twice.
+    table, batches = pa.Table.from_batches(batches, dataset.schema), []
+    sparing = {"self_destruct": True, "split_blocks": True, "use_threads": False}
+    return table.to_pandas(types_mapper=_keep_nested, ignore_metadata=True, **sparing)
 
 
 def _by_number(name: str) -> str:
