@@ -6,6 +6,7 @@ from ivope.auto.counting import count
 from ivope.auto.found import Found
 from ivope.auto.learning import learn
 from ivope.auto.settings import AutoSettings
+from ivope.auto.weights import with_weights
 from ivope.checks.coverage import check_coverage
 from ivope.checks.few_groups import check_episodes
 from ivope.checks.findings import Findings
@@ -30,7 +31,7 @@ class Auto(AutoSettings):
         effective = np.abs(weights).sum() ** 2 / max(np.sum(weights**2), 1e-300)
         covered.measured["effective_rows"] = float(effective)
         measured = Findings(measured=found.fit.diagnostics | {"approximation_error": answer.bias})
-        return Estimation(
+        fitted = Estimation(
             answer=answer,
             covers=f"{question.noise}, and {found.covers}",
             settings=self.settings(),
@@ -45,6 +46,7 @@ class Auto(AutoSettings):
             weights=weights,
             picture=picture,
         )
+        return with_weights(fitted, question, runner)
 
     def _find(self, question: PolicyValue, runner: Runner) -> Found:
         problem = question.problem

@@ -23,7 +23,7 @@ def with_weights(found: Valuation, question: PolicyValue, runner: Runner) -> Val
     if problem.logs.propensities is None:
         return found
     kept = Findings()
-    if not logs.obstacle():
+    if not (logs.obstacle() or logs.hopeless(runner)):
         weighed = logs.weigh(method, runner)
         kept.measured, codes = weighed.findings.measured, {n.code for n in weighed.findings.notices}
         if not codes & UNSUPPORTED and not weighed.cut_short:

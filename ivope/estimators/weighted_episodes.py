@@ -8,7 +8,7 @@ from typing import ClassVar
 import numpy as np
 
 from ivope.checks.returns import material_error
-from ivope.data import trees
+from ivope.data import limits, trees
 from ivope.data.logs.archive import Archive
 from ivope.data.logs.logs import Logs
 from ivope.data.logs.pieces import pieces
@@ -18,11 +18,13 @@ from ivope.estimators.weighted import Weighable, Weighed, Weighted
 from ivope.inference import q_folds
 from ivope.inference.importance import Residuals, Weighing
 from ivope.inference.nuisance import estimated_propensities
+from ivope.inference.weighted import effective_size
 from ivope.problems import ratios
 from ivope.problems.bellman import Bellman
 from ivope.training.runner import Runner
 
 _FEWEST_EPISODES = 10
+_TRIAL_ROWS = 20_000
 
 
 def _started(logs: Logs) -> np.ndarray:
@@ -37,7 +39,7 @@ def likelihood(
     policy, known = problem.policy, problem.logs.actions
     observed = functools.partial(trees.take, logs.observations)
     drawn = policy.stochastic and not policy.gives_probabilities
-    draws = ratios.draws_for(len(logs)) if drawn else 1
+    draws = ratios.draws_for(len(known)) if drawn else 1
 
     def chances(rows: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         some = observed(rows)
@@ -91,9 +93,34 @@ class WeightedEpisodes(Weighable):
             return "Weights can't move episodes to other start states. Leave out --starts"
         if _started(logs).sum() < _FEWEST_EPISODES:
             return f"Weights need {_FEWEST_EPISODES} episodes that are logged from their start"
+        if self.archive.counts["transitions"] > limits.MAX_ROWS:
+            return f"Weights serve up to {limits.MAX_ROWS:,} steps. Use a part of the logs"
         return None
 
-    def _estimated(self, logs: Logs, runner: Runner) -> np.ndarray:
+    def hopeless(self, runner: Runner) -> bool:
+        """Whether one or two of the first episodes of large logs take all their weight."""
+        logs = self._sample
+        if len(logs) <= _TRIAL_ROWS:
+            return False
+        logs = logs.only(
+            np.arange(logs.num_episodes) < max(logs.episode[_TRIAL_ROWS], _FEWEST_EPISODES)
+        )
+        likely = likelihood(self.problem, logs, None, np.random.default_rng(runner.seed))
+        trial = Weighing(
+            ratios=likely.values / self._propensities(logs, False, runner),
+            coarse=None,
+            rewards=logs.rewards,
+            step=logs.steps(),
+            groups=np.arange(logs.num_episodes),
+            source="trial",
+            discount=self.problem.discount,
+        )
+        return effective_size(trial.final) < 3
+
+    def _propensities(self, logs: Logs, estimated: bool, runner: Runner) -> np.ndarray:
+        if logs.propensities is not None and not estimated:
+            return logs.propensities
+
         def estimate() -> np.ndarray:
             states = self.problem.domain.states(logs.observations)
             count = int(logs.actions.max()) + 1 if logs.discrete else 0
@@ -112,9 +139,7 @@ class WeightedEpisodes(Weighable):
         if obstacle := self.obstacle():
             raise FitError(f"{obstacle}, or use auto.")
         for logs in self._pieces():
-            chances = logs.propensities
-            if chances is None or method.estimate_propensities:
-                chances = self._estimated(logs, runner)
+            chances = self._propensities(logs, method.estimate_propensities, runner)
             likely = likelihood(problem, logs, method.kernel_width, rng)
             coarse = likely.values if likely.coarse is None else likely.coarse
             ratio = (likely.values / chances, coarse / chances)

@@ -22,7 +22,7 @@ from ivope.problems.domain import Domain
 from ivope.problems.dynamics import Dynamics
 from ivope.problems.encoding import Encoder, takes_few_values
 from ivope.problems.problem import Problem
-from ivope.problems.traces import traces_of
+from ivope.problems.traces import known_ratios, traces_of
 
 NEXT_DRAWS = 4
 START_DRAWS = 32
@@ -75,6 +75,7 @@ class Bellman(Problem):
             self.policy.discrete,
             _follows(self.blocks, self.rows),
             self.discount,
+            known_ratios(self.policy, self.logs, self.rows.instrument, self.acted),
         )
 
     def traced(self) -> Self:
@@ -230,11 +231,12 @@ def _rows_of(
     if not traced:
         return rows
     acted = _acted(domain, policy, logs, rows, rng)
-    return rows._replace(
-        traces=traces_of(
-            rows.instrument, acted, policy.discrete, _follows(logs.episode, rows), discount
-        )
+    follows, ratios = (
+        _follows(logs.episode, rows),
+        known_ratios(policy, logs, rows.instrument, acted),
     )
+    traces = traces_of(rows.instrument, acted, policy.discrete, follows, discount, ratios)
+    return rows._replace(traces=traces)
 
 
 def _follows(groups: np.ndarray, rows: Rows) -> np.ndarray:

@@ -11,7 +11,7 @@ from ivope.core.rows import chunks
 Ask = Callable[[np.ndarray, np.random.Generator], np.ndarray]  # A policy's answer at some rows.
 
 _CHUNK_CELLS = 1_000_000
-_DRAWN_ROWS = 10_000_000
+_DRAWN_ROWS = 3_000_000
 _MOST_DRAWS = 128
 
 

@@ -1,14 +1,21 @@
 """How much logged steps resemble a policy's own, and the traces that follow from that.
 
-Nothing here needs the logger's probabilities, and all of it depends only on an episode's past. So
-however rough it is, the policy's Q still solves the moment condition. Distances are squared, and in
-units of the logged actions' variance. docs/benchmarks.md shows how little the constants matter.
+Nothing here needs the logger's probabilities, though they sharpen it, and all of it depends only on
+an episode's past. So however rough it is, the policy's Q still solves the moment condition.
+Distances are squared, and in units of the logged actions' variance. docs/benchmarks.md shows how
+little the constants matter.
 """
+
+from functools import partial
 
 import numpy as np
 
-from ivope.core.rows import Query
+from ivope.core.rows import Query, chunks
 from ivope.core.traces import Traces, onwards
+from ivope.data import trees
+from ivope.data.logs.logs import Logs
+from ivope.data.policies.density import own_density
+from ivope.data.policies.policy import Policy
 
 _STEP_REACH = 0.5  # A trace falls by e at one action this far from the policy's,
 _LATE_REACH = 0.18  # and at each step of an episode that has lately been this far.
@@ -30,8 +37,25 @@ def distances(logged: Query, acted: Query, discrete: bool) -> np.ndarray:
     return ((logged.inputs[-1][:, 0] - draws.mean(1)) ** 2 - own).mean(1)
 
 
+def known_ratios(policy: Policy, logs: Logs, logged: Query, acted: Query) -> np.ndarray | None:
+    """π/μ of each logged action, if the logs have propensities and π needs no kernel."""
+    if logs.propensities is None:
+        return None
+    if policy.discrete:
+        return (acted.weights * logged.weights).sum((1, 2)) / logs.propensities
+    density = own_density(policy.function, partial(trees.take, logs.observations), logs.actions)
+    if density is None:
+        return None
+    return np.concatenate([*map(density, chunks(np.arange(len(logs))))]) / logs.propensities
+
+
 def traces_of(
-    logged: Query, acted: Query, discrete: bool, follows: np.ndarray, discount: float
+    logged: Query,
+    acted: Query,
+    discrete: bool,
+    follows: np.ndarray,
+    discount: float,
+    ratios: np.ndarray | None = None,
 ) -> Traces:
     """Cuts the trace where the logged action is unlike the policy's, as Retrace does.
 
@@ -41,10 +65,13 @@ def traces_of(
         discrete: Whether the actions are.
         follows: Marks the rows that are the step after the row before them.
         discount: γ.
+        ratios: π/μ of each logged action, if that is known. They replace the guess at likeness.
     """
     apart, fading = distances(logged, acted, discrete), _MEMORY * follows
     lately = (onwards(fading, apart.astype(float)) / onwards(fading, np.ones(len(apart)))).clip(0)
-    if discrete:
+    if ratios is not None:
+        alike = ratios.clip(max=1)
+    elif discrete:
         chances = acted.weights[:, 0]
         alike = np.sqrt((chances * logged.weights[:, 0]).sum(1) / chances.max(1))
     else:

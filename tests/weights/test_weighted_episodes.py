@@ -6,7 +6,9 @@ import pytest
 from scipy import stats
 
 import ivope
+from ivope.data import bind_policy
 from ivope.data.logs import pieces
+from ivope.problems.bellman import bellman
 from tests.weights.journeys import Journeys
 from tests.worlds import Cart, Finite
 
@@ -127,3 +129,52 @@ def test_mwl_needs_no_propensities_and_has_its_own_interval():
     result = ivope.evaluate(world.logs(), world.policy(), discount=0.9, **options)
     assert holds(result[0], world.value())
     assert not holds(result[0], result.logging_value)
+
+
+def test_auto_follows_the_weights_where_the_logger_read_more():
+    rng = np.random.default_rng(0)
+    keen = rng.random(8000) < 0.5
+    chance = np.where(keen, 0.85, 0.15)
+    a = (rng.random(8000) < chance).astype(int)
+    logs = {
+        "observations": rng.integers(4, size=8000),
+        "actions": a,
+        "rewards": 1.0 * (rng.random(8000) < 0.1 + 0.3 * keen - 0.05 * a),
+        "propensity": np.where(a, chance, 1 - chance),
+        "terminals": np.ones(8000, bool),
+    }
+    policies = [lambda x: np.zeros(len(x), int), lambda x: np.ones(len(x), int)]
+    for found, truth in zip(ivope.evaluate(logs, policies, discount=1), (0.25, 0.2), strict=True):
+        assert (holds(found, truth), codes(found)) == (True, {"unlogged_confounder"})
+        assert abs(found.candidates[0]["value"] - truth) > 0.08
+
+
+@pytest.mark.parametrize(("horizon", "name"), [(5, "dr"), (60, "reweighted steps")])
+def test_auto_sees_a_hidden_mood_at_any_horizon(horizon, name):
+    world = Journeys(sway=0.2)
+    logs, truth = world.logs(10_000 // horizon, horizon), world.value(0.9, horizon)
+    found = ivope.evaluate(logs, world.policy(0.9), horizon=horizon)[0]
+    assert (holds(found, truth), "unlogged_confounder" in codes(found)) == (True, True)
+    assert (found.candidates[-1]["name"], found.candidates[-1]["weight"]) == (name, 1)
+    assert found.candidates[0]["value"] > found.interval[1]
+
+
+def test_auto_blends_sound_weights_and_leaves_out_wrong_ones():
+    logs = WORLD.logs()
+    found = ivope.evaluate(logs, WORLD.policy(0.5), horizon=8)[0]
+    values = [each["value"] for each in found.candidates]
+    assert (holds(found, WORLD.value()), codes(found)) == (True, set())
+    assert min(values) < found.value < max(values)
+    logs["propensities"] *= 0.8
+    found = ivope.evaluate(logs, WORLD.policy(0.5), horizon=8)[0]
+    assert (holds(found, WORLD.value()), codes(found)) == (True, {"propensities_unused"})
+
+
+def test_traces_are_never_cut_on_a_policys_own_logs():
+    world = Finite()
+    logs = world.logs(20, table=world.table())
+    logs = ivope.load_logs(
+        logs | {"propensities": world.table()[logs["observations"], logs["actions"]]}
+    )
+    traces = bellman(logs, bind_policy(world.policy(), logs), 0.9).traces
+    np.testing.assert_allclose(traces.carry, 0.9 * ~traces.first, rtol=1e-5)
