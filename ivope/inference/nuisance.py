@@ -1,13 +1,14 @@
 """Cross-fitted models of the outcome and of the logger's choice, for doubly robust estimates.
 
 Each row is predicted by a model that saw nothing of its group, not even to choose a penalty.
+Only the two numbers of a logistic link, for outcomes that take two values, come from all folds.
 """
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy import sparse, special
+from scipy import ndimage, sparse, special
 
 from ivope.core.basis import Basis, Columns
 from ivope.core.ridge import Ridge, block_ridge, softmax_regression
@@ -78,7 +79,37 @@ def outcome_model(
     def fit(rows: np.ndarray, rng: np.random.Generator) -> Model:
         return fit_outcome(columns, actions, num_actions, outcomes, rows, rng)
 
-    return cross_fit(columns, groups, seed, fit)
+    model = cross_fit(columns, groups, seed, fit)
+    low, high = outcomes.min(), outcomes.max()
+    if low < high and np.isin(outcomes, (low, high)).all():
+        return _linked(model, actions, outcomes == high, low, high)
+    return model
+
+
+def _linked(
+    model: CrossFitted, actions: np.ndarray, events: np.ndarray, low: float, high: float
+) -> CrossFitted:
+    """Passes predictions through a logistic curve (Platt, 1999), if that plainly improves them."""
+    held = [np.flatnonzero(model.fold == k) for k in range(len(model.models))]
+    held = [rows[:: 1 + len(rows) // _CHUNK_ROWS] for rows in held]
+    pairs = zip(model.models, held, strict=True)
+    plain = np.concatenate([m(model.columns, r)[np.arange(len(r)), actions[r]] for m, r in pairs])
+    seen, center, scale = events[np.concatenate(held)], plain.mean(), plain.std() or 1.0
+    design = np.column_stack([np.ones(len(plain)), (plain - center) / scale]).astype(np.float32)
+    theta = softmax_regression(design, seen.astype(int), np.zeros(2), np.full(2, 0.5))
+    shift, slope = theta[:, 1] - theta[:, 0]
+
+    def link(predictions: np.ndarray) -> np.ndarray:
+        return low + (high - low) * special.expit(shift + slope * (predictions - center) / scale)
+
+    def linked(inner: Model) -> Model:
+        return lambda columns, rows: link(inner(columns, rows))
+
+    before, after = (np.sum((x - np.where(seen, high, low)) ** 2) for x in (plain, link(plain)))
+    # By Akaike's rule, its two numbers must each save twice the mean squared error.
+    if slope <= 0 or after > before * (1 - 4 / len(plain)):
+        return model
+    return replace(model, models=tuple(map(linked, model.models)))
 
 
 def propensity_model(
@@ -236,3 +267,25 @@ def _fit_propensity(
     return lambda columns, rows: special.softmax(
         basis(columns, rows)[:, kept] @ theta[1:] + intercepts, axis=1
     )
+
+
+def estimated_propensities(
+    columns: Columns, actions: np.ndarray, num_actions: int, groups: np.ndarray, seed: int
+) -> np.ndarray:
+    """The logger's cross-fitted probability of each action, or density if `num_actions` is 0.
+
+    A density is that of independent parts, each with a fitted mean and scale and one shape.
+    """
+    if num_actions:
+        chances = propensity_model(columns, actions, num_actions, groups, seed).at(actions)
+        return chances.clip(1 / len(actions))
+    zeros, density = np.zeros(len(actions), int), np.ones(len(actions))
+    for amounts in actions.T.astype(np.float64):
+        errors = amounts - outcome_model(columns, zeros, 1, amounts, groups, seed).at(zeros)
+        scale = outcome_model(columns, zeros, 1, abs(errors), groups, seed).at(zeros)
+        scale = scale.clip(0.1 * abs(errors).mean() + 1e-12)
+        errors /= scale
+        heights, edges = np.histogram(errors, 2048, density=True)
+        heights = ndimage.gaussian_filter1d(heights, len(errors) ** -0.25 / (edges[1] - edges[0]))
+        density *= np.interp(errors, (edges[1:] + edges[:-1]) / 2, heights) / scale
+    return density

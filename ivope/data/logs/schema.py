@@ -6,7 +6,7 @@ cells gains an indicator of those. The schema gives policies the table's own cel
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
@@ -109,6 +109,7 @@ class Schema:
         actions: The cell for each action number, in sorted order, if actions are named.
     """
 
+    flag: ClassVar[str] = "--observation-columns"
     variables: tuple[Variable, ...] = ()
     actions: tuple[Any, ...] = ()
 
@@ -166,7 +167,7 @@ class Schema:
 
     def missing(self, observations: np.ndarray) -> dict[str, int]:
         """How many cells are empty in each column that may have any."""
-        pairs = zip(self.variables, self._blocks(observations), strict=False)
+        pairs = zip(self.variables, self._blocks(observations) if self.coded else [], strict=False)
         return {v.name: int(block[:, -1].sum()) for v, block in pairs if v.gaps}
 
     def _blocks(self, observations: np.ndarray) -> list[np.ndarray]:

@@ -24,11 +24,8 @@ class TimedTabular(Tabular):
 
     clock: Clock
 
-    def unseen(self, query: Query) -> np.ndarray:
-        return super().unseen(without_input(query, len(query.inputs) - 1))
-
-    def design(self, query: Query) -> sparse.csr_array:
-        return super().design(without_input(query, len(query.inputs) - 1))
+    def _weights(self, query: Query) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        return super()._weights(without_input(query, len(query.inputs) - 1))
 
     def stages(self, query: Query) -> np.ndarray:
         """Each row's steps left, less one."""
@@ -69,7 +66,7 @@ def induct(problem: Bellman, countdown: Countdown, used: np.ndarray) -> Inductio
             f"{plain.size:,} states and actions at {clock.horizon:,} steps are past the limit of "
             f"{_MOST_VALUES:,} values. Shorten the horizon, or give a discount without one."
         )
-    cell = plain.design(rows.instrument).argmax(1).ravel()
+    cell = plain.design(rows.instrument).indices  # A logged step is in one cell.
     seen, moved = np.bincount(cell), np.bincount(cell, linked)
     following = -sparse.vstack([plain.design(q) for q in chunks(rows.noisy, 1 << 16)], "csr")
     averaging = sparse.csr_array(
