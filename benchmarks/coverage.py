@@ -4,16 +4,17 @@ import click
 import numpy as np
 
 import ivope
-from tests.worlds import Cart, Finite
+from tests.worlds import Cart, Finite, Sawtooth, Slider
 
 
 @click.command(help=__doc__)
 @click.option("--finite", default=200, help="Logs of the finite MDP.")
-@click.option("--continuous", default=40, help="Logs of the noisy cart.")
+@click.option("--continuous", default=20, help="Logs of each world with continuous states.")
 def main(finite: int, continuous: int) -> None:
     click.echo("| world | method | covered | median half-width | warned |\n" + "|---" * 5 + "|")
-    for world, count in ((Finite(), finite), (Cart(), continuous)):
-        truth, options = world.value(), {"discount": world.discount, "method": ["auto", "lstd"]}
+    learned = (Cart(), Sawtooth(), Slider(idle=40))
+    for world, count in ((Finite(), finite), *((each, continuous) for each in learned)):
+        truth, options = world.value(), {"discount": world.discount, "method": "auto"}
         results = [
             ivope.evaluate(world.logs(seed=seed), world.policy(), seed=seed, **options)
             for seed in range(count)

@@ -1,7 +1,7 @@
 """Errors on logs from several agents, for policies that logged, are near one that did, or are far.
 
-Each folder holds logs.npz, policies.py, and case.json with `discount`, `logging_agents` and
-`true_values`, as benchmarks/mixed_logs.py writes them.
+Each folder holds logs.npz, policies.py, and case.json with `discount`, `logging_agents`,
+`true_values` and `true_value_stderrs`, as benchmarks/mixed_logs.py writes them.
 """
 
 import json
@@ -23,6 +23,9 @@ def measure(folder: Path, methods: list[str], seed: int, settings: dict) -> pd.D
     rows = ivope.evaluate(folder / "logs.npz", policies, method=methods, checks=False, **options)
     rows = rows.to_frame().astype({"low": float, "high": float})
     truth = rows.policy.map(truths)
+    # The truth is a mean of rollouts, so an interval is allowed that mean's own noise.
+    noise = 1.96 * rows.policy.map(case["true_value_stderrs"])
+    reach = (rows.high - rows.value).where(truth > rows.value, rows.value - rows.low)
     kind = rows.policy.map(lambda name: "near" if name.endswith("_near") else "far")
     return rows.assign(
         task=folder.name,
@@ -30,7 +33,7 @@ def measure(folder: Path, methods: list[str], seed: int, settings: dict) -> pd.D
         truth=truth,
         error=(rows.value - truth) / truth.abs(),
         half_width=(rows.high - rows.low) / 2 / truth.abs(),
-        holds=(rows.low <= truth) & (truth <= rows.high),
+        holds=(rows.value - truth) ** 2 <= reach**2 + noise**2,
     )
 
 

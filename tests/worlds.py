@@ -169,3 +169,78 @@ class Corridor:
         now, then = x[:, :-1], x[:, 1:]
         rewards, ends = now - 1.5 + self.prize * (then > 1), (then < 0) | (then > 1)
         return steps(now[..., None], a, rewards, then[..., None], ends, _last(episodes, length))
+
+
+class Slider:
+    """One number that the action pushes, seen beside any number of irrelevant ones.
+
+    Its reward is quadratic and the policy is a threshold, so the value comes from rollouts.
+    """
+
+    discount = 0.9
+
+    def __init__(self, idle=0):
+        self.idle = idle
+
+    def policy(self, eagerness=0.9):
+        def push(observations):
+            up = np.where(observations[:, 0] < 0.6, eagerness, 0.3)
+            return np.stack([1 - up, up], 1)
+
+        return push
+
+    def _run(self, policy, episodes, length, rng):
+        states, actions = [0.3 * rng.standard_normal(episodes)], []
+        for _ in range(length):
+            actions.append(_draw(policy(states[-1][:, None]), rng))
+            moved = 0.8 * states[-1] + 0.3 * (2 * actions[-1] - 1)
+            states.append(moved + 0.2 * rng.standard_normal(episodes))
+        s, a = np.stack(states, 1), np.stack(actions, 1)
+        return s, a, 2 + s[:, :-1] - 0.3 * s[:, :-1] ** 2 - 0.1 * a
+
+    def value(self, eagerness=0.9):
+        rewards = self._run(self.policy(eagerness), 20_000, 120, np.random.default_rng(0))[2]
+        return float(rewards.mean(0) @ self.discount ** np.arange(120))
+
+    def logs(self, episodes=100, length=50, seed=0):
+        rng = np.random.default_rng(seed)
+        s, a, rewards = self._run(lambda x: np.full((len(x), 2), 0.5), episodes, length, rng)
+        seen = np.dstack([s, rng.standard_normal((*s.shape, self.idle))])
+        cut = _last(episodes, length)
+        return steps(seen[:, :-1], a, rewards, seen[:, 1:], np.zeros_like(cut), cut)
+
+
+class Sawtooth:
+    """A point on a circle that turns 2.5 times as far each step, give or take a skewed jolt.
+
+    The next state wraps around and is far from Gaussian, so a learned model is of the wrong
+    family. The chain on a fine grid gives the value.
+    """
+
+    discount = 0.9
+    pushes = np.array([0.0, 0.2])
+
+    def policy(self, care=0.9):
+        return lambda x: np.where((x[:, :1] < 0.5) == [False, True], care, 1 - care)
+
+    def _move(self, x, push, jolt):
+        return (2.5 * x + push + 0.05 * jolt) % 1
+
+    def value(self, care=0.9):
+        size = 1000
+        grid, jolts = (np.arange(size) + 0.5) / size, -np.log((np.arange(400) + 0.5) / 400)
+        chances, moves = self.policy(care)(grid[:, None]), np.zeros((size, size))
+        for action, push in enumerate(self.pushes):
+            landed = (size * self._move(grid[:, None], push, jolts)).astype(int)
+            np.add.at(moves, (np.arange(size)[:, None], landed), chances[:, [action]] / len(jolts))
+        rewards = np.cos(2 * np.pi * grid) + 1 + chances[:, 1] * (grid < 0.5)
+        return float(np.linalg.solve(np.eye(size) - self.discount * moves, rewards).mean())
+
+    def logs(self, episodes=200, length=25, seed=0):
+        rng = np.random.default_rng(seed)
+        a, states = rng.integers(2, size=(episodes, length)), [rng.random(episodes)]
+        for push in self.pushes[a.T]:
+            states.append(self._move(states[-1], push, rng.exponential(size=episodes)))
+        s, cut = np.stack(states, 1)[..., None], _last(episodes, length)
+        rewards = np.cos(2 * np.pi * s[:, :-1, 0]) + 1 + a * (s[:, :-1, 0] < 0.5)
+        return steps(s[:, :-1], a, rewards, s[:, 1:], np.zeros_like(cut), cut)

@@ -1,70 +1,104 @@
-"""The default method where it has to learn, and the demo that shows it."""
-
-from functools import partial
+"""The default on learned states: its candidates, their weights, and what must not move it."""
 
 import numpy as np
 import pytest
 
 import ivope
-from ivope.api import demo
-from tests.promises.releases import lost_keys
-from tests.worlds import Corridor
+from ivope.auto.blend import blend
+from ivope.inference.answer import Answer
+from tests.worlds import Cart, Slider, steps
 
-WORLD = Corridor()
+WORLD = Slider()
 LOGS, TRUTH = WORLD.logs(), WORLD.value()
 
 
-def evaluate(**options):
-    return ivope.evaluate(LOGS, WORLD.policy(), discount=WORLD.discount, **options)[0]
+def evaluate(logs=LOGS, policy=None, **options):
+    return ivope.evaluate(logs, policy or WORLD.policy(), discount=0.9, **options)
 
 
 @pytest.fixture(scope="module")
-def usual():
+def alone():
     return evaluate()
 
 
-def test_the_corridors_value_is_the_mean_of_its_returns():
-    logs = WORLD.logs(20_000, length=60, boldness=0.9)
-    first = np.flatnonzero(np.r_[True, (logs["terminals"] | logs["timeouts"])[:-1]])
-    step = np.arange(len(logs["rewards"])) - first.repeat(np.diff([*first, len(logs["rewards"])]))
-    assert (WORLD.discount**step @ logs["rewards"]) / 20_000 == pytest.approx(TRUTH, abs=0.03)
+def test_the_answer_is_its_candidates_by_their_weights(alone):
+    assert LOGS["rewards"].mean() * 10 < 0.9 * TRUTH
+    assert alone.interval[0] < TRUTH < alone.interval[1]
+    assert (alone.grade, alone.warnings) == ("solid", ())
+    assert [c["name"] for c in alone.candidates] == ["traces", "iv", "model"]
+    values, weights = ([c[key] for c in alone.candidates] for key in ("value", "weight"))
+    assert values == pytest.approx([TRUTH] * 3, rel=0.02)
+    assert (sum(weights), np.dot(values, weights)) == pytest.approx((1, alone.value))
+    assert alone.summary().startswith("Pick push: it earns 22.")
+    assert "backtest" in alone.summary()
 
 
-def test_continuous_states_with_terminations(usual):
-    assert WORLD.value(boldness=0.5) < TRUTH - 3
-    assert usual.value == pytest.approx(TRUTH, abs=0.15)
-    assert usual.interval[0] < TRUTH < usual.interval[1] < usual.interval[0] + 0.6
-    assert {warning.code for warning in usual.warnings} <= {"methods_disagree"}
-    places = np.array([[0.1], [0.5], [0.9]])
-    found = usual.function.values(places, WORLD.policy())
-    np.testing.assert_allclose(found, WORLD.values(places), atol=0.3)
-    assert lost_keys("cart", usual) == set()
+@pytest.mark.parametrize("seed", range(20))
+def test_a_blend_stays_within_its_candidates_and_distance_earns_no_weight(seed):
+    rng = np.random.default_rng(seed)
+    values, errors = rng.normal(100, 10, 3), rng.lognormal(size=3)
+
+    def mixed(values):
+        return blend([Answer(v, unshared=e) for v, e in zip(values, errors, strict=True)], errors)
+
+    near, far = mixed(values), mixed([*values[:2], -1000.0])
+    assert values.min() <= near.answer.value <= values.max()
+    assert far.weights == pytest.approx(errors**-2 / np.sum(errors**-2))
+    assert far.answer.half_width > 1000 * np.sqrt(far.weights[2] * (1 - far.weights[2]))
 
 
-def test_effort_scales_the_training(usual):
-    small = {"model": False, "widths": (16,), "batch_size": 64}
-    quick, thorough = (evaluate(effort=e, settings=small) for e in ("quick", "thorough"))
-    steps = [each.diagnostics["steps"] for each in (quick, usual, thorough)]
-    assert 2 * steps[0] < steps[1] < steps[2] / 2
-    for each in (quick, thorough):
-        assert each.value == pytest.approx(TRUTH, abs=0.3)
-    with pytest.raises(ivope.InputError, match="thorough"):
-        evaluate(effort="heroic")
+def test_a_value_is_the_same_in_any_company(alone):
+    result = evaluate(policy={"other": WORLD.policy(0.4), "same": WORLD.policy()})
+    assert (result["same"].value, result["same"].interval) == (alone.value, alone.interval)
 
 
-def test_the_demo_comes_nearer_the_truth_than_the_logged_return(cli, tmp_path, monkeypatch):
-    """It has no flag for its size, which is cut here to save time."""
-    monkeypatch.setattr(demo, "EPISODES", 30)
-    monkeypatch.setattr(demo, "ROLLOUTS", 100)
-    shorter = partial(ivope.evaluate, effort="quick", settings={"fqe.steps": 100})
-    monkeypatch.setattr(demo, "evaluate", shorter)
-    printed = cli("demo", "--report", tmp_path / "r.html").stdout
-    rows = [[cell.strip() for cell in line.split("|")] for line in printed.splitlines()]
-    values = {row[0]: row[1] for row in rows if len(row) > 1}
-    truth, estimate, logged = (
-        float(values[name])
-        for name in ("truth, from rollouts", "IV (auto), from the logs", "the logged return")
-    )
-    assert logged < truth
-    assert abs(estimate - truth) < (truth - logged) / 3
-    assert f"{estimate:.4g}" in (tmp_path / "r.html").read_text(encoding="utf-8")
+@pytest.mark.parametrize(("scale", "shift"), [(1, 1000), (1e-3, -5)])
+def test_other_units_of_reward_move_the_interval_with_the_value(alone, scale, shift):
+    moved = evaluate(LOGS | {"rewards": scale * LOGS["rewards"] + shift})
+    back = (np.array([moved.value, *moved.interval]) - 10 * shift) / scale
+    assert back == pytest.approx([alone.value, *alone.interval], abs=0.1 * np.ptp(alone.interval))
+
+
+def test_irrelevant_columns_leave_no_bias_unmeasured(alone):
+    result = evaluate(Slider(idle=300).logs())
+    assert [c["name"] for c in result.candidates] == ["traces", "iv"]
+    assert result.value == pytest.approx(TRUTH, rel=0.03)
+    assert result.interval[0] < TRUTH < result.interval[1]
+    assert np.ptp(result.interval) > np.ptp(alone.interval)
+
+
+def test_a_policy_is_found_among_other_agents_and_covered_by_its_own_logs():
+    world, rng = Cart(), np.random.default_rng(0)
+    strengths = np.repeat([1.0, 0.0, -0.2], 150)[:, None]
+    states, actions = [rng.standard_normal((450, 2))], []
+    for _ in range(40):
+        actions.append(strengths * world.policy()(states[-1]))
+        moved = states[-1] @ world.drift.T + actions[-1] * world.push
+        states.append(moved + world.noise * rng.standard_normal((450, 2)))
+    s, a, cut = np.stack(states, 1), np.stack(actions, 1), np.tile(np.arange(40) == 39, (450, 1))
+    rewards = -(s[:, :-1] ** 2).sum(2) - a[..., 0] ** 2 / 10
+    logs = steps(s[:, :-1], a, rewards, s[:, 1:], cut & False, cut)
+    policies = {"own": world.policy(), "wild": lambda x: 3 + 0 * x[:, :1]}
+    result = evaluate(logs, policies, settings={"model": False})
+    assert result.logged_return < 2 * world.value()
+    assert result["own"].interval[0] < world.value() < result["own"].interval[1]
+    assert result["own"].diagnostics["thin_share"] < 0.02
+    assert result["own"].warnings == ()
+    assert "low_coverage" in {w.code for w in result["wild"].warnings}
+    assert result["wild"].grade == "unsupported"
+    assert {c.verdict for c in result.comparisons if "wild" in (c.policy, c.other)} == {"unclear"}
+    assert "can't tell what wild would earn" in result.advice()
+
+
+def test_a_deterministic_policy_on_mixed_logs_of_a_pole():
+    def follow(column, noise):
+        return lambda x: (1 - noise) * np.eye(2)[(x[:, column] > 0).astype(int)] + noise / 2
+
+    parts = [
+        ivope.record("CartPole-v1", follow(column, noise), episodes=episodes, seed=episodes)
+        for column, noise, episodes in [(3, 0.1, 40), (3, 0.5, 60), (2, 0.2, 150)]
+    ]
+    truth, noise = ivope.true_value("CartPole-v1", follow(3, 0), discount=0.99, episodes=60)
+    result = ivope.evaluate(ivope.Logs.joined(parts), follow(3, 0), discount=0.99)
+    assert result.value == pytest.approx(truth, rel=0.04)
+    assert result.interval[0] - 2 * noise < truth < result.interval[1] + 2 * noise
