@@ -11,6 +11,7 @@ from pathlib import Path
 
 import click
 import numpy as np
+import pandas as pd
 
 IVOPE = [sys.executable, "-m", "ivope"]
 POLICY = """
@@ -111,6 +112,31 @@ def scale(scratch: Path) -> None:
         for method in methods.split():
             call = ["effect", table, *roles.split(), "--method", method, "--json"]
             measure(f"{method}, 1,000,000 rows of {name}", *IVOPE, *call)
+
+
+@main.command(hidden=True)
+@click.argument("path")
+def panel(path: str) -> None:
+    rng = np.random.default_rng(0)
+    unit, year = np.divmod(np.arange(10**6), 10)
+    own, (z, x, hidden, noise) = rng.standard_normal(10**5)[unit], rng.standard_normal((4, 10**6))
+    a, w = z + x + own + hidden, rng.uniform(0.5, 2, 10**6)
+    y = a + x + own + np.sin(year) + hidden + noise
+    pd.DataFrame({"y": y, "a": a, "z": z, "x": x, "w": w, "unit": unit, "year": year}).to_parquet(
+        path
+    )
+
+
+@main.command()
+@click.pass_obj
+def absorb(scratch: Path) -> None:
+    """A million weighted rows, with 100,000 fixed effects of units and 10 of years."""
+    table = scratch / "panel.parquet"
+    subprocess.run([sys.executable, __file__, "panel", table], check=True, capture_output=True)
+    roles = "--outcome y --treatment a --instruments z --covariates x --weights w --cluster unit"
+    for method in ("2sls", "auto"):
+        call = ["effect", table, *roles.split(), "--absorb", "unit,year", "--method", method]
+        measure(f"{method}, 1,000,000 rows and 100,000 fixed effects", *IVOPE, *call, "--json")
 
 
 if __name__ == "__main__":

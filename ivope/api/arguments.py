@@ -10,6 +10,7 @@ from ivope.auto.episodes import Auto
 from ivope.auto.tables import TableAuto
 from ivope.data.tables.table import Table
 from ivope.errors import InputError
+from ivope.estimators.back_door import BackDoorDR
 from ivope.estimators.protocol import Estimator
 from ivope.estimators.searched import Searched
 from ivope.estimators.weighted import WEIGHTED
@@ -21,6 +22,10 @@ from ivope.training.runner import Grid, Progress, Runner, grid_points
 MAX_POLICIES = 1000
 METHODS: dict[str, Config] = {"auto": Auto(), **BELLMAN_METHODS, **WEIGHTED}  # For episodes.
 BANDIT_METHODS: dict[str, Config] = {"auto": BanditAuto(), **WEIGHTED}  # Without proxies.
+_ON_TABLES: dict[str, Mapping[str, Config]] = {
+    **TABLE_METHODS,
+    "covariates": {"dr": BackDoorDR(), **TABLE_METHODS["covariates"]},
+}
 
 
 class Choice(NamedTuple):
@@ -37,7 +42,7 @@ class Choice(NamedTuple):
 
 def methods_for(table: Table) -> dict[str, Config]:
     """The estimators that a table's roles allow, by name."""
-    return {"auto": TableAuto(), **TABLE_METHODS[table.design]}
+    return {"auto": TableAuto(), **_ON_TABLES[table.design]}
 
 
 def choose_methods(
@@ -83,7 +88,7 @@ def choose_table_methods(
     """`choose_methods`, among those that a table's roles allow."""
     known = methods_for(table)
     for name in [names] if isinstance(names, str) else names:
-        needs = [design for design, methods in TABLE_METHODS.items() if name in methods]
+        needs = [design for design, methods in _ON_TABLES.items() if name in methods]
         if needs and name not in known:
             raise InputError(
                 f"The method {name} works with {' or '.join(needs)}, but the roles given identify "

@@ -3,24 +3,29 @@
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import numpy as np
 
-from ivope.api.arguments import choose_table_methods, make_runner
-from ivope.auto.tables import referee
-from ivope.checks import extrapolation
+from ivope.api.arguments import Choice, choose_table_methods, make_runner
+from ivope.auto.tables import TableAuto, referee
+from ivope.checks import balance, extrapolation
 from ivope.checks.findings import Findings
 from ivope.data.tables.points import default_points, read_points
 from ivope.data.tables.table import Table, read_table
 from ivope.errors import FitError, InputError, Notice
 from ivope.estimators.assessment import Assessor
-from ivope.estimators.tables import TableQuestion, identify
+from ivope.estimators.back_door import BackDoorDR
+from ivope.estimators.tables import EffectQuestion, identify
+from ivope.inference.arms import Arms
 from ivope.inference.averaging import Interventions
+from ivope.inference.contrasts import Wanted
 from ivope.inference.curves import curve
+from ivope.inference.sampling import Errors
 from ivope.methods.regression import Naive
+from ivope.methods.two_sls import TwoSLS
 from ivope.problems import tables
+from ivope.problems.tables import TableProblem
 from ivope.results.assembly import as_curve, refuse_all_failed
 from ivope.results.effect import Effect
 from ivope.training.runner import Grid, Progress, Runner
@@ -41,7 +46,10 @@ def estimate_effect(
     method: str | Sequence[str] = "auto",
     at: Any = None,
     treated: Any = None,
+    control: Any = None,
     cluster: Any = None,
+    weights: Any = None,
+    absorb: Any = None,
     categorical: str | Sequence[str] | None = None,
     settings: Mapping[str, Any] | None = None,
     grid: Grid | None = None,
@@ -64,10 +72,14 @@ def estimate_effect(
         outcome_proxies: Signs of it that the treatment doesn't affect, and that don't affect it.
         mediators: What carries all of the treatment's effect.
         method: A method's name, or several.
-        at: A table of treatments and any covariates, or an array of treatments. Covariates that it
-            leaves out are averaged over. By default, a grid over the logged treatments.
+        at: A table of treatments and any covariates, an array of treatments, or text such as
+            "12,16". Covariates that it leaves out are averaged over. By default, a grid over the
+            logged treatments.
         treated: A treatment. The effect is then that on the rows which got it.
+        control: The arm that the others are set against. By default, the first in sorted order.
         cluster: Marks rows that aren't independent of each other.
+        weights: Sampling weights: how many of the population each row stands for.
+        absorb: Categories whose fixed effects are taken out, without being estimated.
         categorical: Columns that hold categories, though they look like numbers.
         settings: Settings of the methods, as {"steps": 5000} or {"dfiv.steps": 5000}.
         grid: Lists of values for settings, to choose from on held-out rows.
@@ -90,16 +102,22 @@ def estimate_effect(
         "outcome_proxies": outcome_proxies,
         "mediators": mediators,
         "cluster": cluster,
+        "weights": weights,
+        "absorb": absorb,
     }
     data = read_table(table, roles, categorical, table_options)
     problem, choices = identify(data), choose_table_methods(data, method, settings, grid)
+    _refuse_unweighted(problem, choices)
     points, notices = _interventions(data, at, treated, table_options)
+    wanted = Wanted.of(data, points, control)
+    if at is None and control is not None and len(data["treatment"]) == 1:
+        (points,) = (each for each in wanted.treatments if isinstance(each, Interventions))
+        wanted = replace(wanted, at=points)
     uncovered, extrapolated = extrapolation.of_points(data, problem, points)
-    assess = Assessor(
-        TableQuestion(data, problem, partial(curve, at=points)), runner, referee(data)
-    )
     given = Findings([*data.notices, *notices, *uncovered])
-    curves = [as_curve(assess(choice.estimator), given) for choice in choices]
+    given += _comparability(data, problem, points, runner)
+    assess = Assessor(EffectQuestion.of(data, problem, wanted), runner, referee(data))
+    curves = [as_curve(assess(c.estimator), given, wanted) for c in choices]
     refuse_all_failed(curves)
     naive = next((each.effect for each in curves if each.method == "naive"), None)
     return Effect(
@@ -112,6 +130,28 @@ def estimate_effect(
         naive=_naive(data, points, runner) if naive is None else naive,
         seed=runner.seed,
     )
+
+
+def _refuse_unweighted(problem: TableProblem, choices: Sequence[Choice]) -> None:
+    for config, _ in choices if not problem.plain else ():
+        if not isinstance(config, TableAuto | TwoSLS | BackDoorDR):
+            raise InputError(
+                f"{config.name} can't take --weights or --absorb. Choose auto, or else 2sls with "
+                "instruments or proxies, and linear or dr with covariates alone."
+            )
+
+
+def _comparability(
+    table: Table, problem: TableProblem, at: Interventions, runner: Runner
+) -> Findings:
+    """Overlap and balance, where the covariates alone are to undo the confounding."""
+    if table.design != "covariates" or not table["covariates"] or table.has_images:
+        return Findings()
+    if table.absorbed or not Arms.exist(table):
+        return balance.check_dose(problem, runner.seed)
+    arms = runner.once(Arms, lambda: Arms.of(table, runner.seed))
+    treated = arms.treated(at)
+    return balance.check_overlap(table, arms, treated) + balance.check_balance(table, arms, treated)
 
 
 def _interventions(
@@ -141,8 +181,11 @@ def _naive(table: Table, wanted: Interventions, runner: Runner) -> np.ndarray | 
     """The plain regression, quickly, to set beside the estimates."""
     if table.has_images:
         return None
-    problem = tables.confounded(table).sample(_NAIVE_ROWS, runner.seed)
+    problem = tables.confounded(table)
+    method = Naive() if problem.plain else TwoSLS()
+    problem = problem.sample(_NAIVE_ROWS, runner.seed) if problem.plain else problem
     try:
-        return curve(problem, runner.fit(Naive(), problem), replace(wanted, treated={})).value[0]
+        fit = runner.fit(method, problem)
     except FitError:
         return None
+    return curve(problem, fit, Errors(problem, fit), [replace(wanted, treated={})]).value[0]

@@ -1,30 +1,33 @@
-"""The default method on tables: the simplest candidate that held-out rows don't speak against."""
+"""The default method on tables: what suits the roles, and claims no more than they can show."""
 
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from ivope.auto.partially_linear import PartiallyLinear
 from ivope.checks.findings import Findings
 from ivope.data.tables.table import Table
-from ivope.errors import FitError
+from ivope.errors import FitError, InputError
+from ivope.estimators import back_door
 from ivope.estimators.protocol import Estimation, Fitted
 from ivope.estimators.searched import Searched
-from ivope.estimators.tables import TableQuestion
+from ivope.estimators.tables import EffectQuestion, TableQuestion, can_drift
 from ivope.inference.answer import Value
 from ivope.methods.parts.base import Method
 from ivope.methods.parts.criterion import Criterion, Score
+from ivope.methods.parts.partial import Partial
 from ivope.methods.parts.settings import Config, Count, Flag
 from ivope.methods.registry import TABLE_METHODS
-from ivope.methods.two_sls import TwoSLS, obstacle
-from ivope.problems.tables import TableProblem
+from ivope.methods.two_sls import obstacle
+from ivope.problems.tables import TableProblem, identified
 from ivope.training.runner import Runner
 
 _SEARCH_ROWS = 20_000
 _FEWEST_FOR_NETWORKS = 500
 
 
-# The kernel and the network that are tried. The kernel also checks methods that give no errors.
+# The kernel and the network that are tried.
 _FAMILIES = {
     "instruments": ("kiv", "dfiv"),
     "proxies": ("kpv", "dfpv"),
@@ -33,16 +36,29 @@ _FAMILIES = {
 }
 
 
-def referee(table: Table) -> Searched[TableProblem]:
-    """The estimator that checks those which give no errors of their own."""
+def referee(table: Table) -> "Searched[TableProblem] | TableAuto":
+    """The estimator that checks those whose own errors are incomplete."""
+    if can_drift(identified(table)):
+        return TableAuto()
     return Searched(TABLE_METHODS[table.design][_FAMILIES[table.design][0]])
 
 
+class _Made(NamedTuple):
+    """An estimate, the name of what made it, that in words, and the scores of any contest."""
+
+    found: Estimation[TableProblem, Any]
+    chosen: str
+    recipe: str
+    scores: dict[str, float | None]
+
+
 class TableAuto(Config):
-    """Chooses among a line, a kernel and a network.
+    """A partially linear fit or, for arms and a back door, the doubly robust estimate.
+
+    Where no line is identified, as with mediators or images, it chooses a kernel or a network.
 
     Attributes:
-        networks: Whether a network is among the candidates.
+        networks: Whether a network is among the candidates there.
         steps: Its number of updates.
     """
 
@@ -53,21 +69,39 @@ class TableAuto(Config):
     def estimate(
         self, question: TableQuestion[Value], runner: Runner
     ) -> Estimation[TableProblem, Value]:
-        design = question.table.design
-        kernel, network = (TABLE_METHODS[design][name] for name in _FAMILIES[design])
+        found, chosen, recipe, scores = self._estimate(question, runner)
+        findings = Findings(measured={"recipe": recipe, "chosen": chosen, "scores": scores})
+        return replace(found, settings=self.settings(), findings=findings + found.findings)
+
+    def _estimate(self, question: TableQuestion[Any], runner: Runner) -> _Made:
+        table, problem, conditional = question.table, question.problem, False
+        if isinstance(question, EffectQuestion):
+            conditional = bool(question.wanted.at.covariates)
+            if table.design == "covariates" and back_door.suits(table, question.wanted):
+                found = back_door.BackDoorDR().estimate(question, runner)
+                return _Made(found, "dr", "dr, on cross-fitted outcomes and propensities", {})
+        if not (problem.mediated or obstacle(problem)):
+            # An instrument with two levels shows one effect, the compliers', unless more is asked.
+            line = PartiallyLinear(varying=conditional or not table.has_two_levels("instruments"))
+            found = question.answer_with(line, {}, runner)
+            fit = found.fitted.fit if found.fitted else None
+            # With nothing to take out, a kernel or a network suits a curved bridge better.
+            bare = table.design == "proxies" and problem.plain and not table["covariates"]
+            if not (bare and isinstance(fit, Partial) and not fit.straight):
+                return _Made(found, line.name, "a partially linear fit, cross-fitted", {})
+        if not problem.plain:
+            raise InputError(
+                "--weights and --absorb need a design in which a line is identified: no mediators, "
+                "no images, and a term among the instruments or treatment proxies for each "
+                "confounded one. Leave them out, or change the roles."
+            )
+        kernel, network = (TABLE_METHODS[table.design][name] for name in _FAMILIES[table.design])
         method, scores, rivals = runner.once(
-            self, lambda: _choose(self, question.problem, kernel, network, runner)
+            self, lambda: _choose(self, problem, kernel, network, runner)
         )
-        others = [question.read(*rival) for rival in rivals]
-        found = question.answer_with(method, {}, runner, others)
-        recipe = f"{method.name}, the simplest of {', '.join(scores)} that held-out rows bear out"
-        facts = {
-            "recipe": recipe if scores else method.name,
-            "chosen": method.name,
-            "scores": scores,
-        }
-        findings = Findings(measured=facts) + found.findings
-        return replace(found, settings=self.settings(), findings=findings)
+        why = f", the simplest of {', '.join(scores)} that held-out rows bear out" * bool(scores)
+        found = question.answer_with(method, {}, runner, rivals)
+        return _Made(found, method.name, method.name + why, scores)
 
 
 class Chosen(NamedTuple):
@@ -90,7 +124,7 @@ def _choose(
         network = network.changed(steps=config.steps)
     if problem.has_images and config.networks:
         return Chosen(network, {}, [])
-    candidates = [kernel] if problem.regression or obstacle(problem) else [TwoSLS(), kernel]
+    candidates = [kernel]
     if config.networks and len(problem) >= _FEWEST_FOR_NETWORKS:
         candidates.append(network)
     if len(candidates) == 1:
@@ -120,14 +154,7 @@ def _choose(
         leads = (lead(method, other) for other in trials if other is not method)
         return any(gap > margin * stderr for gap, stderr in leads)
 
-    def crooked(method: Method) -> bool:
-        """A line can hardly overfit, so all rows can test it, and they see a gentler bend."""
-        if not isinstance(method, TwoSLS):
-            return False
-        score = Criterion(sample, np.arange(len(sample)))(trials[method][0].function)
-        return score.violation > score.stderr
-
-    best = next((m for m in trials if not (beaten(m, 1.0) or crooked(m))), list(trials)[-1])
+    best = next((m for m in trials if not beaten(m, 1.0)), list(trials)[-1])
     scores = {
         m.name: criterion.of_residuals(residuals).violation for m, (_, residuals) in trials.items()
     }

@@ -23,8 +23,8 @@ def check_moments(problem: Problem, fit: Fit) -> Findings:
         found.warn(
             "moment_violation",
             f"The fit misses structure in the data: its residuals can still be predicted, by "
-            f"{score.violation:.1%} of the outcome's variance. Use a more flexible method, such "
-            "as auto, or more steps.",
+            f"{score.violation:.1%} of the outcome's variance. Compare a more flexible method, "
+            "or give this one more steps.",
         )
     return found
 

@@ -2,18 +2,15 @@
 
 from ivope.checks.findings import Findings
 from ivope.inference.linear import ReducedForm
-from ivope.methods.parts.base import Solved
 
 _REJECTED = 0.01
 
 
-def check_overidentification(reduced: ReducedForm, fit: Solved) -> Findings:
-    """Judges a linear fit by the most robust test that its table allows."""
-    tests = reduced.overidentification(fit)
-    found, p_value = (
-        Findings(measured=dict(tests)),
-        [1.0, *(t["p_value"] for t in tests.values())][-1],
-    )
+def check_overidentification(reduced: ReducedForm) -> Findings:
+    """Judges a line by Hansen's J. Sargan's test needs independent rows with one variance."""
+    tests = reduced.overidentification()
+    found = Findings(measured=dict(tests))
+    p_value = tests["hansen"]["p_value"] if "hansen" in tests else 1.0
     if p_value < _REJECTED:
         found.warn(
             "overidentification",

@@ -1,31 +1,30 @@
-"""Whether instruments or proxies say enough about what is confounded."""
+"""Whether instruments or proxies say enough about what is confounded, beyond the covariates."""
 
 import numpy as np
 
 from ivope.checks.findings import Findings
-from ivope.checks.overlap import leading_axes
-from ivope.core import smoothing
-from ivope.core.features import Nystrom
-from ivope.core.rows import Inputs
+from ivope.inference import sampling
 from ivope.inference.linear import ReducedForm
-from ivope.methods.parts.evidence import with_linear
-from ivope.methods.two_sls import obstacle
-from ivope.problems.columns import Block, space_of
+from ivope.methods.parts.first_stage import learned_first_stage
 from ivope.problems.tables import TableProblem
 
 WEAK_F = 10.0
-_WEAK_GAIN = 30.0
-_ROWS = 5000
-_LANDMARKS = 150
+# A cross-fitted prediction's F has twice the spread of a column's when there is nothing to find.
+WEAK_GAIN = 3 * WEAK_F
+_LEAST_KEPT = 0.02
+_ROWS = 20_000
 
 
-def check_strength(problem: TableProblem, linear: bool) -> Findings:
-    """Whether the instruments move what is confounded: along a line, or else in any way."""
-    if problem.regression:
-        return Findings()
-    found, seen, weak = Findings(), "", True
-    if not obstacle(problem):
-        terms, joint = ReducedForm(problem).strength()
+def check_strength(
+    problem: TableProblem, reduced: ReducedForm | None, linear: bool, seed: int
+) -> Findings:
+    """Whether the instruments move what is confounded: along a line, or else in any way.
+
+    `reduced` is None where no line is identified.
+    """
+    found, seen, weak, bounded = Findings(), "", True, None
+    if reduced is not None:
+        terms, joint = reduced.strength()
         found.measured = {"first_stage": terms, "cragg_donald": joint}
         each = {name: f["robust_f"] for name, f in terms.items()}
         name = min(each, key=each.__getitem__)
@@ -33,9 +32,17 @@ def check_strength(problem: TableProblem, linear: bool) -> Findings:
         # Proxies of one cause move together, which does a bridge no harm.
         if not weak and len(each) > 1 and joint < WEAK_F / 2 and not _proxies(problem):
             weak, seen = True, f" apart from each other (the joint F is {joint:.3g})"
+        if not _proxies(problem) and (bounded := reduced.anderson_rubin()) is not None:
+            found.measured["anderson_rubin"] = {name: bounded}
     if weak and not linear:
-        found.measured["first_stage_gain"] = gain = _nonlinear_gain(problem)
-        weak = gain < _WEAK_GAIN
+        index = problem.whole_blocks(np.arange(len(problem)), _ROWS, seed)
+        sample = problem.only(index)
+        found.measured["first_stage_gain"] = gain = gain_of(
+            sample, *learned_first_stage(sample, seed)
+        )
+        weak = gain < WEAK_GAIN
+    if reduced is not None and reduced.kept < _LEAST_KEPT:
+        weak, seen = True, f" beyond the covariates, which predict {1 - reduced.kept:.1%} of them"
     if weak and _proxies(problem):
         found.warn(
             "weak_proxies",
@@ -44,11 +51,11 @@ def check_strength(problem: TableProblem, linear: bool) -> Findings:
             "follow the hidden cause more closely.",
         )
     elif weak:
+        other = ", or use the Anderson–Rubin interval, which allows for that" * bool(bounded)
         found.warn(
             "weak_instrument",
             f"The instruments barely move the treatment{seen}, so the estimate is unreliable and "
-            "its interval may be too narrow. Find a stronger instrument, or use the "
-            "Anderson–Rubin interval of 2sls.",
+            f"its interval may be too narrow. Find a stronger instrument{other}.",
         )
     return found
 
@@ -57,26 +64,14 @@ def _proxies(problem: TableProblem) -> bool:
     return problem.regressors[-1].role == "outcome_proxies"
 
 
-def _nonlinear_gain(problem: TableProblem) -> float:
-    """n times the share of error that the instruments take off a cross-validated kernel fit.
+def gain_of(problem: TableProblem, targets: np.ndarray, predictions: np.ndarray) -> float:
+    """The clustered first-stage F with cross-fitted predictions as the instruments.
 
-    For a linear relation this is about F times the number of instruments.
+    It is that of the direction which is moved least or, for proxies and images, most.
     """
-    sample, rng = problem.sample(_ROWS), np.random.default_rng(0)
-    own = sample.own_columns()
-    targets = own @ leading_axes(own, 4)
-
-    def errors(blocks: tuple[Block, ...]) -> np.ndarray:
-        if not blocks:
-            return targets.var(0)
-        space = space_of(blocks)
-        inputs: Inputs = tuple(block.values for block in blocks)
-        points = space.matrix(inputs)
-        bandwidths = smoothing.relevant_bandwidths(space, points, targets)
-        kernel: Nystrom = smoothing.landmark_features(space, points, bandwidths, _LANDMARKS, rng)
-        design = with_linear(blocks, kernel).basis(inputs)
-        return smoothing.validation_errors(design, targets).min(0)
-
-    without, given = errors(sample.instruments[: problem.shared]), errors(sample.instruments)
-    gains = len(sample) * (without / np.maximum(given, 1e-12) - 1)
+    predictions = predictions / np.sqrt((predictions**2).sum(0) + 1e-300)
+    slopes = (predictions * targets).sum(0)
+    scores = predictions * (targets - predictions * slopes)
+    variances = sampling.scatter(problem.groups, scores.__getitem__).diagonal()
+    gains = slopes.clip(min=0) ** 2 / (variances * sampling.small_sample_factor(problem, 1) + 1e-20)
     return float(gains.max() if _proxies(problem) or problem.has_images else gains.min())

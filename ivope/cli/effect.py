@@ -14,11 +14,17 @@ from ivope.cli.role_options import role_options
 @click.argument("table")
 @role_options(
     "outcome treatment",
-    "covariates instruments treatment-proxies outcome-proxies mediators cluster categorical",
+    "covariates instruments treatment-proxies outcome-proxies mediators cluster weights absorb "
+    "categorical",
 )
 @click.option(
-    "--at", metavar="TABLE",
-    help="The treatments, and any covariates, to estimate at. [default: a grid]",
+    "--at", metavar="TABLE|VALUES",
+    help="The treatments, and any covariates, to estimate at, or a list such as 12,16. "
+    "[default: a grid]",
+)  # fmt: skip
+@click.option(
+    "--control", metavar="ARM",
+    help="The arm that the others are set against. [default: the first in sorted order]",
 )  # fmt: skip
 @click.option(
     "--treated", multiple=True, metavar="VALUE",
@@ -40,7 +46,8 @@ def command(
 
     COLS is comma-separated, and takes globs such as 'x_*'. Besides auto and the baseline naive,
     the methods are, with instruments: 2sls, kiv, dfiv, deepiv, deepgmm, agmm and asem; with
-    proxies: 2sls, kpv, pmmr, dfpv, nmmr and the baseline cevae; otherwise: kernel and neural.
+    proxies: 2sls, kpv, pmmr, dfpv, nmmr and the baseline cevae; with covariates alone:
+    linear, dr, kernel and neural; with mediators: kernel and neural.
     """
     from ivope.api.effect import estimate_effect
 

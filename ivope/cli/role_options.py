@@ -14,6 +14,8 @@ _HELP = {
     "mediators": "What carries all of the treatment's effect.",
     "context": "What the policies read. [default: the covariates]",
     "cluster": "Marks rows that aren't independent of each other.",
+    "weights": "Sampling weights: how many of the population each row stands for.",
+    "absorb": "Categories whose fixed effects are taken out.",
     "categorical": "Columns that hold categories, though they look like numbers.",
 }
 
@@ -29,7 +31,7 @@ def role_options(required: str, optional: str) -> Command:
                 multiple=True,
                 # A flag given twice adds to its columns, where it would otherwise lose some.
                 callback=lambda _context, _parameter, given: ",".join(given) or None,
-                metavar="COL" if role in ("outcome", "cluster") else "COLS",
+                metavar="COL" if role in ("outcome", "cluster", "weights") else "COLS",
                 help=_HELP[role],
             )(command)
         return command

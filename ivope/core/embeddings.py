@@ -5,8 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from ivope.core.features import DenseFeatures, Joined, Nystrom, gaussian_kernel
-from ivope.core.products import Affine, Product, outer
+from ivope.core.products import Affine, Product, Projected, outer
 from ivope.core.rows import Inputs, chunks, count, take
+from ivope.core.selected import Selected
 
 _CHUNK_NUMBERS = 1 << 22
 
@@ -50,10 +51,19 @@ def _uniform(fixed: tuple[np.ndarray, ...]) -> bool:
     return all(map(np.all, fixed)) or not any(map(np.any, fixed))
 
 
+def _selected(features: Selected, fixed: tuple[np.ndarray, ...]) -> tuple[np.ndarray, ...]:
+    marked = features.space.marked(fixed)
+    return tuple(marked[columns] for columns in features.columns)
+
+
 def factorises(features: DenseFeatures, fixed: tuple[np.ndarray, ...]) -> bool:
     """Whether `embed` takes time in points + rows, and not in points × rows."""
     if isinstance(features, Joined):
         return all(factorises(member, fixed) for member in features.members)
+    if isinstance(features, Selected):
+        return factorises(features.base, _selected(features, fixed))
+    if isinstance(features, Projected):
+        return factorises(features.base, fixed)
     if isinstance(features, Product):
         return all(_uniform(fixed[which]) for which in features.slices)
     return _uniform(fixed) or isinstance(features, Affine | Nystrom)
@@ -69,6 +79,11 @@ def embed(features: DenseFeatures, mixture: Mixture) -> np.ndarray:
     if isinstance(features, Joined):
         blocks = [embed(member, mixture)[:, 1:] for member in features.members]
         return np.hstack([mixture.totals, *blocks])
+    if isinstance(features, Selected):
+        seen = features.select(points), _selected(features, fixed), features.select(rows)
+        return embed(features.base, Mixture(*seen, mixture.left, mixture.right))
+    if isinstance(features, Projected):
+        return np.hstack([mixture.totals, embed(features.base, mixture) @ features.matrix])
     if isinstance(features, Affine):
         set_here = np.append(True, features.select(features.space.marked(fixed)))
         own = mixture.totals * features.basis(points)

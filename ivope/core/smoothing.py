@@ -118,14 +118,17 @@ def validation_errors(design: np.ndarray, targets: np.ndarray) -> np.ndarray:
     return np.where(spare > 0.2, errors, np.inf)
 
 
-def smoother(design: np.ndarray, targets: np.ndarray) -> np.ndarray:
+def smoother(
+    design: np.ndarray, targets: np.ndarray, weights: np.ndarray | None = None
+) -> np.ndarray:
     """The matrix (features, rows) that turns a column of values into its ridge regression.
 
     The ridge is the one that best predicts `targets`. It spares the constant, which comes first.
     """
     penalty = RIDGES[validation_errors(design, targets).sum(1).argmin()]
     penalties = np.where(np.arange(design.shape[1]) == 0, 0, penalty)
-    return ridge(design.T @ design / len(design), design.T / len(design), penalties)
+    weighted = design.T / len(design) if weights is None else design.T * (weights / weights.sum())
+    return ridge(weighted @ design, weighted, penalties)
 
 
 def conditional_mean(features: DenseFeatures, inputs: Inputs, targets: np.ndarray) -> Projected:

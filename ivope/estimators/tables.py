@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, ClassVar, Generic, NamedTuple
 
 import numpy as np
@@ -15,13 +16,19 @@ from ivope.checks.overidentification import check_overidentification
 from ivope.checks.strength import check_strength
 from ivope.data.tables.table import Table, flag
 from ivope.errors import InputError
+from ivope.estimators.cross_fitting import cross_fitted
 from ivope.estimators.protocol import Estimation, Fitted
 from ivope.inference import linear
 from ivope.inference.answer import Answer, Value
+from ivope.inference.contrasts import Wanted
+from ivope.inference.curves import curve
+from ivope.inference.sampling import Errors
 from ivope.methods.cevae import CEVAE
-from ivope.methods.parts.base import Fit, Method, Solved
+from ivope.methods.dfiv import DFIV
+from ivope.methods.parts.base import Fit, Method
+from ivope.methods.parts.partial import Partial, flexible_controls
 from ivope.methods.regression import Naive
-from ivope.methods.two_sls import TwoSLS
+from ivope.methods.two_sls import Line, obstacle
 from ivope.problems import tables
 from ivope.problems.tables import TableProblem
 from ivope.training.runner import Grid, Runner
@@ -31,6 +38,7 @@ class _Checked(NamedTuple):
     """A fit, and what is known of it whichever the question."""
 
     fitted: Fitted[TableProblem]
+    errors: Errors
     findings: Findings
     settings: dict[str, Any]
     coefficients: dict[str, dict[str, Any]] | None
@@ -42,35 +50,39 @@ class TableQuestion(Generic[Value]):
 
     Attributes:
         problem: The problem that identifies the effect.
-        read: Gives the answer under a fit to a problem.
+        read: Gives the answer under a fit to a problem, which has those errors.
     """
 
     noise: ClassVar[str] = "sampling noise"
     table: Table
     problem: TableProblem
-    read: Callable[[TableProblem, Fit], Answer[Value]]
+    read: Callable[[TableProblem, Fit, Errors], Answer[Value]]
 
     def answer_with(
         self,
         method: Method[TableProblem],
         grid: Grid,
         runner: Runner,
-        rivals: Sequence[Answer[Value]] = (),
+        rivals: Sequence[Fitted[TableProblem]] = (),
     ) -> Estimation[TableProblem, Value]:
-        """The interval also allows for how far any `rivals` lie from the answer."""
-        fitted, findings, settings, coefficients = runner.once(
+        """The interval also allows for how far the answers of any `rivals` lie from this one."""
+        fitted, errors, findings, settings, coefficients = runner.once(
             (method, repr(grid)), lambda: self._fit(method, grid, runner)
         )
-        answer = self.read(*fitted)
-        sources = [self.noise] + ["the bias of shrinkage"] * int(coefficients is None)
+        answer, fit = self.read(*fitted, errors), fitted.fit
+        others = [self.read(*rival, Errors(*rival)) for rival in rivals]
+        sources = [self.noise, "the bias of shrinkage"]
+        if isinstance(fit, Partial) and fit.straight:
+            sources = [self.noise] + ["a bend too slight to tell"] * fit.tested
         *most, last = sources + ["how the candidates disagree"] * bool(rivals)
         covers = f"{', '.join(most)} and {last}" if most else f"{last}, if the relation is linear"
         return Estimation(
-            answer=answer.allowing_for(rivals),
+            answer=answer.allowing_for(others),
             covers=covers if answer.has_errors else "",
             settings=settings,
             findings=findings,
-            needs_check=not answer.has_errors,
+            needs_check=not answer.has_errors
+            or (can_drift(fitted.problem) and not isinstance(fit, Partial)),
             fitted=fitted,
             coefficients=coefficients,
         )
@@ -88,9 +100,14 @@ class TableQuestion(Generic[Value]):
 
     def _fit(self, method: Method[TableProblem], grid: Grid, runner: Runner) -> _Checked:
         problem = tables.confounded(self.table) if isinstance(method, Naive) else self.problem
-        method, fit = runner.search(method, problem, grid)
-        findings = Findings(measured=fit.diagnostics) + check_clusters(problem)
-        straight, coefficients = isinstance(method, TwoSLS), None
+        if isinstance(method, DFIV):
+            method, searched = runner.search(method, problem, grid) if grid else (method, None)
+            fit, staged = cross_fitted(method, problem, runner)
+            facts = (searched.diagnostics if searched else {}) | fit.diagnostics
+        else:
+            method, fit = runner.search(method, problem, grid)
+            staged, facts = fit, fit.diagnostics
+        findings, errors = Findings(measured=facts) + check_clusters(problem), Errors(problem, fit)
         if isinstance(method, Naive | CEVAE):
             findings.warn(
                 "baseline",
@@ -98,17 +115,50 @@ class TableQuestion(Generic[Value]):
                 "confounding, so don't read it as the effect.",
             )
         else:
-            findings += runner.once(
-                ("strength", straight), lambda: check_strength(problem, straight)
+            findings += self._check_instruments(fit, runner)
+            # A function can't predict absorbed effects, which would pass for a violation.
+            findings += check_moments(problem, fit) if problem.plain else Findings()
+            findings += check_first_stage(problem, staged, 0.1)
+        terms = linear.coefficients(problem, fit, errors) if isinstance(fit, Line) else None
+        return _Checked(Fitted(problem, fit), errors, findings, method.settings(), terms)
+
+    def _check_instruments(self, fit: Fit, runner: Runner) -> Findings:
+        """Their strength, beyond the covariates as the fit allows for them, and their agreement."""
+        problem, seed = self.problem, runner.seed
+        if problem.regression:
+            return Findings()
+        if isinstance(fit, Partial):
+            reduced = linear.ReducedForm(fit.controls)
+            found = check_strength(problem, reduced, isinstance(fit, Line), seed)
+            return found + check_overidentification(reduced) if fit.straight else found
+
+        def strength() -> Findings:
+            lined = (
+                None if obstacle(problem) else linear.ReducedForm(flexible_controls(problem, seed))
             )
-            findings += check_moments(problem, fit) + check_first_stage(problem, fit, 0.1)
-        if straight and isinstance(fit, Solved):
-            reduced, coefficients = linear.ReducedForm(problem), linear.coefficients(problem, fit)
-            findings += check_overidentification(reduced, fit)
-            kept = reduced.anderson_rubin(fit) if self.table.design == "instruments" else None
-            if kept is not None:
-                findings.measured["anderson_rubin"] = {reduced.names[0]: kept}
-        return _Checked(Fitted(problem, fit), findings, method.settings(), coefficients)
+            return check_strength(problem, lined, False, seed)
+
+        return runner.once("strength", strength)
+
+
+@dataclass(frozen=True, eq=False)
+class EffectQuestion(TableQuestion[np.ndarray]):
+    """An effect curve, and the average effects."""
+
+    wanted: Wanted
+
+    @classmethod
+    def of(cls, table: Table, problem: TableProblem, wanted: Wanted) -> "EffectQuestion":
+        return cls(table, problem, partial(curve, asked=wanted.sets), wanted)
+
+
+def can_drift(problem: TableProblem) -> bool:
+    """Whether a line is identified, and covariates could draw a shrunken fit away from it.
+
+    Curves in the covariates act as instruments for any fit that hasn't taken them out first.
+    """
+    covariates = any(block.role == "covariates" for block in problem.regressors)
+    return covariates and not problem.regression and not obstacle(problem)
 
 
 def identify(table: Table) -> TableProblem:

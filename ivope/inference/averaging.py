@@ -72,6 +72,7 @@ class Averaging:
         features: DenseFeatures,
         blocks: Sequence[Block],
         mediated: bool = False,
+        weights: np.ndarray | None = None,
     ) -> None:
         """If `mediated`, the features read the blocks twice: as logged, and then as set."""
         self._at, self._blocks, self._mediated = at, tuple(blocks), mediated
@@ -83,7 +84,8 @@ class Averaging:
         self.index = np.random.default_rng(0).permutation(rows)[:limit]
         self._rows = tuple(block.values[self.index] for block in blocks)
         self._given: DenseFeatures | None = None
-        self._right = np.full((1, len(self.index)), 1 / len(self.index))
+        self._weights = np.ones(len(self.index)) if weights is None else weights[self.index]
+        self._right = self._weights[None] / self._weights.sum()
         if not all(map(np.all, fixed)):
             self._condition(isinstance(features, Affine))
 
@@ -115,7 +117,7 @@ class Averaging:
             rng = np.random.default_rng(0)
             kernel = kernel_features(space, (known,), others, (0.5,), _LANDMARKS, rng)
             self._given = Joined((self._given, *kernel))
-        self._right = smoothing.smoother(self._given.basis((known,)), others)
+        self._right = smoothing.smoother(self._given.basis((known,)), others, self._weights)
 
     def mixtures(self) -> Iterator[Mixture]:
         """Runs of the points, each led by the very first point, which they are compared with."""

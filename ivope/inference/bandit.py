@@ -2,12 +2,11 @@
 
 import numpy as np
 
-from ivope.core.features import Linear
 from ivope.core.rows import chunks
 from ivope.inference.answer import Answer
+from ivope.inference.sampling import Errors
 from ivope.methods.parts.adjusted import dense_form, regressors_of
-from ivope.methods.parts.base import Fit, Solved
-from ivope.methods.parts.evidence import Shrunk
+from ivope.methods.parts.base import Fit
 from ivope.problems.bandit import Actions
 from ivope.problems.tables import TableProblem
 
@@ -23,7 +22,9 @@ def logged_mean(problem: TableProblem) -> Answer[float]:
     return Answer(problem.level, _by_cluster(problem, problem.rows.outcome))
 
 
-def policy_value(problem: TableProblem, fit: Fit, actions: Actions) -> Answer[float]:
+def policy_value(
+    problem: TableProblem, fit: Fit, errors: Errors, actions: Actions
+) -> Answer[float]:
     """The mean of the bridge over the rows. Only a fit that ends in a solve gives errors."""
     (features, theta), blocks, rows = dense_form(fit), regressors_of(problem, fit), len(problem)
     nu, by_row = np.zeros(len(theta)), []
@@ -33,10 +34,8 @@ def policy_value(problem: TableProblem, fit: Fit, actions: Actions) -> Answer[fl
         by_row.append(design @ theta)
     terms = np.concatenate(by_row)
     value = problem.level + problem.spread * float(terms.mean())
-    if not isinstance(fit, Solved):
+    if not errors.known:
         return Answer(value)
-    weights = Linear(fit.z, fit.solution.dual(nu))(problem.rows.instrument)
-    samples = _by_cluster(problem, terms + weights * problem.rows.residual(fit.function))
-    if not isinstance(fit, Shrunk):
-        return Answer(value, samples)
-    return Answer(value, samples, {"shrinkage": problem.spread * fit.bias(nu[:, None])[:, 0]})
+    samples = _by_cluster(problem, terms + rows * errors.by_row(nu[None])[:, 0])
+    bias = problem.spread * errors.bias(nu[None])[:, 0]
+    return Answer(value, samples, {"shrinkage": bias} if len(bias) else {})

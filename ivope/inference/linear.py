@@ -5,19 +5,18 @@ from typing import Any
 import numpy as np
 from scipy import linalg, optimize, special
 
-from ivope.core.moments import sum_moments
-from ivope.core.rows import Rows
 from ivope.inference import sampling
 from ivope.inference.answer import LEVEL
-from ivope.methods.parts.base import Solved
-from ivope.problems.columns import affine_of
+from ivope.methods.parts.controls import Controls
+from ivope.methods.parts.partial import columns_of, orthonormal
+from ivope.methods.two_sls import Line
 from ivope.problems.tables import TableProblem
 
 _ANGLES = 2000
 _MOST_SCORES = 3000
 
 
-def _in_units(problem: TableProblem) -> tuple[list[str], np.ndarray]:
+def in_units(problem: TableProblem) -> tuple[list[str], np.ndarray]:
     """Names the terms, and gives the matrix that takes θ to their coefficients."""
     names, centers, scales = ["(intercept)"], [0.0], [1.0]
     for block in problem.regressors:
@@ -29,19 +28,16 @@ def _in_units(problem: TableProblem) -> tuple[list[str], np.ndarray]:
     return names, problem.spread * matrix
 
 
-def coefficients(problem: TableProblem, fit: Solved) -> dict[str, dict[str, Any]]:
+def coefficients(
+    problem: TableProblem, fit: Line, errors: sampling.Errors
+) -> dict[str, dict[str, Any]]:
     """Each term's estimate, with its robust (or clustered) and its unadjusted standard error."""
-    rows = len(problem)
-    names, matrix = _in_units(problem)
-    estimates = matrix @ fit.solution.theta
+    names, matrix = in_units(problem)
+    estimates = matrix @ fit.function.theta
     estimates[0] += problem.level
-    dual = fit.solution.dual(matrix.T)
-    robust = sampling.moment_covariance(problem, fit, len(names))
-    noise = np.sum(problem.rows.residual(fit.function) ** 2) / (rows - len(names))
-    plain = noise * sum_moments(problem.rows, np.arange(rows), fit.x, fit.z).zz[0] / rows**2
-    stderr, unadjusted = (np.sqrt((dual * (c @ dual)).sum(0).clip(min=0)) for c in (robust, plain))
-    count = sampling.clusters(problem)
-    reach = special.stdtrit(count - 1 if count < rows else rows - len(names), (1 + LEVEL) / 2)
+    stderr = np.sqrt(errors.variance(matrix))
+    unadjusted = np.sqrt((matrix @ fit.unadjusted * matrix).sum(1).clip(min=0))
+    reach = special.stdtrit(errors.freedom, (1 + LEVEL) / 2)
     return {
         name: {
             "estimate": float(estimates[k]),
@@ -50,100 +46,110 @@ def coefficients(problem: TableProblem, fit: Solved) -> dict[str, dict[str, Any]
             "unadjusted_stderr": float(unadjusted[k]),
         }
         for k, name in enumerate(names)
+        if k or not problem.absorbed
     }
 
 
 class ReducedForm:
-    """The regressions of the outcome and of each confounded term on all the instruments."""
+    """The regressions of the outcome and of each confounded term on the excluded instruments.
 
-    def __init__(self, problem: TableProblem) -> None:
-        self._problem = problem
-        self._x, self._z = affine_of(problem.regressors), affine_of(problem.instruments)
-        self._shared = 1 + sum(len(b.terms) for b in problem.regressors[: problem.shared])
+    Attributes:
+        names: The confounded terms.
+        confounded: What the covariates, and with proxies the treatment, leave of those.
+        kept: The share of the instruments' variance, beyond a line in the covariates, that the
+            covariates' curves leave.
+    """
+
+    def __init__(self, controls: Controls) -> None:
+        self._problem = problem = controls.linear.problem
         self.names = [t for block in problem.regressors[problem.shared :] for t in block.terms]
-        self._moments = sum_moments(problem.rows, np.arange(len(problem)), self._x, self._z)
-        inverse = linalg.pinvh(self._moments.zz[0])
-        cross = np.column_stack([self._moments.zy, self._moments.zx[:, self._shared :]])
-        self._inverse, self._slopes = inverse, inverse @ cross
-        self._excluded = len(inverse) - self._shared
-        self._factor = sampling.small_sample_factor(problem, len(inverse))
+        columns = columns_of(problem)
+        y, x, z = controls.residuals_of(columns)
+        shared = x.shape[1] - len(self.names)
+        lined = controls.linear.split(columns[2])[0] if controls.curves else z
+        self.kept = float(((z**2).sum(0) / (lined**2).sum(0))[shared:].max())
+        known, targets = orthonormal(x[:, :shared]), np.hstack([y, x[:, shared:]])
+        self._targets, z = (m - known @ (known.T @ m) for m in (targets, z[:, shared:]))
+        self.confounded, self._z = self._targets[:, 1:], orthonormal(z)
+        self._slopes, self._excluded = self._z.T @ self._targets, self._z.shape[1]
+        self._residuals = self._targets - self._z @ self._slopes
+        count, self._effects = controls.linear.count + shared + z.shape[1], controls.linear.effects
+        self._spare = max(len(y) - count, 1)
+        self._factor = sampling.small_sample_factor(problem, count - controls.linear.nested)
 
-    def _residuals(self, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
-        """Gives each row's pull on the excluded instruments' slopes, and its residuals."""
-        phi = self._z.design(rows.instrument)
-        targets = np.column_stack([rows.outcome, self._x.design(rows.noisy)[:, self._shared :]])
-        return phi @ self._inverse[:, self._shared :], targets - phi @ self._slopes
+    def _scatter(self, residuals: np.ndarray) -> np.ndarray:
+        def score(index: np.ndarray) -> np.ndarray:
+            return np.hstack([self._z[index] * e[:, None] for e in residuals[index].T])
+
+        return sampling.scatter(self._problem.groups, score)
 
     def _covariance(self, which: list[int]) -> np.ndarray:
-        """The robust covariance of the excluded instruments' slopes, in some of the regressions."""
-
-        def score(rows: Rows) -> np.ndarray:
-            pull, residuals = self._residuals(rows)
-            return np.hstack([pull * residuals[:, [k]] for k in which])
-
-        return self._factor * sampling.scatter(self._problem, score)
+        """The robust covariance of the instruments' slopes, in some of the regressions."""
+        return self._factor * self._scatter(self._residuals[:, which])
 
     def strength(self) -> tuple[dict[str, dict[str, float]], float]:
         """The first-stage F of each term, plain and robust, and Cragg and Donald's for them all."""
-        slopes, rows = self._slopes[self._shared :, 1:], len(self._problem)
-        unclustered = self._problem.unclustered()
-        noise = sampling.scatter(unclustered, lambda some: self._residuals(some)[1][:, 1:])
-        noise = noise / (rows - len(self._inverse)) + 1e-14 * np.eye(len(noise))
-        precision = linalg.pinvh(self._inverse[self._shared :, self._shared :])
-        signal = slopes.T @ precision @ slopes / self._excluded
+        slopes, left = self._slopes[:, 1:], self._residuals[:, 1:]
+        noise = left.T @ left / self._spare + 1e-14 * np.eye(len(self.names))
+        signal = slopes.T @ slopes / self._excluded
         each = {
             name: {
                 "f": float(signal[k, k] / noise[k, k]),
-                "robust_f": _wald(slopes[:, k], self._covariance([1 + k])) / self._excluded,
+                "robust_f": self._robust_f(slopes[:, k], self._covariance([1 + k])),
             }
             for k, name in enumerate(self.names)
         }
         joint = linalg.eigh(signal, noise, eigvals_only=True)[0]
         return each, float(max(joint, 0))
 
-    def overidentification(self, fit: Solved) -> dict[str, dict[str, float]]:
+    def _robust_f(self, slopes: np.ndarray, covariance: np.ndarray) -> float:
+        """Wald's or, if too few clusters leave its matrix singular, Olea and Pflueger's (2013)."""
+        if sampling.clusters(self._problem) > 2 * self._excluded:
+            return float(_wald(slopes, covariance)) / self._excluded
+        return float(slopes @ slopes / max(np.trace(covariance), 1e-20))
+
+    def _estimate(self) -> np.ndarray:
+        return linalg.lstsq(self._slopes[:, 1:], self._slopes[:, 0])[0]
+
+    def overidentification(self) -> dict[str, dict[str, float]]:
         """Sargan's test that spare instruments agree, then Hansen's robust one, if they apply."""
-        spare, moments, rows = self._excluded - len(self.names), self._moments, len(self._problem)
-        gap = moments.zy - moments.zx @ fit.solution.theta
-        noise = np.mean(self._problem.rows.residual(fit.function) ** 2)
+        spare, moved = self._excluded - len(self.names), self._slopes[:, 1:]
+        residuals = self._targets @ np.append(1, -self._estimate())
+        gap, noise = self._z.T @ residuals, residuals @ residuals / (len(residuals) - self._effects)
         if spare < 1 or noise < 1e-20:
             return {}
-        statistics = {"sargan": gap @ self._inverse @ gap / noise}
-        if sampling.clusters(self._problem) > len(gap):
-            covariance = sampling.moment_covariance(self._problem, fit, 0) * rows**2
-            weight = linalg.pinvh(covariance)
-            step = linalg.lstsq(moments.zx.T @ weight @ moments.zx, moments.zx.T @ weight @ gap)[0]
-            gap = gap - moments.zx @ step
+        statistics = {"sargan": gap @ gap / noise}
+        if sampling.clusters(self._problem) > self._excluded:
+            weight = linalg.pinvh(self._scatter(residuals[:, None]))
+            gap = gap - moved @ linalg.lstsq(moved.T @ weight @ moved, moved.T @ weight @ gap)[0]
             statistics["hansen"] = gap @ weight @ gap
         return {
             name: {"statistic": float(x), "p_value": float(special.chdtrc(spare, max(x, 0)))}
             for name, x in statistics.items()
         }
 
-    def anderson_rubin(self, fit: Solved) -> list[list[float | None]] | None:
+    def anderson_rubin(self) -> list[list[float | None]] | None:
         """The slopes of a lone confounded term that a robust test can't reject, as intervals.
 
         The set is valid however weak the instruments are. None stands for an open end.
         """
-        size = self._excluded
-        if len(self.names) != 1 or min(_MOST_SCORES, sampling.clusters(self._problem)) <= 2 * size:
+        size, clusters = self._excluded, sampling.clusters(self._problem)
+        if len(self.names) != 1 or min(_MOST_SCORES, clusters) <= 2 * size:
             return None
-        slopes, joint = self._slopes[self._shared :], self._covariance([0, 1])
-        freedom = min(sampling.clusters(self._problem) - 1, len(self._problem) - len(self._inverse))
-        critical = size * special.fdtri(size, freedom, LEVEL)
+        joint = self._covariance([0, 1]).reshape(2, size, 2, size)
+        critical = size * special.fdtri(size, min(clusters - 1, self._spare), LEVEL)
 
         def excess(angle: float) -> float:
             """The slope is the tangent of the angle, so that one sweep covers the whole line."""
             mix = np.array([np.cos(angle), -np.sin(angle)])
-            covariance = np.einsum("a,aibj,b->ij", mix, joint.reshape(2, size, 2, size), mix)
-            return _wald(slopes @ mix, covariance) - critical
+            return _wald(self._slopes @ mix, np.einsum("a,aibj,b->ij", mix, joint, mix)) - critical
 
-        estimate = np.arctan(fit.solution.theta[-1])
-        angles = np.sort(
-            np.append(np.linspace(-np.pi / 2, np.pi / 2, _ANGLES // size + 50), estimate)
-        )
+        # With one instrument the set has two ends at most, and is narrow only about these angles.
+        marks = np.arctan([self._estimate()[0], joint[0, 0, 1, 0] / max(joint[1, 0, 1, 0], 1e-300)])
+        count = _ANGLES // size + 50 if size > 1 else _ANGLES // 10
+        angles = np.sort(np.append(np.linspace(-np.pi / 2, np.pi / 2, count), marks))
         inside = np.array([excess(angle) <= 0 for angle in angles])
-        scale = _in_units(self._problem)[1][-1, -1]
+        scale = in_units(self._problem)[1][-1, -1]
         crossings = np.flatnonzero(np.diff(inside))
         ends: list[float | None] = [
             float(scale * np.tan(optimize.brentq(excess, *angles[k : k + 2]))) for k in crossings

@@ -1,29 +1,32 @@
 """The sampling noise of sums over a table's rows, which are independent between clusters."""
 
+import functools
 from collections.abc import Callable
 
 import numpy as np
 
-from ivope.core.rows import Rows, chunks, take
-from ivope.methods.parts.base import Solved
+from ivope.core.rows import chunks, take
+from ivope.methods.parts.base import Fit, Solved
+from ivope.methods.parts.evidence import Shrunk
+from ivope.methods.parts.linearised import Linearised
 from ivope.problems.tables import TableProblem
 
 _CHUNK_ROWS = 8192
 
 
-def scatter(problem: TableProblem, score: Callable[[Rows], np.ndarray]) -> np.ndarray:
-    """Σ ssᵀ over clusters, with s the sum of `score` over a cluster's rows."""
+def scatter(groups: np.ndarray, score: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+    """Σ ssᵀ over clusters, with s the sum of a cluster's scores. `score` gets indices of rows."""
     total, carried, last = np.zeros(()), np.zeros(()), -1
-    for index in chunks(np.argsort(problem.groups, kind="stable"), _CHUNK_ROWS):
-        groups = problem.groups[index]
-        firsts = np.flatnonzero(np.diff(groups, prepend=-1))
-        sums = np.add.reduceat(score(take(problem.rows, index)), firsts)
+    for index in chunks(np.argsort(groups, kind="stable"), _CHUNK_ROWS):
+        some = groups[index]
+        firsts = np.flatnonzero(np.diff(some, prepend=-1))
+        sums = np.add.reduceat(score(index), firsts) if len(firsts) < len(index) else score(index)
         # A cluster may run on from the chunk before.
-        if groups[0] == last:
-            sums[0] += carried
+        if some[0] == last:
+            sums = np.vstack([sums[0] + carried, sums[1:]])
         else:
             total = total + np.outer(carried, carried)
-        total, carried, last = total + sums[:-1].T @ sums[:-1], sums[-1], groups[-1]
+        total, carried, last = total + sums[:-1].T @ sums[:-1], sums[-1], some[-1]
     return total + np.outer(carried, carried)
 
 
@@ -37,10 +40,54 @@ def small_sample_factor(problem: TableProblem, parameters: float) -> float:
     return count / (count - 1) * (rows - 1) / max(rows - parameters, 1)
 
 
-def moment_covariance(problem: TableProblem, solved: Solved, parameters: float) -> np.ndarray:
-    """The covariance of mean φe, with e the residuals of a solve."""
+class Errors:
+    """The errors of linear functions νᵀθ of a fit's coefficients. Each ν is a row of a matrix.
 
-    def score(rows: Rows) -> np.ndarray:
-        return solved.z.design(rows.instrument) * rows.residual(solved.function)[:, None]
+    Attributes:
+        known: Whether the fit has any. Only one that ends in a solve does.
+        freedom: The degrees of freedom with which variances are known.
+    """
 
-    return scatter(problem, score) * small_sample_factor(problem, parameters) / len(problem) ** 2
+    def __init__(self, problem: TableProblem, fit: Fit) -> None:
+        self._problem, self._fit = problem, fit
+        self.known = isinstance(fit, Linearised | Solved)
+        self._parameters = fit.parameters if isinstance(fit, Linearised) else 0
+        count, spare = clusters(problem), len(problem) - self._parameters
+        self.freedom = count - 1 if count < len(problem) else max(spare, 1)
+
+    def _scores(self, index: np.ndarray) -> np.ndarray:
+        if isinstance(self._fit, Linearised):
+            return self._fit.scores(index)
+        if not isinstance(self._fit, Solved):
+            return np.empty((len(index), 0))
+        rows = take(self._problem.rows, index)
+        residuals = rows.residual(self._fit.function)[:, None]
+        return self._fit.z.design(rows.instrument) * residuals / len(self._problem)
+
+    def _dual(self, nu: np.ndarray) -> np.ndarray:
+        """The weight of each score in each error."""
+        if isinstance(self._fit, Linearised):
+            return (nu @ self._fit.loading).T
+        solved = self._fit if isinstance(self._fit, Solved) else None
+        return solved.solution.dual(nu.T) if solved else np.empty((0, len(nu)))
+
+    @functools.cached_property
+    def _covariance(self) -> np.ndarray:
+        factor = small_sample_factor(self._problem, self._parameters)
+        return factor * scatter(self._problem.groups, self._scores)
+
+    def variance(self, nu: np.ndarray) -> np.ndarray:
+        """The sampling variance of each."""
+        dual = self._dual(nu)
+        return (dual * (self._covariance @ dual)).sum(0).clip(min=0)
+
+    def by_row(self, nu: np.ndarray) -> np.ndarray:
+        """What each row adds to each error, shape (rows, functions)."""
+        dual, rows = self._dual(nu), np.arange(len(self._problem))
+        return np.vstack([self._scores(index) @ dual for index in chunks(rows)])
+
+    def bias(self, nu: np.ndarray) -> np.ndarray:
+        """Independent parts of the error that shrinkage leaves, shape (parts, functions)."""
+        if isinstance(self._fit, Linearised):
+            return self._fit.bias @ nu.T
+        return self._fit.bias(nu.T) if isinstance(self._fit, Shrunk) else np.empty((0, len(nu)))

@@ -72,6 +72,6 @@ TABLE_METHODS: dict[str, dict[str, Method[TableProblem]]] = {
         CEVAE(),
         Naive(),
     ),
-    "covariates": _ADJUSTMENT,
+    "covariates": {"linear": TwoSLS(name="linear"), **_ADJUSTMENT},
     "mediators": _ADJUSTMENT,
 }

@@ -1,16 +1,27 @@
-"""Two-stage least squares, for instruments and for proxies."""
+"""Two-stage least squares, for instruments and for proxies, and least squares for the back door."""
 
-from dataclasses import replace
+from dataclasses import dataclass
 
 import numpy as np
 
 from ivope.data.tables.table import flag
 from ivope.errors import InputError
 from ivope.methods.parts.base import Fit, Method, Plan
-from ivope.methods.parts.two_stage import moments_of, solve
-from ivope.problems.columns import affine_of
+from ivope.methods.parts.controls import Controls, LinearControls
+from ivope.methods.parts.partial import Partial, columns_of, orthonormal, solve_slopes, whole_fit
 from ivope.problems.problem import Split
 from ivope.problems.tables import TableProblem
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Line(Partial):
+    """A linear fit.
+
+    Attributes:
+        unadjusted: The covariance of its coefficients if all rows were independent and alike.
+    """
+
+    unadjusted: np.ndarray
 
 
 class TwoSLS(Method[TableProblem]):
@@ -19,21 +30,27 @@ class TwoSLS(Method[TableProblem]):
     name: str = "2sls"
 
     def plan(self, problem: TableProblem, split: Split, seed: int) -> Plan[Fit]:
-        if reason := obstacle(problem):
+        if reason := obstacle(problem, self.name):
             raise InputError(reason)
-        x, z = affine_of(problem.regressors), affine_of(problem.instruments)
-
-        def finalize(_: object) -> Fit:
-            fit = solve(moments_of(problem, np.arange(len(problem)), x, z), x, z, 0.0, 0.0)
-            return replace(fit, first_stage=None)
-
-        return Plan((), finalize)
+        return Plan((), lambda _: _fit_line(problem))
 
 
-def obstacle(problem: TableProblem) -> str | None:
+def _fit_line(problem: TableProblem) -> Line:
+    controls = Controls(linear := LinearControls(problem))
+    columns = columns_of(problem)
+    y, x, z = controls.residuals_of(columns)
+    slopes = solve_slopes(y[:, 0], x, orthonormal(z))
+    fit = whole_fit(controls, columns[1], slopes)
+    moved, terms = np.split(fit.loading[:, :-1], [slopes.instruments.shape[1]], axis=1)
+    noise = slopes.residuals @ slopes.residuals / (len(y) - linear.count - x.shape[1])
+    unadjusted = noise * (moved @ moved.T + terms @ linear.gram @ terms.T)
+    return Line(**vars(fit), unadjusted=unadjusted)
+
+
+def obstacle(problem: TableProblem, name: str = "2sls") -> str | None:
     """Why no linear model is identified, if none is."""
     if problem.has_images:
-        return "2sls can't take images. Choose a kernel or neural method, or auto."
+        return f"{name} can't take images. Choose a kernel or neural method, or auto."
     own, excluded = (side[problem.shared :] for side in (problem.regressors, problem.instruments))
     needed, given = ([t for block in side for t in block.terms] for side in (own, excluded))
     if len(given) >= len(needed):

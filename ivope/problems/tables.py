@@ -95,12 +95,25 @@ class TableProblem(Problem):
         regression: Whether Z is X itself, so that nothing is confounded after all.
         regressors: The encoding of each part of X.
         instruments: The encoding of each part of Z.
+        weights: Each row's sampling weight, with a mean of 1. None counts all alike.
+        absorbed: The codes of each category whose fixed effects are taken out.
     """
 
     shared: int
     regression: bool
     regressors: tuple[Block, ...]
     instruments: tuple[Block, ...]
+    weights: np.ndarray | None = None
+    absorbed: tuple[np.ndarray, ...] = ()
+
+    @property
+    def plain(self) -> bool:
+        """Whether there are no weights and no absorbed effects, which few methods can take."""
+        return self.weights is None and not self.absorbed
+
+    @property
+    def row_weights(self) -> np.ndarray:
+        return np.ones(len(self)) if self.weights is None else self.weights
 
     @property
     def has_images(self) -> bool:
@@ -128,11 +141,11 @@ class TableProblem(Problem):
 
         regressors = cut(self.regressors, some.rows.noisy)
         instruments = cut(self.instruments, some.rows.instrument)
-        return replace(some, regressors=regressors, instruments=instruments)
-
-    def unclustered(self) -> Self:
-        """The problem with each row as its own group."""
-        return replace(self, groups=np.arange(len(self)))
+        weights = None if self.weights is None else self.weights[index] / self.weights[index].mean()
+        absorbed = tuple(np.unique(x[index], return_inverse=True)[1] for x in self.absorbed)
+        return replace(
+            some, regressors=regressors, instruments=instruments, weights=weights, absorbed=absorbed
+        )
 
     def sample(self, limit: int, seed: int = 0) -> Self:
         """The problem on at most `limit` rows, in random order."""
@@ -194,4 +207,6 @@ def _problem(
         regression=excluded is None,
         regressors=x,
         instruments=z,
+        weights=table.weights.values if table.weights else None,
+        absorbed=tuple(column.values for column in table.absorbed),
     )

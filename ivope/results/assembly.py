@@ -13,6 +13,8 @@ from ivope.estimators.assessment import Assessment
 from ivope.estimators.protocol import Fitted, Posed
 from ivope.estimators.segments import Segment
 from ivope.inference.answer import Answer
+from ivope.inference.contrasts import Wanted
+from ivope.methods.parts.partial import Partial
 from ivope.problems.tables import TableProblem
 from ivope.results.base import Entry, failed, jsonable
 from ivope.results.effect import Curve
@@ -39,19 +41,27 @@ def _fields(
     }
 
 
-def as_curve(assessed: Assessment[TableProblem, np.ndarray], given: Findings) -> Curve:
+def as_curve(
+    assessed: Assessment[TableProblem, np.ndarray], given: Findings, wanted: Wanted
+) -> Curve:
     """One method's entry in an effect."""
     found, fields = assessed.outcome, _fields(assessed, given, FittedFunction.of)
     if isinstance(found, FitError):
         return Curve(effect=None, **fields)
-    answer = found.answer
-    intervals = np.stack(answer.interval, axis=2) if answer.has_errors else (None, None)
+    fit = found.fitted.fit if found.fitted else None
+    if assessed.method == "naive":
+        wanted = replace(wanted, instrumented=False)
+    # The curve of 2sls is its coefficients' line, wherever that goes.
+    bounded, straight = assessed.method != "2sls", isinstance(fit, Partial) and fit.straight
+    values, intervals, averages = wanted.report(found.answer, bounded, straight)
     return Curve(
-        effect=answer.value[0],
-        interval=intervals[0],
-        difference=answer.value[1],
-        difference_interval=intervals[1],
+        effect=values[0],
+        interval=None if intervals is None else intervals[0],
+        difference=values[1],
+        difference_interval=None if intervals is None else intervals[1],
         coefficients=found.coefficients,
+        average_effect=next(iter(averages.values()), None),
+        average_effects=averages,
         **fields,
     )
 

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ivope.results import text
+from ivope.errors import InputError
+from ivope.results import effect_text, text
 from ivope.results.base import Entry, Result, jsonable
 from ivope.results.text import number, span, table
 
@@ -31,6 +32,10 @@ class Curve(Entry):
         difference_interval: The 95% interval of each difference.
         coefficients: For a linear fit, each term's `estimate`, `stderr` (robust, or clustered),
             `interval` and `unadjusted_stderr`.
+        average_effect: The first of `average_effects`. An image has none.
+        average_effects: Each arm's contrast with its control, and each other treatment's mean
+            slope: `estimate`, `stderr`, `interval`, `term`, `kind` and `population`. A contrast in
+            an outcome of 0 or 1 has a `risk_ratio` too.
     """
 
     effect: np.ndarray | None
@@ -38,6 +43,8 @@ class Curve(Entry):
     difference: np.ndarray | None = field(default=None, repr=False)
     difference_interval: np.ndarray | None = field(default=None, repr=False)
     coefficients: dict[str, dict[str, Any]] | None = field(default=None, repr=False)
+    average_effect: dict[str, Any] | None = None
+    average_effects: dict[str, dict[str, Any]] = field(default_factory=dict, repr=False)
 
     def __post_init__(self) -> None:
         for value in vars(self).values():
@@ -87,6 +94,18 @@ class Effect(Result[Curve], entry=Curve):
             f" ({data['dropped_rows']:,} incomplete ones left out)" if data["dropped_rows"] else ""
         )
 
+    def opening(self) -> list[str]:
+        """The average effects, whose they are, and the strength of the first stage."""
+        return effect_text.opening(self.results, self.data["outcome"], self.treated)
+
+    def balance_rows(self) -> list[list[str]]:
+        """For a back door with arms, the least balanced covariates as text, header first."""
+        return effect_text.balance_rows(self[0].diagnostics)
+
+    def overlap_rows(self) -> list[list[str]]:
+        """The same for each arm's chances and effective size."""
+        return effect_text.overlap_rows(self[0].diagnostics)
+
     def curve_rows(self) -> list[list[str]]:
         """The curves as text, header first, at evenly spread points if they are many."""
         curves, size = [c for c in self if c.effect is not None], len(self.extrapolated)
@@ -122,7 +141,7 @@ class Effect(Result[Curve], entry=Curve):
             if size == 2 and curve.effect is not None:
                 gap = " ".join(_estimate(curve.difference, curve.difference_interval, 1))
                 notes.append(f"By {curve.method}, the second point less the first is {gap}.")
-            notes += _linear_notes(curve.diagnostics) if curve.coefficients else []
+            notes += effect_text.fit_notes(curve.method, curve.diagnostics)
         return list(dict.fromkeys(notes + text.method_notes(self.results)))
 
     def warning_lines(self) -> list[str]:
@@ -130,10 +149,17 @@ class Effect(Result[Curve], entry=Curve):
         return text.warning_lines([(curve.method, curve.warnings) for curve in self])
 
     def summary(self, warnings: bool = True) -> str:
-        """The curves beside the naive one, any coefficients, and the warnings in full."""
-        tables = [table(t[0], t[1:]) for t in (self.curve_rows(), self.coefficient_rows()) if t]
+        """The average effects, the curves beside the naive one, and the warnings in full."""
+        rows = (
+            self.curve_rows(),
+            self.coefficient_rows(),
+            self.overlap_rows(),
+            self.balance_rows(),
+        )
+        tables = [table(t[0], t[1:]) for t in rows if t]
         lines = [self.notes(), self.warning_lines() if warnings else []]
-        return "\n\n".join([self.headline(), *tables, *("\n".join(x) for x in lines if x)])
+        parts = ["\n".join(self.opening()), self.headline(), *tables, *map("\n".join, lines)]
+        return "\n\n".join(filter(None, parts))
 
     def to_dict(self) -> dict[str, Any]:
         """What `--json` prints."""
@@ -149,13 +175,16 @@ class Effect(Result[Curve], entry=Curve):
         }
 
     def to_frame(self) -> "pd.DataFrame":
-        """A row for each method and point."""
+        """A row for each method and point, with its difference from the first point."""
         import pandas as pd
 
         def rows(curve: Curve) -> pd.DataFrame:
             low, high = (None, None) if curve.interval is None else curve.interval.T
             own = {"method": curve.method, "effect": curve.effect, "low": low, "high": high}
-            own |= {"extrapolated": self.extrapolated}
+            own |= {"extrapolated": self.extrapolated, "difference": curve.difference}
+            gaps = curve.difference_interval
+            low, high = (None, None) if gaps is None else gaps.T
+            own |= {"difference_low": low, "difference_high": high}
             at = {f"at_{name}" if name in own else name: x for name, x in self.at.items()}
             return pd.DataFrame(at | own)
 
@@ -167,6 +196,18 @@ class Effect(Result[Curve], entry=Curve):
 
         return effect_plots.curves(self)
 
+    def plot_balance(self) -> "Figure":
+        """For a back door with arms, a figure of their propensities and of the covariates' balance.
+
+        Raises:
+            InputError: If there are none.
+        """
+        from ivope.results import effect_plots
+
+        if not self.overlap_rows():
+            raise InputError("Balance is measured only for a treatment with arms and a back door.")
+        return effect_plots.balance(self[0].diagnostics)
+
 
 def _cell(value: Any) -> str:
     return value if isinstance(value, str) else f"{value:,.0f}" if value % 1 == 0 else number(value)
@@ -174,22 +215,3 @@ def _cell(value: Any) -> str:
 
 def _estimate(values: Any, intervals: Any, point: int) -> list[str]:
     return [number(values[point]), span(intervals[point])]
-
-
-def _linear_notes(found: dict[str, Any]) -> list[str]:
-    notes = [
-        f"The first-stage F of {name} is {number(f['f'])} (robust: {number(f['robust_f'])})."
-        for name, f in found.get("first_stage", {}).items()
-    ][:_SHOWN_TERMS]
-    if test := found.get("sargan"):
-        statistic, p_value = test["statistic"], test["p_value"]
-        notes.append(
-            f"Sargan's over-identification test gives {statistic:.3g} (p = {p_value:.3g})."
-        )
-    for name, pieces in found.get("anderson_rubin", {}).items():
-        ends = (
-            ("-∞" if a is None else number(a), "∞" if b is None else number(b)) for a, b in pieces
-        )
-        where = " and ".join(f"[{low}, {high}]" for low, high in ends) or "empty"
-        notes.append(f"The Anderson–Rubin 95% interval of {name} is {where}.")
-    return notes

@@ -1,10 +1,11 @@
-"""The figure of an effect."""
+"""The figures of an effect."""
 
 from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
 
+from ivope.results.effect_text import least_balanced
 from ivope.results.plots import GREY, ORANGE, label, panels
 
 _MOST_PANELS = 6
@@ -60,4 +61,24 @@ def curves(effect: Any) -> Figure:
         axes.set_title(label(title), fontsize="medium")
     handles = grid[0].get_legend_handles_labels()
     figure.legend(*handles, loc="outside upper right", ncols=5, frameon=False, fontsize="small")
+    return figure
+
+
+def balance(diagnostics: dict[str, Any]) -> Figure:
+    """Each arm's histogram of propensities, and the standardised differences between the arms."""
+    figure, (chances, gaps) = panels(2, 4)
+    arms = diagnostics["overlap"]["arms"]
+    for name, arm in list(arms.items())[:10]:
+        counts = np.array(arm["histogram"])
+        chances.stairs(counts / counts.sum(), np.linspace(0, 1, len(counts) + 1), label=label(name))
+    chances.set(xlabel=label(f"chance of {list(arms)[-1]}"), ylabel="share of the arm's rows")
+    terms = least_balanced(diagnostics["balance"])[::-1]
+    for when, style in (("before", "x"), ("after", "o")):
+        sizes = [abs(term[when]) for _, term in terms]
+        gaps.plot(sizes, range(len(terms)), style, label=f"{when} weighting")
+    gaps.axvline(0.1, color=GREY, linestyle=":")
+    gaps.set_yticks(range(len(terms)), [label(name, 20) for name, _ in terms], fontsize="small")
+    gaps.set(xlabel="standardised difference", xlim=(0, None))
+    for axes in (chances, gaps):
+        axes.legend(frameon=False, fontsize="small")
     return figure

@@ -37,6 +37,8 @@ STORED_TYPES = {
     "affine": "ivope.core.products.Affine",
     "projected": "ivope.core.products.Projected",
     "product": "ivope.core.products.Product",
+    "selected": "ivope.core.selected.Selected",
+    "hinges": "ivope.core.selected.Hinges",
     "column": "ivope.data.tables.columns.Column",
     "block": "ivope.problems.columns.Block",
     "fitted_function": "ivope.results.fitted_function.FittedFunction",

@@ -2,6 +2,7 @@
 
 import math
 import re
+import string
 import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -19,6 +20,7 @@ MAX_LEVELS = 1000
 MAX_MAGNITUDE = 1e100
 _FEWEST_PIXELS = 256
 _NUMBER_LIKE = re.compile(r"[-+−($€£\s]*[\d.,'\s]*\d[.,]?([eE][-+]?\d+)?[)%$€£\s]*")
+_STATA_MISSING = [f".{letter}" for letter in ("", *string.ascii_lowercase)]
 _TRUTH_WORDS = {"true", "false", "yes", "no"}
 
 
@@ -147,6 +149,8 @@ class Source:
         cells = self.frame[name]
         if name in self._images or _holds_arrays(cells):
             return Column(name, self._image(name))
+        if cells.dtype.kind == "O":
+            cells = cells.mask(cells.isin(_STATA_MISSING))
         if cells.dtype.kind in "mM" and not categorical:
             origin = pd.Timestamp(0, tz=cells.dt.tz) if cells.dtype.kind == "M" else pd.Timedelta(0)
             days = (cells - origin) / pd.Timedelta(days=1)
@@ -165,7 +169,10 @@ class Source:
 
     def numbers(self, names: Sequence[str]) -> np.ndarray:
         """Reads numeric columns, shape (n, len(names))."""
-        matrix = numeric_columns(self.frame, names, allow_missing=True)
+        frame = self.frame[list(names)]
+        for name in (name for name in names if frame[name].dtype.kind == "O"):
+            frame = frame.assign(**{name: frame[name].mask(frame[name].isin(_STATA_MISSING))})
+        matrix = numeric_columns(frame, names, allow_missing=True)
         for row, column in np.argwhere(np.abs(matrix) > MAX_MAGNITUDE)[:1]:
             raise InputError(
                 f"Column `{names[column]}` holds {matrix[row, column]:g} in "

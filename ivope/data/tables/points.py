@@ -52,12 +52,14 @@ def _grid(column: Column) -> tuple[np.ndarray, Any]:
 def read_points(
     at: Any, table: Table, options: Mapping[str, Any] | None = None, role: str = "--at"
 ) -> tuple[Points, list[Notice]]:
-    """Reads treatments, and any covariates, from a table or from an array of treatments.
+    """Reads treatments, and any covariates, from a table, or treatments from an array or a line.
 
     Raises:
         InputError: If a treatment is absent, or a value is missing or unlike the table's.
     """
     treatments = table["treatment"]
+    if isinstance(at, str) and not os.path.exists(at) and (listed := _in_line(at, treatments)):
+        at = listed
     if isinstance(at, Mapping):
         at = _spread(at)
     elif not isinstance(at, str | os.PathLike | pd.DataFrame):
@@ -82,6 +84,17 @@ def read_like(source: Any, columns: Sequence[Column]) -> Points:
     data = Source(_spread(source) if isinstance(source, Mapping) else source, {}, {})
     role = "the points"
     return {c.name: _like(c, data, data.resolve(c.pixels or [c.name], role), role) for c in columns}
+
+
+def _in_line(text: str, treatments: Sequence[Column]) -> list[str] | list[float]:
+    """The points in text such as "12,16" or "placebo,drug". A file's name holds none."""
+    items = [item.strip() for item in text.split(",")]
+    if len(treatments) == 1 and treatments[0].levels:
+        return items if len(items) > 1 or items[0] in treatments[0].levels else []
+    try:
+        return [float(item) for item in items]
+    except ValueError:
+        return items if len(items) > 1 else []
 
 
 def _spread(at: Mapping[str, Any]) -> dict[str, Any]:

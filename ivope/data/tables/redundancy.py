@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 from scipy import linalg
 
+from ivope.core.absorbing import Absorber
 from ivope.data.tables.columns import Column
 from ivope.errors import InputError, Notice
 
@@ -25,8 +26,10 @@ _BESIDE = {
 }
 
 
-def prune(roles: Mapping[str, tuple[Column, ...]]) -> tuple[Roles, Redundant, list[Notice]]:
-    """Leaves out each term that is a linear function of earlier ones.
+def prune(
+    roles: Mapping[str, tuple[Column, ...]], absorber: Absorber | None = None
+) -> tuple[Roles, Redundant, list[Notice]]:
+    """Leaves out each term that is a linear function of earlier ones and of any fixed effects.
 
     Raises:
         InputError: If that is a treatment, or the last column of a role that is needed.
@@ -36,7 +39,8 @@ def prune(roles: Mapping[str, tuple[Column, ...]]) -> tuple[Roles, Redundant, li
     for role in (role for role in _BESIDE if role in roles):
         # Numbers come first, so that what a category determines costs it a dummy.
         own = sorted(roles[role], key=lambda column: column.kind != "number")
-        causes = _determined([c for other in _BESIDE[role] for c in kept.get(other, ())] + own)
+        beside = [c for other in _BESIDE[role] for c in kept.get(other, ())]
+        causes = _determined(beside + own, absorber)
         columns, lost = [], []
         for column in roles[role]:
             gone = [term for term in column.terms if term in causes]
@@ -51,6 +55,7 @@ def prune(roles: Mapping[str, tuple[Column, ...]]) -> tuple[Roles, Redundant, li
             continue
         others = ", ".join(f"`{name}`" for name in causes[lost[0]][:8])
         why = f"`{lost[0]}` is {f'a linear function of {others}' if others else 'constant'}"
+        why += ", given the absorbed fixed effects" if absorber else ""
         emptied = not any(column.terms or column.kind == "image" for column in columns)
         if role == "treatment" or (role != "covariates" and emptied):
             raise InputError(
@@ -63,8 +68,11 @@ def prune(roles: Mapping[str, tuple[Column, ...]]) -> tuple[Roles, Redundant, li
     return {role: kept[role] for role in roles}, tuple(redundant), notices
 
 
-def _correlations(columns: Sequence[Column]) -> np.ndarray:
-    """The correlations of all terms. A constant one has a row of zeros."""
+def correlations(columns: Sequence[Column], absorber: Absorber | None) -> np.ndarray:
+    """The correlations of all terms. A constant one has a row of zeros.
+
+    With fixed effects, these are of what those leave, as shares of the whole variances.
+    """
 
     def terms(column: Column, rows: slice) -> np.ndarray:
         values = column.values[rows, None]
@@ -81,16 +89,19 @@ def _correlations(columns: Sequence[Column]) -> np.ndarray:
         chunk = np.hstack([terms(c, slice(start, start + step)) for c in columns]) - means
         gram += chunk.T @ chunk
     scale = np.sqrt(np.where(gram.diagonal() > 0, gram.diagonal(), 1))
+    if absorber:
+        left = np.hstack([absorber(terms(column, slice(None))) for column in columns])
+        gram = left.T @ left
     return gram / scale / scale[:, None]
 
 
-def _determined(columns: Sequence[Column]) -> dict[str, tuple[str, ...]]:
+def _determined(columns: Sequence[Column], absorber: Absorber | None) -> dict[str, tuple[str, ...]]:
     """For each term that earlier ones determine, the columns that do: a Cholesky that skips."""
     columns = [column for column in columns if column.terms]
     if not columns:
         return {}
     terms = [(term, column.name) for column in columns for term in column.terms]
-    gram = _correlations(columns)
+    gram = correlations(columns, absorber)
     root, kept, causes = np.zeros_like(gram), [], {}
     for k, (term, _) in enumerate(terms):
         left = gram[k:, k] - root[k:, :k] @ root[k, :k]

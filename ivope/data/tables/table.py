@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from ivope.core.absorbing import Absorber
 from ivope.data.tables.columns import (
     MAX_LEVELS,
     Column,
@@ -14,6 +15,8 @@ from ivope.data.tables.columns import (
     named_arrays,
     similar_labels,
 )
+from ivope.data.tables.copies import check_copies
+from ivope.data.tables.informative import informative_rows
 from ivope.data.tables.redundancy import prune
 from ivope.errors import InputError, Notice
 
@@ -21,7 +24,9 @@ Design = Literal["instruments", "proxies", "mediators", "covariates"]
 
 MIN_ROWS = 10
 MAX_TERMS = 3000
+MAX_ABSORBED_NUMBERS = 200_000_000
 _IMAGE_ROLES = ("treatment", "treatment_proxies", "outcome_proxies")
+_SINGLE_ROLES = ("outcome", "cluster", "weights")
 _DESIGN_ROLES = ("instruments", "treatment_proxies", "outcome_proxies", "mediators")
 
 
@@ -37,6 +42,8 @@ class Table:
         names: Every column of the source, used or not.
         dropped: How many rows had a missing value.
         notices: What was left out.
+        weights: The column of sampling weights, scaled to a mean of 1, if there is one.
+        absorbed: The categories whose fixed effects are taken out.
     """
 
     outcome: Column
@@ -46,6 +53,8 @@ class Table:
     names: tuple[str, ...] = ()
     dropped: int = 0
     notices: tuple[Notice, ...] = ()
+    weights: Column | None = None
+    absorbed: tuple[Column, ...] = ()
 
     def __len__(self) -> int:
         return len(self.groups)
@@ -66,6 +75,11 @@ class Table:
     def has_images(self) -> bool:
         return any(column.kind == "image" for role in self.roles.values() for column in role)
 
+    def has_two_levels(self, role: str) -> bool:
+        """Whether a role is one column, which takes two values."""
+        columns = [column for column in self[role] if column.kind != "image"]
+        return len(self[role]) == len(columns) == 1 and len(np.unique(columns[0].values)) == 2
+
     def only(self, rows: np.ndarray) -> "Table":
         """The same columns, with the same levels, on some of the rows."""
         roles = {
@@ -73,7 +87,9 @@ class Table:
             for role, columns in self.roles.items()
         }
         groups = np.unique(self.groups[rows], return_inverse=True)[1]
-        return replace(self, outcome=self.outcome.only(rows), roles=roles, groups=groups)
+        weights = self.weights and self.weights.only(rows)
+        some = replace(self, weights=weights, absorbed=tuple(c.only(rows) for c in self.absorbed))
+        return replace(some, outcome=self.outcome.only(rows), roles=roles, groups=groups)
 
     def facts(self) -> dict[str, Any]:
         """What was read, as JSON can hold it."""
@@ -84,6 +100,12 @@ class Table:
             **({"clusters": clusters} if clusters < len(self) else {}),
             "outcome": self.outcome.name,
             **{role: [c.name for c in columns] for role, columns in self.roles.items() if columns},
+            **({"weights": self.weights.name} if self.weights else {}),
+            **(
+                {"absorbed": {c.name: len(c.levels) for c in self.absorbed}}
+                if self.absorbed
+                else {}
+            ),
             "dropped_columns": [column.name for _, column, _ in self.redundant],
         }
 
@@ -103,7 +125,8 @@ def read_table(
 
     Args:
         source: What `read_frame` takes, or None if every role is an array.
-        specs: Names, globs or arrays for `outcome`, `treatment`, `cluster` and the other roles.
+        specs: Names, globs or arrays for `outcome`, `treatment`, `cluster`, `weights`,
+            `absorb` and the other roles.
         categorical: Columns to read as categories, though they look like numbers.
         options: How to read a CSV file.
 
@@ -128,26 +151,35 @@ def read_table(
     _check_names(names)
     categories = data.resolve(categorical or (), "--categorical")
     columns = {
-        role: [data.column(listed[0], role == "cluster")]
-        if role in ("outcome", "cluster")
+        role: [data.column(name, role in ("cluster", "absorb")) for name in listed]
+        if role in (*_SINGLE_ROLES, "absorb")
         else data.columns(listed, categories, squares=role in _IMAGE_ROLES)
         for role, listed in names.items()
     }
     complete, notices = _complete_rows([c for role in columns.values() for c in role])
+    dropped = len(data.frame) - len(complete)
+    complete, idle = informative_rows(data.frame, columns, complete, MIN_ROWS)
     roles = {role: tuple(c.only(complete) for c in listed) for role, listed in columns.items()}
-    (outcome,) = roles.pop("outcome")
+    (outcome,), absorbed = roles.pop("outcome"), roles.pop("absorb", ())
     groups = roles.pop("cluster")[0].values if "cluster" in roles else np.arange(len(complete))
-    _check_values(outcome, roles, groups)
-    kept, redundant, notes = prune(roles)
-    notices += notes + [_gathered(c) for role in roles.values() for c in role if c.pixels]
+    weights = next(
+        (replace(c, values=c.values / c.values.mean()) for c in roles.pop("weights", ())), None
+    )
+    _check_values(outcome, roles, groups, sum(len(c.levels) - 1 for c in absorbed))
+    absorber = Absorber([c.values for c in absorbed], None) if absorbed else None
+    kept, redundant, notes = prune(roles, absorber)
+    notices += idle + notes + check_copies(kept, absorber)
+    notices += [_gathered(c) for role in roles.values() for c in role if c.pixels]
     notices += [
         notice
-        for role in roles.values()
+        for role in (*roles.values(), absorbed)
         for c in role
         for notice in similar_labels(c.name, c.levels)
     ]
-    dropped, known = len(data.frame) - len(complete), tuple(data.frame.columns)
-    return Table(outcome, kept, groups, redundant, known, dropped, tuple(notices))
+    known = tuple(data.frame.columns)
+    return Table(
+        outcome, kept, groups, redundant, known, dropped, tuple(notices), weights, absorbed
+    )
 
 
 def _check_design(specs: Mapping[str, Any]) -> None:
@@ -171,14 +203,15 @@ def _check_design(specs: Mapping[str, Any]) -> None:
 def _check_names(names: Mapping[str, list[str]]) -> None:
     owners: dict[str, str] = {}
     for role, listed in names.items():
-        single = role in ("outcome", "cluster")
+        single = role in _SINGLE_ROLES
         if not listed or (single and len(listed) > 1):
             raise InputError(
                 f"{flag(role)} names {len(listed)} columns ({', '.join(listed[:8])}). Give "
                 f"{'exactly' if single else 'at least'} one."
             )
-        # Clusters are often also a covariate, or the level at which an instrument varies.
-        for name in listed if role != "cluster" else ():
+        # Clusters are often also a covariate, or the level at which an instrument varies, and
+        # a weight such as population may be one too.
+        for name in listed if role not in ("cluster", "weights") else ():
             if owners.setdefault(name, role) != role:
                 raise InputError(
                     f"Column `{name}` has two roles, {flag(owners[name])} and {flag(role)}. Keep "
@@ -209,7 +242,7 @@ def _complete_rows(columns: Sequence[Column]) -> tuple[np.ndarray, list[Notice]]
 
 
 def _check_values(
-    outcome: Column, roles: Mapping[str, tuple[Column, ...]], groups: np.ndarray
+    outcome: Column, roles: Mapping[str, tuple[Column, ...]], groups: np.ndarray, effects: int
 ) -> None:
     if outcome.kind != "number":
         raise InputError(f"The outcome `{outcome.name}` holds arrays. Give one number a row.")
@@ -228,9 +261,20 @@ def _check_values(
                     f"Column `{column.name}` has {len(column.levels):,} different labels in "
                     f"{rows:,} rows, such as {column.levels[0][:40]!r}. A category may have "
                     f"{MAX_LEVELS:,}, and one for every two rows. If it is an identifier, leave "
-                    "it out or give it as --cluster; if it is a date, turn it into a number."
+                    "it out or give it as --cluster or --absorb; if it is a date, turn it into a "
+                    "number."
                 )
     terms = sum(len(column.terms) for columns in roles.values() for column in columns)
+    if effects and terms + effects > rows - 3:
+        raise InputError(
+            f"{effects + 1:,} fixed effects and {terms:,} other terms are too many for {rows:,} "
+            "rows. Absorb fewer columns."
+        )
+    if effects and terms * rows > MAX_ABSORBED_NUMBERS:
+        raise InputError(
+            f"With --absorb, {terms:,} terms in {rows:,} rows are past the limit of "
+            f"{MAX_ABSORBED_NUMBERS:,} numbers. Absorb the categories among the covariates too."
+        )
     if terms > min(MAX_TERMS, rows - 3):
         raise InputError(
             f"The columns make {terms:,} terms, counting a dummy for each label, which is too many "

@@ -16,7 +16,7 @@ LANDMARKS = 400  # With no more distinct rows than this, the kernel is exact.
 SEARCH_ROWS = 10_000
 _BANDWIDTHS = (0.25, 1.0, 4.0)
 _NARROW = 0.1
-_LITTLE_NOISE = 0.05  # As a share of the outcome's variance.
+LITTLE_NOISE = 0.05  # As a share of the outcome's variance.
 _INSTRUMENT_BANDWIDTH = 0.5
 _TARGET_COLUMNS = 8
 
@@ -75,7 +75,7 @@ def likeliest(
 
     kernels, z = _sides(sample, multiples, size, seed)
     fit, choice = solve(sample, kernels)
-    quiet = np.mean(sample.rows.residual(fit.function) ** 2) < _LITTLE_NOISE
+    quiet = np.mean(sample.rows.residual(fit.function) ** 2) < LITTLE_NOISE
     if undersmooth and quiet and not method.bandwidth:
         narrow = _sides(sample, (_NARROW,), size, seed)
         if _reproduces(narrow[0][0], sample):

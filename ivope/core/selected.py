@@ -1,0 +1,49 @@
+"""Feature maps that read only some columns of a space."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ivope.core.features import DenseFeatures
+from ivope.core.rows import Inputs, Part, Space
+
+
+def vectors(*sizes: int) -> Space:
+    """A space of plain vectors."""
+    return Space(tuple(Part(f"selected_{k}", "vector", (size,)) for k, size in enumerate(sizes)))
+
+
+@dataclass(frozen=True, eq=False)
+class Selected(DenseFeatures):
+    """Another map, each of whose parts is a vector of some columns of `space.matrix`."""
+
+    space: Space
+    columns: tuple[np.ndarray, ...]
+    base: DenseFeatures
+
+    @property
+    def width(self) -> int:
+        return self.base.width
+
+    def select(self, inputs: Inputs) -> Inputs:
+        """What the other map reads."""
+        matrix = self.space.matrix(inputs)
+        return tuple(matrix[:, columns] for columns in self.columns)
+
+    def expand(self, inputs: Inputs) -> np.ndarray:
+        return self.base.expand(self.select(inputs))
+
+
+@dataclass(frozen=True, eq=False)
+class Hinges(DenseFeatures):
+    """|x − knot| for a lone number and each of some knots: a linear spline."""
+
+    space: Space
+    knots: np.ndarray
+
+    @property
+    def width(self) -> int:
+        return 1 + len(self.knots)
+
+    def expand(self, inputs: Inputs) -> np.ndarray:
+        return abs(inputs[0] - self.knots)

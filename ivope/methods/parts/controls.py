@@ -1,0 +1,196 @@
+"""Takes covariates out of other columns: exactly along their terms, and cross-fitted beyond.
+
+Residuals are multiplied by the roots of the rows' weights, so that sums of products are weighted.
+"""
+
+import functools
+from collections.abc import Sequence
+
+import numpy as np
+from scipy import linalg
+
+from ivope.core.absorbing import Absorber
+from ivope.core.ridge import block_ridge
+from ivope.core.rows import chunks, take
+from ivope.core.selected import Selected
+from ivope.core.solve import ridge
+from ivope.methods.parts.bases import Variables, affordable, expanded, values_of
+from ivope.problems.columns import Block, affine_of
+from ivope.problems.tables import TableProblem
+
+_FOLDS = 10
+_STIFFER = (1.0, 10.0, 1e3)
+_KNOTS = 12
+_FEATURES = 250
+_CHUNK_NUMBERS = 1 << 21
+
+
+def terms_of(blocks: Sequence[Block], roles: Sequence[str]) -> np.ndarray:
+    """The columns that a linear model has for some roles, at the logged rows."""
+    some = [block for block in blocks if block.role in roles]
+    return expanded(affine_of(some), some) if some else np.empty((len(blocks[0].values), 0))
+
+
+class LinearControls:
+    """Weighted least squares on a constant, the terms of some roles, and any absorbed effects.
+
+    Attributes:
+        root: The square root of each row's weight, as a column.
+        gram: The terms' sums of products.
+        inverse: Its inverse.
+        effects: The number of fixed effects: absorbed ones, and dummies that lie within a cluster.
+        nested: How many of those are within clusters. They cost a clustered variance no freedom.
+        count: The number of all its coefficients.
+    """
+
+    def __init__(self, problem: TableProblem, roles: Sequence[str] = ("covariates",)) -> None:
+        self.problem, self.roles = problem, roles
+        self.root = np.sqrt(problem.row_weights)[:, None]
+        self._blocks = [block for block in problem.regressors if block.role in roles]
+        self._affine = affine_of(self._blocks)
+        self._absorber = Absorber(problem.absorbed, problem.weights) if problem.absorbed else None
+        # Dummies are built a chunk at a time, unless fixed effects have to come out of them.
+        self._within = self.within(terms_of(problem.regressors, roles)) if self._absorber else None
+        size = max(512, _CHUNK_NUMBERS // self._affine.width)
+        self._chunks = list(chunks(np.arange(len(problem)), size))
+        self.gram = np.asarray(sum(terms.T @ terms for terms in map(self.terms, self._chunks)))
+        self.inverse = linalg.pinvh(self.gram)
+        absorbed = sum(int(codes.max()) for codes in problem.absorbed)
+        dummies = sum(_nested_dummies(block, problem.groups) for block in self._blocks)
+        inside = (codes for codes in problem.absorbed if _nested(codes, problem.groups).all())
+        self.effects, self.count = absorbed + dummies, absorbed + self._affine.width
+        self.nested = dummies + sum(int(codes.max()) for codes in inside)
+
+    def within(self, values: np.ndarray) -> np.ndarray:
+        """Columns less their absorbed effects, about the same mean. They are not yet weighted."""
+        if self._absorber is None:
+            return values
+        return self._absorber(values) + self.problem.row_weights @ values / len(values)
+
+    def terms(self, index: np.ndarray) -> np.ndarray:
+        """The constant and the terms, at some rows."""
+        if self._within is not None:
+            return self.root[index] * np.column_stack([np.ones(len(index)), self._within[index]])
+        if not self._blocks:
+            return self.root[index]
+        return self.root[index] * self._affine.basis(take(values_of(self._blocks), index))
+
+    def split(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The residuals of some columns, and their slopes on `terms`."""
+        left = self.root * self.within(values)
+        slopes = self.inverse @ sum(self.terms(i).T @ left[i] for i in self._chunks)
+        for index in self._chunks:
+            left[index] -= self.terms(index) @ slopes
+        return left, slopes
+
+
+def _nested(codes: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    """Marks the levels whose rows are all in one cluster. Without clusters, none is."""
+    member = np.zeros(codes.max() + 1, int)
+    member[codes] = groups
+    return (np.bincount(codes, groups != member[codes]) == 0) & (groups.max() + 1 < len(groups))
+
+
+def _nested_dummies(block: Block, groups: np.ndarray) -> int:
+    """Counts a category's dummies if it is nested in the clusters, or such dummies made by hand."""
+    if block.part.kind == "category":
+        return len(block.terms) if _nested(block.values, groups).all() else 0
+    if block.part.kind == "image" or groups.max() + 1 == len(groups):
+        return 0
+    marks = (x == x.max() for x in block.values.T if np.all((x == x.min()) | (x == x.max())))
+    return sum(bool(_nested(mark.astype(int), groups).any()) for mark in marks)
+
+
+class Controls:
+    """Linear controls, and then a ridge regression on curves that is cross-fitted by cluster.
+
+    The same linear operator serves every column. Where the covariates act along lines, the curves
+    are shrunk away, and the residuals are those of least squares.
+
+    Attributes:
+        curves: Splines and kernels of the covariates.
+        design: What the linear controls leave of those.
+        slopes: Their slopes on the linear terms.
+        penalties: The ridge of each.
+    """
+
+    def __init__(
+        self, linear: LinearControls, curves: Sequence[Selected] = (), seed: int = 0
+    ) -> None:
+        """The curves are of no effect until `tune` is called."""
+        self.linear, self.curves, problem = linear, tuple(curves), linear.problem
+        parts = [expanded(curve, problem.regressors) for curve in curves]
+        raw = np.hstack([np.empty((len(problem), 0)), *parts])
+        self.design, self.slopes = linear.split(raw)
+        self._blocks = np.repeat(np.arange(len(parts)), [part.shape[1] for part in parts])
+        self.gram = self.design.T @ self.design
+        # A curve that the linear terms span leaves only rounding, which must not be fitted.
+        self._least = 1e-11 * np.einsum("ij,ij->j", raw, raw) + 1e-11
+        self.penalties = np.full(len(self.gram), 1e30)
+        self._seed = seed
+
+    @functools.cached_property
+    def folds(self) -> list[np.ndarray]:
+        """The rows of each fold: whole clusters, unless those are few."""
+        blocks = self.linear.problem.blocks
+        fold = np.random.default_rng(self._seed).permutation(blocks.max() + 1)[blocks] % _FOLDS
+        return [np.flatnonzero(fold == k) for k in range(fold.max() + 1)]
+
+    @classmethod
+    def flexible(cls, linear: LinearControls, targets: np.ndarray, seed: int) -> "Controls":
+        """Controls whose curves suit some columns."""
+        variables = Variables(linear.problem.regressors, linear.roles, seed)
+        size, left = affordable(len(targets), _FEATURES), linear.split(targets)[0] / linear.root
+        curves = [*variables.splines(_KNOTS, size), *variables.kernels(left, (1.0,), size)]
+        controls = cls(linear, curves, seed)
+        controls.tune(targets)
+        return controls
+
+    def tune(self, targets: np.ndarray) -> None:
+        """Sets the penalties by the marginal likelihood of some columns.
+
+        That takes rows to be independent and Gaussian, so held-out folds may raise them all.
+        """
+        if not self.curves:
+            return
+        left = self.linear.split(targets)[0]
+        unexplained, rows = left, max(len(left) - self.linear.count, 1) * left.shape[1]
+        # The columns share one noise, so each is scaled by what a first fit leaves of it.
+        for _ in range(2):
+            scaled = left / (unexplained.std(0) + 1e-6 * left.std(0) + 1e-12)
+            crosses, squares = scaled.T @ self.design, float(np.sum(scaled**2))
+            fitted = block_ridge(self.gram[None], crosses, squares, rows, self._blocks)
+            self.penalties = fitted.penalties.clip(self._least, 1e30)
+            unexplained = left - self.design @ ridge(
+                self.gram, self.design.T @ left, self.penalties
+            )
+
+        def error(factor: float) -> float:
+            predicted = cross_predicted(self.design, left, factor * self.penalties, self.folds)
+            return float(np.log(np.mean((left - predicted) ** 2, axis=0) + 1e-30).sum())
+
+        self.penalties = self.penalties * min(_STIFFER, key=error)
+
+    def residuals(self, values: np.ndarray) -> np.ndarray:
+        """What the covariates don't predict of some columns."""
+        left = self.linear.split(values)[0]
+        if not self.curves:
+            return left
+        return left - cross_predicted(self.design, left, self.penalties, self.folds)
+
+    def residuals_of(self, matrices: Sequence[np.ndarray]) -> list[np.ndarray]:
+        """`residuals` of several matrices, in one pass."""
+        cuts = np.cumsum([matrix.shape[1] for matrix in matrices])[:-1]
+        return np.split(self.residuals(np.hstack(matrices)), cuts, axis=1)
+
+
+def cross_predicted(
+    design: np.ndarray, targets: np.ndarray, penalties: np.ndarray, folds: Sequence[np.ndarray]
+) -> np.ndarray:
+    """Predicts each fold by a ridge regression on the others."""
+    sums = [(design[i].T @ design[i], design[i].T @ targets[i]) for i in folds]
+    gram, cross = (sum(parts) for parts in zip(*sums, strict=True))
+    predictions = np.empty_like(targets)
+    for held, (own_gram, own_cross) in zip(folds, sums, strict=True):
+        predictions[held] = design[held] @ ridge(gram - own_gram, cross - own_cross, penalties)
+    return predictions
