@@ -16,7 +16,7 @@ from ivope.checks.strength import WEAK_F, WEAK_GAIN, gain_of
 from ivope.core import smoothing
 from ivope.core.products import outer
 from ivope.inference.linear import ReducedForm, in_units
-from ivope.inference.sampling import Errors
+from ivope.inference.sampling import Errors, small_sample_factor
 from ivope.methods.parts.base import Fit, Method, Plan
 from ivope.methods.parts.bases import leading
 from ivope.methods.parts.controls import Controls
@@ -36,7 +36,7 @@ from ivope.problems.problem import Split
 from ivope.problems.tables import TableProblem
 
 _SIGNIFICANT = 0.01
-_VARIANCES = np.geomspace(1e-8, 1e2, 41)  # Of a shape over the rows, against the outcome's.
+_VARIANCES = np.geomspace(1e-7, 1e3, 41)  # Of a shape over the rows, against the line's residuals'.
 _LEAST_SHARE = 0.01
 _TARGETS = 4
 _DIRECTIONS = (2, 6, 20, 80)
@@ -57,11 +57,18 @@ class PartiallyLinear(Method[TableProblem]):
 
 
 class _Solved(NamedTuple):
-    """A fit, and the prior variance of each option of each shape, over that of the noise."""
+    """A fit to some columns.
+
+    Attributes:
+        priors: The prior variance of each option of each shape, over `noise`.
+        noise: The robust variance of one moment. Clusters and fixed effects put it above the
+            residuals' own.
+    """
 
     slopes: Slopes
     x: np.ndarray
     priors: dict[tuple[int, int], float]
+    noise: float
 
 
 class _Residuals:
@@ -71,6 +78,8 @@ class _Residuals:
         self._controls, self._problem = controls, controls.linear.problem
         y, self._x, z = controls.residuals_of(columns_of(self._problem))
         self._y, self._z = y[:, 0], orthonormal(np.hstack([z, learned]))
+        used = controls.linear.count - controls.linear.nested + self._x.shape[1]
+        self._factor = small_sample_factor(self._problem, used)
         self._confounded, self._least_f = None, WEAK_F
         if not self._problem.regression:
             reduced = ReducedForm(controls)
@@ -78,7 +87,9 @@ class _Residuals:
             ratios = [f["f"] / max(f["robust_f"], 1e-9) for f in reduced.strength()[0].values()]
             self._confounded, self._least_f = reduced.confounded, WEAK_F * max(1, *ratios)
         self._options = [controls.residuals_of(shape.values) for shape in shapes]
-        self._sizes = [[float(x.var(0).sum()) + 1e-12 for x in shape.values] for shape in shapes]
+        line = orthonormal(self._x)
+        self._beyond = [[x - line @ (line.T @ x) for x in each] for each in self._options]
+        self._sizes = [[np.sum(x**2) / len(x) + 1e-9 for x in each] for each in self._beyond]
         self._bends = [shape.modifiers is None for shape in shapes]
         self._movers = [self._instruments(*pair) for pair in enumerate(shapes)]
 
@@ -99,15 +110,15 @@ class _Residuals:
         x = self._confounded
         explained = ((np.hstack([self._z, basis]).T @ x) ** 2).cumsum(0)
         count = np.arange(1, len(explained) + 1)[:, None]
-        f = explained / count / (((x**2).sum(0) - explained).clip(1e-12) / (len(x) - count))
+        spare = (len(x) - linear.count - count).clip(1)
+        f = explained / count / (((x**2).sum(0) - explained).clip(1e-12) / spare)
         strong = np.flatnonzero(f[self._z.shape[1] :].min(1) >= self._least_f)
         return basis[:, : strong.max(initial=-1) + 1]
 
     def _mixed(self, k: int) -> np.ndarray:
         """All of a shape's options, each with the same variance beyond the line."""
-        line = orthonormal(self._x)
-        left = [x - line @ (line.T @ x) for x in self._options[k]]
-        return np.hstack([x / np.sqrt(np.mean(x**2) * x.shape[1] + 1e-9) for x in left])
+        pairs = zip(self._beyond[k], self._sizes[k], strict=True)
+        return np.hstack([x / np.sqrt(size) for x, size in pairs])
 
     def shows(self, k: int) -> bool:
         """Whether the instruments could show a shape at all."""
@@ -120,7 +131,12 @@ class _Residuals:
         parts = [self._options[k][j] for k, j in priors]
         prior = np.repeat(list(priors.values()), [part.shape[1] for part in parts])
         x = np.hstack([self._x, *parts])
-        return _Solved(solve_slopes(self._y, x, instruments, prior), x, priors)
+        slopes = solve_slopes(self._y, x, instruments, prior)
+        sums = self._by_cluster(instruments * slopes.residuals[:, None])
+        return _Solved(slopes, x, priors, float(np.sum(sums**2)) / len(sums) * self._factor + 1e-12)
+
+    def _by_cluster(self, scores: np.ndarray) -> np.ndarray:
+        return np.array([np.bincount(self._problem.groups, column) for column in scores.T])
 
     def solve(self, shapes: list[int]) -> _Solved:
         """The fit with some shapes. Each one's prior is set in turn, given the others'."""
@@ -133,8 +149,9 @@ class _Residuals:
             for j, x in enumerate(self._options[k])
         }
         solved = self._under({}, instruments)
+        left = np.mean(solved.slopes.residuals**2) + 1e-12
         for k in shapes * 3 if len(gap) else ():
-            noise = float(np.mean(solved.slopes.residuals**2)) + 1e-12
+            noise = solved.noise
             priors = {key: value for key, value in solved.priors.items() if key[0] != k}
             others = np.eye(len(gap)) + sum(
                 v * moved[key] @ moved[key].T for key, v in priors.items()
@@ -143,7 +160,7 @@ class _Residuals:
             whitened = linalg.solve_triangular(root, gap, lower=True)
             for j, size in enumerate(self._sizes[k]):
                 design = linalg.solve_triangular(root, moved[k, j], lower=True)
-                offers.append(_likeliest(design, whitened / noise**0.5, _VARIANCES / size / noise))
+                offers.append(_likeliest(design, whitened / noise**0.5, left / size / noise))
             shares = special.softmax([evidence for evidence, _ in offers])
             if self._undersmooths(k, noise):
                 shares = np.arange(len(shares)) == 0
@@ -158,29 +175,34 @@ class _Residuals:
 
     def p_value(self, k: int, shapes: list[int], solved: _Solved) -> float:
         """A score test, robust by cluster, that a fit with some shapes has no need of another."""
-        slopes, x, _ = self._under(solved.priors, instruments := self._joined([*shapes, k]))
-        moved = instruments.T @ self._mixed(k)
+        slopes, x, *_ = self._under(solved.priors, instruments := self._joined([*shapes, k]))
+        mixed, e = self._mixed(k), slopes.residuals
+        if self._confounded is not None:
+            # Directions must not share the noise that they are to test (Kleibergen, 2002).
+            mixed -= np.outer(e, e @ mixed / (e @ e + 1e-30))
+        moved = instruments.T @ mixed
         moved -= instruments.T @ x @ (slopes.loading @ moved)
         axes, sizes, _ = np.linalg.svd(moved, full_matrices=False)
-        scores = instruments @ axes[:, sizes > 1e-4 * sizes[0]] * slopes.residuals[:, None]
-        sums = np.array([np.bincount(self._problem.groups, column) for column in scores.T])
+        scores = instruments @ axes[:, sizes > 1e-4 * sizes[0]] * e[:, None]
+        sums = self._by_cluster(scores)
         # A smooth shape shows in the first few directions, and a rough one in many.
         counts = {min(count, len(sums)) for count in _DIRECTIONS}
-        return min(1.0, len(counts) * min(_p_value(sums[:count]) for count in counts))
+        return min(1.0, len(counts) * min(_p_value(sums[:count], self._factor) for count in counts))
 
     def corrected(self, solved: _Solved) -> Slopes:
         """Takes off the pull towards least squares that spare instruments bring (Nagar, 1959)."""
-        slopes = solved.slopes
+        inflation = solved.noise / (np.mean(solved.slopes.residuals**2) + 1e-12)
+        slopes = solved.slopes._replace(bias=solved.slopes.bias * np.sqrt(inflation))
         if self._confounded is None:
             return slopes
         spare = max(slopes.instruments.shape[1] - slopes.freedom - 1, 0)
-        pull = slopes.inverse @ (solved.x.T @ slopes.residuals) * spare / len(self._y)
+        pull = slopes.inverse @ (solved.x.T @ slopes.residuals) * spare * inflation / len(self._y)
         return slopes._replace(
             theta=slopes.theta - pull, residuals=slopes.residuals + solved.x @ pull
         )
 
 
-def _p_value(sums: np.ndarray) -> float:
+def _p_value(sums: np.ndarray, factor: float) -> float:
     """That scores, summed by cluster along the second axis, have a mean of 0.
 
     Their squared length is a mixture of χ² variables, which is matched in mean and variance.
@@ -190,14 +212,20 @@ def _p_value(sums: np.ndarray) -> float:
     if variance <= 1e-30:
         return 1.0
     scale = variance / (2 * own.sum())
-    return float(special.chdtrc(own.sum() / scale, np.sum(sums.sum(1) ** 2) / scale))
+    return float(special.chdtrc(own.sum() / scale, np.sum(sums.sum(1) ** 2) / scale / factor))
 
 
-def _likeliest(design: np.ndarray, gap: np.ndarray, priors: np.ndarray) -> tuple[float, float]:
-    """The log evidence for `gap` = `design` θ + unit noise, and θ's likeliest prior variance."""
+def _likeliest(design: np.ndarray, gap: np.ndarray, unit: float) -> tuple[float, float]:
+    """The log evidence for `gap` = `design` θ + unit noise, and θ's likeliest prior variance.
+
+    At a variance of `unit` the shape would be as large as all that the line leaves. Much more is
+    implausible, however well it would explain a few moments.
+    """
+    priors = unit * _VARIANCES
     axes, sizes, _ = np.linalg.svd(design, full_matrices=False)
     signal = priors[:, None] * sizes**2
     evidence = ((gap @ axes) ** 2 * signal / (1 + signal) - np.log1p(signal)).sum(1) / 2
+    evidence -= _VARIANCES
     return float(special.logsumexp(evidence)), float(priors[evidence.argmax()])
 
 

@@ -25,6 +25,8 @@ from ivope.training.runner import Runner
 
 _SEARCH_ROWS = 20_000
 _FEWEST_FOR_NETWORKS = 500
+# Scripts may read these diagnostics whatever was chosen, so they are null unless a kernel was.
+_KERNEL_FACTS = ("size", "bandwidth", "stage1_ridge", "stage2_ridge", "stage1_missed")
 
 
 # The kernel and the network that are tried.
@@ -70,7 +72,9 @@ class TableAuto(Config):
         self, question: TableQuestion[Value], runner: Runner
     ) -> Estimation[TableProblem, Value]:
         found, chosen, recipe, scores = self._estimate(question, runner)
-        findings = Findings(measured={"recipe": recipe, "chosen": chosen, "scores": scores})
+        unscored = dict.fromkeys(("2sls", *_FAMILIES[question.table.design]))
+        facts = {"recipe": recipe, "chosen": chosen, "scores": unscored | scores}
+        findings = Findings(measured=dict.fromkeys(_KERNEL_FACTS) | facts)
         return replace(found, settings=self.settings(), findings=findings + found.findings)
 
     def _estimate(self, question: TableQuestion[Any], runner: Runner) -> _Made:

@@ -53,8 +53,8 @@ def test_an_instrument_that_acts_only_through_a_curve_is_used():
     z = np.concatenate([z[:250], -z[:250]])
     table = {"z": z, "x": x, "a": z**2 + hidden, "y": z**2 + 3 * hidden + noise}
     result = ivope.estimate_effect(table, **IV)
-    assert holds(result.average_effect, 1)
-    assert result.average_effect["stderr"] < 0.2
+    assert result.average_effect["estimate"] == pytest.approx(1, abs=0.2)  # Least squares: 1.67.
+    assert result.average_effect["stderr"] < 0.1
     assert "weak_instrument" not in codes(result)
 
 
