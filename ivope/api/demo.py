@@ -36,7 +36,7 @@ class Demo(NamedTuple):
         truth = (self.truth - margin, self.truth + margin)
         rows = [
             ["truth, from rollouts", number(self.truth), span(truth), ""],
-            row("IV (auto), from the logs", evaluation[0].value, evaluation[0].interval),
+            row("auto, from the logs", evaluation[0].value, evaluation[0].interval),
             row("FQE, from the logs", evaluation[1].value, evaluation[1].interval),
             row("the logged return", evaluation.logged_return, None),
         ]
