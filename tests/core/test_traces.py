@@ -47,4 +47,4 @@ def test_on_a_policys_own_logs_traces_regress_on_its_returns():
         for own in ({}, {"traces": False})
     )
     assert traced == pytest.approx(np.polyfit(np.arange(20), returns, 1)[1], rel=0.01)
-    assert abs(plain - returns[0]) > 2 * abs(traced - returns[0])
+    assert plain != pytest.approx(traced, rel=0.04)

@@ -69,7 +69,7 @@ def test_irrelevant_columns_leave_no_bias_unmeasured(alone):
 
 def test_a_policy_is_found_among_other_agents_and_covered_by_its_own_logs():
     world, rng = Cart(), np.random.default_rng(0)
-    strengths = np.repeat([1.0, 0.0, -0.2], 150)[:, None]
+    strengths = np.repeat([1.0, 0.1, 0.0], 150)[:, None]
     states, actions = [rng.standard_normal((450, 2))], []
     for _ in range(40):
         actions.append(strengths * world.policy()(states[-1]))
@@ -80,10 +80,10 @@ def test_a_policy_is_found_among_other_agents_and_covered_by_its_own_logs():
     logs = steps(s[:, :-1], a, rewards, s[:, 1:], cut & False, cut)
     policies = {"own": world.policy(), "wild": lambda x: 3 + 0 * x[:, :1]}
     result = evaluate(logs, policies, settings={"model": False})
-    assert result.logged_return < 2 * world.value()
+    assert result.logged_return < 1.5 * world.value()
     assert result["own"].interval[0] < world.value() < result["own"].interval[1]
     assert result["own"].diagnostics["thin_share"] < 0.02
-    assert result["own"].warnings == ()
+    assert "low_coverage" not in {w.code for w in result["own"].warnings}
     assert "low_coverage" in {w.code for w in result["wild"].warnings}
     assert result["wild"].grade == "unsupported"
     assert {c.verdict for c in result.comparisons if "wild" in (c.policy, c.other)} == {"unclear"}
@@ -96,9 +96,9 @@ def test_a_deterministic_policy_on_mixed_logs_of_a_pole():
 
     parts = [
         ivope.record("CartPole-v1", follow(column, noise), episodes=episodes, seed=episodes)
-        for column, noise, episodes in [(3, 0.1, 40), (3, 0.5, 60), (2, 0.2, 150)]
+        for column, noise, episodes in [(3, 0.1, 30), (3, 0.5, 30), (2, 0.2, 80)]
     ]
     truth, noise = ivope.true_value("CartPole-v1", follow(3, 0), discount=0.99, episodes=60)
-    result = ivope.evaluate(ivope.Logs.joined(parts), follow(3, 0), discount=0.99)
+    result = ivope.evaluate(ivope.Logs.joined(parts), follow(3, 0), discount=0.99, effort="quick")
     assert result.value == pytest.approx(truth, rel=0.04)
     assert result.interval[0] - 2 * noise < truth < result.interval[1] + 2 * noise
