@@ -42,7 +42,7 @@ def occupancy(problem: Bellman) -> np.ndarray:
     by how like the policy they have acted, lately and just now. It needs no Q and no model.
     """
     traces, (run, step) = problem.traces, episode_steps(problem)
-    alike = np.where(traces.first, 1, traces.carry / (problem.discount or 1)).clip(min=0.1)
+    alike = traces.alike.clip(min=0.1)
     just_now = np.exp(onwards(0.5 * ~traces.first, 2 * np.log(alike, dtype=float)))
     shares = (traces.weight.astype(float) - 0.99 * LEAST_WEIGHT) ** 3 * just_now
     if problem.countdown:

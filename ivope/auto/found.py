@@ -21,7 +21,7 @@ class Found:
         occupancy: Each row's share in the policy's discounted steps.
         history: The share of a transition's variance that the step before explains, if testable.
         unseen: For an exact solve, where the policy leaves its cells.
-        modelled: Whether rollouts have most of the weight.
+        modelled: Whether rollouts have most of the weight, and Q alone wouldn't give much the same.
     """
 
     fit: Fit

@@ -1,6 +1,6 @@
 """The recipe for states that don't repeat: three candidates, weighted by their measured errors.
 
-docs/evaluate.md gives the formulas.
+docs/auto.md gives the formulas.
 """
 
 import math
@@ -17,6 +17,7 @@ from ivope.checks import history
 from ivope.checks.convergence import not_converged, starved
 from ivope.checks.findings import Findings
 from ivope.checks.returns import material_error
+from ivope.checks.termination import check_termination
 from ivope.core.networks import Network, Params
 from ivope.core.rows import count
 from ivope.errors import FitError
@@ -65,6 +66,7 @@ def learn(config: AutoSettings, problem: Bellman, sweep: Sweep, runner: Runner) 
         "extrapolation_error": reach,
     }
 
+    needs_model = answer.half_width > 2 * material_error(problem, answer.value)
     trial, past, weight = None, None, 0.0
     if config.model and simulation.can_model(problem):
         try:
@@ -81,6 +83,8 @@ def learn(config: AutoSettings, problem: Bellman, sweep: Sweep, runner: Runner) 
         rolled = _possible(problem, Answer(value, answer.samples, unshared=own))
         both = blend([answer, rolled], [likely_error(answer, starts), own])
         answer, weight = both.answer, float(both.weights[1])
+        moved = abs(answer.value - from_q.answer.value)
+        needs_model |= moved > material_error(problem, answer.value)
         conflict = math.hypot((1 - weight) * conflict, both.conflict)
         candidates = [c._replace(weight=c.weight * (1 - weight)) for c in candidates]
         candidates.append(Candidate("model", rolled.value, tested, own, weight))
@@ -110,7 +114,7 @@ def learn(config: AutoSettings, problem: Bellman, sweep: Sweep, runner: Runner) 
         occupancy=occupancy,
         history=past,
         candidates=tuple(candidates),
-        modelled=weight > 0.5,
+        modelled=weight > 0.5 and needs_model,
         findings=_check(problem, fit, answer, conflict, trial),
     )
 
@@ -170,7 +174,13 @@ def _check(
     conflict: float,
     trial: simulation.Trial | None,
 ) -> Findings:
-    found, tolerance = Findings(), material_error(problem, answer.value)
+    found, tolerance = check_termination(problem), material_error(problem, answer.value)
+    if len(problem.folds(2, 0)) == 1:
+        found.warn(
+            "few_episodes",
+            f"The logs hold only {len(problem)} transition(s), too few to hold any out, so the "
+            "interval can't see overfitting and may be far too narrow. Log more.",
+        )
     moved = abs(answer.value - fit.curve[-1])
     if starved(problem, fit) and moved > tolerance:
         found += not_converged(f"the networks' own estimate is {moved:.3g} away")

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+from scipy import special
 
 from ivope.checks.findings import Findings
 from ivope.checks.returns import material_error
@@ -18,7 +19,7 @@ from ivope.problems.horizon import stationary
 _THIN = 0.05
 _LOGGED_ROWS = 40_000
 _VISITS = 600
-_STARTS = 60
+_STARTS = 100
 _WIDEST = 64
 _DRAWN = 1500
 # A neighbourhood holds at least this share of the policy's steps. It is thin if the logs have
@@ -43,7 +44,7 @@ def check_coverage(
     The policy is followed from its starts, and for one step from the logged rows in proportion to
     `occupancy`. That takes no model, and on its own logs it leads to logged states.
     """
-    rng = np.random.default_rng(0)
+    rng, given = np.random.default_rng(0), bool((problem.start_groups < 0).all())
     visits = _visits(problem, occupancy, rng)
     in_cells = unseen.cells.unseen(visits) > 0 if unseen else None
     if problem.countdown:  # A logged step covers its state with any number of steps left.
@@ -54,11 +55,9 @@ def check_coverage(
     limit = min(_LOGGED_ROWS, max(1000, 20_000_000 // problem.x.columns))
     sample = take(logged, subsample(np.arange(len(problem)), limit, rng))
     flagged = _thin(problem.x, visits, sample, len(problem)) if in_cells is None else in_cells
-    thin = (
-        unseen.share
-        if unseen
-        else float(max(flagged[:_STARTS].mean() ** 2, flagged[_STARTS:].mean()))
-    )
+    # The later steps follow on from the logs' own starts. Of a user's, nothing more is known.
+    at_start = flagged[:_STARTS].mean() ** (1 if given else 2)
+    thin = unseen.share if unseen else float(max(at_start, flagged[_STARTS:].mean()))
     found = Findings(measured={"thin_share": thin})
     unlogged = any(notice.code == "unlogged_action" for notice in problem.policy.notices)
     # In a table, rare steps into cells without data matter if they add up over an episode.
@@ -118,7 +117,9 @@ def _thin(space: Space, visits: Query, sample: Query, rows: int) -> np.ndarray:
     near = (_squared_distances(visited, logged) <= radius) & (
         visited_heads[:, None] == logged_heads
     )
-    return near.sum(1) * (rows / len(logged)) < _ROWS_NEEDED * share / _SHARE
+    few = near.sum(1) * (rows / len(logged)) < _ROWS_NEEDED * share / _SHARE
+    # In small logs, even the policy's own would leave some neighbourhoods that empty by chance.
+    return few & (special.pdtr(near.sum(1), len(logged) * share) < _THIN / 2)
 
 
 def _plane(problem: Bellman, logged: Query, visits: Query) -> dict[str, Any]:

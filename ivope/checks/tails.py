@@ -16,7 +16,7 @@ def allow_for_tails(
 ) -> tuple[Answer[float], Findings]:
     """Keeps an interval within the possible returns, and widens it for events that are rare.
 
-    An event is a reward far from the mean or, as it takes all that would follow, a termination.
+    An event is a reward far from the mean or, if all rewards are the same, any other outcome.
     """
     found, logs = Findings(), problem.countdown.logs if problem.countdown else problem.logs
     reach = np.sum(weights**2) / max(np.abs(weights).sum(), 1e-300) / len(logs)

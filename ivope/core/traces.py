@@ -29,11 +29,13 @@ class Traces(NamedTuple, Generic[A]):
     Attributes:
         carry: c, from 0 to γ. It is 0 where the row before is not the step before.
         weight: w, from 0 to 1: how much the row resembles those that the answer rests on.
+        alike: How like the policy's the row's own action is, from 0 to 1. `carry` is γ times it.
         first: Marks the first row of each episode.
     """
 
     carry: Float[A, " rows"]
     weight: Float[A, " rows"]
+    alike: Float[A, " rows"]
     first: Bool[A, " rows"]
 
 

@@ -73,7 +73,7 @@ class Bellman(Problem):
             self.rows.instrument,
             self.acted,
             self.policy.discrete,
-            _follows(self.blocks, self.rows),
+            _follows(self.blocks, self.rows) & _follows(self.logs.episode, self.rows),
             self.discount,
             known_ratios(self.policy, self.logs, self.rows.instrument, self.acted),
         )
@@ -110,7 +110,7 @@ class Bellman(Problem):
                 return max(final, step * clock.weight(before) + self.discount**before * final)
             if self.discount < 1:
                 return max(last, step / (1 - self.discount))
-            return np.inf if step > 0 else last
+            return np.inf if step > 0 else max(last, 0.0) if step == 0 else last
 
         return -float(greatest(-1)), float(greatest(1))
 

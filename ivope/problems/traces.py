@@ -3,7 +3,7 @@
 Nothing here needs the logger's probabilities, though they sharpen it, and all of it depends only on
 an episode's past. So however rough it is, the policy's Q still solves the moment condition.
 Distances are squared, and in units of the logged actions' variance. docs/benchmarks.md shows how
-little the constants matter.
+much the constants matter.
 """
 
 from functools import partial
@@ -79,6 +79,5 @@ def traces_of(
     nearest = np.quantile(lately, 0.1)
     near = np.exp(-(lately - nearest).clip(min=0) / (_FOCUS + nearest))
     weight = LEAST_WEIGHT + (1 - LEAST_WEIGHT) * near
-    return Traces(
-        (discount * follows * alike).astype(np.float32), weight.astype(np.float32), ~follows
-    )
+    carry, weight, alike = np.array([discount * follows * alike, weight, alike], np.float32)
+    return Traces(carry, weight, alike, ~follows)

@@ -17,7 +17,7 @@ def test_moments_are_those_of_the_traced_instrument(shared, monkeypatch):
     rng, n, space = np.random.default_rng(0), 1300, Space((Part("s", "vector", (2,)),), 2)
     known = Query((rng.normal(size=(n, 1, 2)),), np.eye(2)[rng.integers(2, size=(n, 1))])
     noisy = Query((rng.normal(size=(n, 1, 2)),), -rng.random((n, 1, 2)) / 2)
-    ties = traces.Traces(rng.random(n), rng.random(n), np.zeros(n, bool))
+    ties = traces.Traces(rng.random(n), rng.random(n), np.ones(n), np.zeros(n, bool))
     rows, x = Rows(rng.normal(size=n), known, noisy, known, ties), Polynomial(space, 1)
     z, index = x if shared else Polynomial(space, 2), np.delete(np.arange(n), [40, 41, 700])
     phi, instrument = z.design(known), np.zeros((n, z.size))

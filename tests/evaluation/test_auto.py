@@ -6,7 +6,7 @@ import pytest
 import ivope
 from ivope.auto.blend import blend
 from ivope.inference.answer import Answer
-from tests.worlds import Cart, Slider, steps
+from tests.worlds import Cart, Slider, first_action, steps
 
 WORLD = Slider()
 LOGS, TRUTH = WORLD.logs(), WORLD.value()
@@ -102,3 +102,30 @@ def test_a_deterministic_policy_on_mixed_logs_of_a_pole():
     result = ivope.evaluate(ivope.Logs.joined(parts), follow(3, 0), discount=0.99, effort="quick")
     assert result.value == pytest.approx(truth, rel=0.04)
     assert result.interval[0] - 2 * noise < truth < result.interval[1] + 2 * noise
+
+
+QUICK = {"settings": {"model": False, "steps": 200}}
+
+
+def test_a_few_starts_far_from_the_logs_are_warned_of():
+    starts = np.where(np.arange(200) < 30, 40.0, np.linspace(-0.5, 0.5, 200))[:, None]
+    assert "low_coverage" in {w.code for w in evaluate(starts=starts, **QUICK).warnings}
+
+
+@pytest.mark.parametrize("episodes", [9, 12, 20])
+def test_even_small_logs_cover_the_policy_that_made_them(episodes):
+    result = evaluate(WORLD.logs(episodes, 10), lambda x: np.full((len(x), 2), 0.5), **QUICK)
+    assert "low_coverage" not in {w.code for w in result.warnings}
+
+
+def test_without_a_discount_a_policy_that_never_ends_is_unsupported():
+    """Only action 1 can reach the goal, whose reward is all there is. Standing still earns 0."""
+    rng = np.random.default_rng(0)
+    a = rng.integers(2, size=(100, 40))
+    s = np.cumsum(np.column_stack([rng.random(100) / 10, a * rng.random(a.shape) / 4]), 1)
+    ends = s[:, 1:] > 1
+    logs = steps(s[:, :-1, None], a, 1.0 * ends, s[:, 1:, None], ends, ends & False)
+    policies = {"still": first_action, "moving": lambda x: 1 + first_action(x)}
+    still, moving = ivope.evaluate(logs, policies, discount=1, **QUICK)
+    assert (still.grade, moving.value) == ("unsupported", pytest.approx(1, abs=0.02))
+    assert "extrapolation" not in {w.code for w in moving.warnings}
