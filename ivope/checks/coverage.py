@@ -112,7 +112,8 @@ def _thin(space: Space, visits: Query, sample: Query, rows: int) -> np.ndarray:
     # A policy that repeats one path has no spread of its own, so the logs' spacing is a floor.
     spacing = _squared_distances(logged[:: max(1, len(logged) // 200)], logged)
     floor = np.median(np.quantile(spacing, min(1.0, 10 / len(logged)), axis=1))
-    radius = np.maximum(radius, floor) + 1e-4
+    # The ball around a stray start would otherwise grow until it reached the rest.
+    radius = np.maximum(radius.clip(max=4 * radius[_STARTS:].max()), floor) + 1e-4
     share = ((among <= radius) & (visited_heads[:, None] == visited_heads)).mean(1)
     near = (_squared_distances(visited, logged) <= radius) & (
         visited_heads[:, None] == logged_heads
