@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from ivope.checks.confounding import check_confounding
+from ivope.checks.grades import UNSUPPORTED
 from ivope.estimators.protocol import Estimation
 from ivope.estimators.weighted import DoublyRobust, HasWeights, Weighable, Weighed, Weighted
 from ivope.inference.answer import Answer
@@ -43,7 +44,12 @@ class BanditAuto(Weighted):
         robust = weighing.mean(weighing.terms(residuals, True))
         modelled = weighing.mean(np.asarray(residuals.baseline))
         found.findings.measured["model_value"] = modelled.value
-        if weighed.estimated or not check_confounding(robust, modelled, spread).notices:
+        sound = not any(notice.code in UNSUPPORTED for notice in found.findings.notices)
+        if (
+            weighed.estimated
+            or not sound
+            or not check_confounding(robust, modelled, spread).notices
+        ):
             return found
         # A poor model would disagree too. Weights that know only the covariates make up for that.
         blind = logs.weigh(self.changed(estimate_propensities=True), runner).weighing

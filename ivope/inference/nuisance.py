@@ -247,8 +247,11 @@ def _fit_propensity(
     rows: np.ndarray,
     rng: np.random.Generator,
 ) -> Model:
-    shares = np.bincount(actions[rows], minlength=num_actions) + 0.5
-    shares /= shares.sum()
+    def shares_in(some: np.ndarray) -> np.ndarray:
+        counts = np.bincount(actions[some], minlength=num_actions) + 0.5
+        return counts / counts.sum()
+
+    shares = shares_in(rows)
 
     def target(some: np.ndarray) -> np.ndarray:
         taken = actions[some, None] == np.arange(num_actions)
@@ -262,7 +265,8 @@ def _fit_propensity(
     kept, ridge = _one_design(features, target(rows), basis.blocks)
     design = np.column_stack([np.ones(len(rows), np.float32), features[:, kept]])
     penalties = np.append(0.1, ridge.penalties / num_actions)
-    theta = softmax_regression(design, actions[rows], np.log(shares), penalties)
+    # The slopes may come from a sample, but how common each action is comes from all the rows.
+    theta = softmax_regression(design, actions[rows], np.log(shares_in(rows)), penalties)
     intercepts = np.log(shares) + theta[0] - center[kept] @ theta[1:]
     return lambda columns, rows: special.softmax(
         basis(columns, rows)[:, kept] @ theta[1:] + intercepts, axis=1

@@ -116,7 +116,8 @@ class PolicyFunction:
         output = output.reshape(size, -1)
         if not np.isfinite(output).all():
             row = np.isfinite(output).all(axis=1).argmin()
-            seen = np.concatenate(trees.leaves(trees.take(observations, [row])), axis=None)
+            one, schema = trees.take(observations, [row]), self._table[0]
+            seen = np.concatenate(trees.leaves(schema.as_array(one) if schema else one), axis=None)
             raise self.error(
                 f"returned NaN or infinity for the observation {_brief(seen)}. Make it return "
                 "finite probabilities or actions everywhere."
@@ -369,5 +370,5 @@ def _range_notices(name: str, chosen: np.ndarray, logged: np.ndarray) -> tuple[N
 
 
 def _brief(values: np.ndarray) -> str:
-    shown = ", ".join(x if isinstance(x, str) else f"{x:.4g}" for x in values[:8])
+    shown = ", ".join(str(x) if isinstance(x, str | None) else f"{x:.4g}" for x in values[:8])
     return f"[{shown}{', …' if len(values) > 8 else ''}]"

@@ -141,7 +141,9 @@ def _from_parquet(path: Path) -> pd.DataFrame:
     # Each column is freed as it is converted, so the table is never held twice.
     table, batches = pa.Table.from_batches(batches, dataset.schema), []
     sparing = {"self_destruct": True, "split_blocks": True, "use_threads": False}
-    return table.to_pandas(types_mapper=_keep_nested, ignore_metadata=True, **sparing)
+    frame = table.to_pandas(types_mapper=_keep_nested, ignore_metadata=True, **sparing)
+    pa.default_memory_pool().release_unused()
+    return frame
 
 
 def _by_number(name: str) -> str:
