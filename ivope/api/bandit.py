@@ -118,7 +118,7 @@ def _by_weights(data: Decisions, policy: Any, choices: list[Choice], runner: Run
     for name, acting in zip(unique_names(each.name for each in policies), policies, strict=True):
         assess = Assessor(BanditValue(data, acting), runner, None)
         for choice in choices:
-            valuations.add(name, assess(choice.estimator), Findings())
+            valuations.add(name, assess(choice.estimator), Findings(data.notices()))
     outcomes = data.outcome.values
     logged = within_range(mean_answer(outcomes, data.groups), outcome_range(outcomes), len(data))
     return valuations.evaluation(

@@ -49,8 +49,11 @@ def block_ridge(
         norms = (coefficients**2).sum(0)
         left = max(squares - (coefficients * crosses).sum() - used @ norms, 1e-6 * squares)
         noise = left / max(rows - freedom.sum(), 1)
-        penalties = noise * freedom / (np.bincount(blocks, norms) + 1e-200)
-        penalties = penalties.clip(1e-6 * size, 1e4 * size)
+        ratio = penalties * np.bincount(blocks, norms) / (noise * freedom) + 1e-100
+        # That update takes a useless block out only slowly, so Fisher scoring hastens it.
+        firmness = np.bincount(blocks, fitted**2) * len(crosses) / freedom + 1e-9
+        ratio = np.minimum(ratio, np.maximum(1 + (ratio - 1) / firmness, ratio / 4))
+        penalties = (penalties / ratio).clip(1e-6 * size, 1e4 * size)
     return Ridge(coefficients, used)
 
 

@@ -197,3 +197,9 @@ def test_a_bad_cell_is_refused_with_its_row(column, cell, message):
 def test_a_wrong_question_is_refused(options, message):
     with pytest.raises(ivope.InputError, match=message):
         ivope.evaluate_bandit(shop(50)[0], **{"policy": always("call"), **ROLES, **options})
+
+
+def test_labels_that_nearly_match_are_pointed_out():
+    table = shop(50)[0]
+    table.loc[3, "offer"] = "Call"
+    assert "similar_labels" in codes(ivope.evaluate_bandit(table, always("call"), **ROLES)[0])

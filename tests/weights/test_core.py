@@ -53,6 +53,15 @@ def test_models_without_columns_are_the_means():
     )
 
 
+def test_noise_columns_add_no_noise_to_the_propensities_of_many_actions():
+    rng, rows = np.random.default_rng(0), np.arange(2000)
+    a = rng.integers(50, size=2000)
+    plain, noisy = (
+        propensity_model(columns, a, 50, rows, 0).at(a) for columns in ([], [rng.normal(size=2000)])
+    )
+    assert np.log(noisy / plain).std() < 0.05
+
+
 def test_copies_within_a_cluster_add_no_precision():
     y = np.random.default_rng(0).normal(size=50)
     copied = mean_answer(np.repeat(y, 4), np.repeat(np.arange(50), 4))

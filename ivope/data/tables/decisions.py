@@ -10,9 +10,9 @@ import pandas as pd
 from ivope.data import limits
 from ivope.data.logs import propensities
 from ivope.data.tables import cells
-from ivope.data.tables.columns import Column, Source, is_names, named_arrays
+from ivope.data.tables.columns import Column, Source, is_names, named_arrays, similar_labels
 from ivope.data.tables.table import MIN_ROWS, flag
-from ivope.errors import InputError
+from ivope.errors import InputError, Notice
 
 _SINGLE = ("outcome", "cluster", "propensity_column")
 _MOST_AMOUNTS = 50  # Fractions that take so few values, such as discounts, are choices.
@@ -53,6 +53,11 @@ class Decisions:
         """Places in `labels`, or amounts of shape (n, parts)."""
         parts = [column.values for column in self.treatment]
         return parts[0] if self.labels else np.column_stack(parts)
+
+    def notices(self) -> list[Notice]:
+        """What looks amiss in the labels."""
+        columns = (*self.treatment, *self.covariates)
+        return [notice for c in columns for notice in similar_labels(c.name, c.levels)]
 
     def inputs(self) -> list[np.ndarray]:
         """The covariates as codes and numbers, with a flag beside each number that has gaps."""
