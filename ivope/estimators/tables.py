@@ -100,7 +100,7 @@ class TableQuestion(Generic[Value]):
 
     def _fit(self, method: Method[TableProblem], grid: Grid, runner: Runner) -> _Checked:
         problem = tables.confounded(self.table) if isinstance(method, Naive) else self.problem
-        if isinstance(method, DFIV):
+        if isinstance(method, DFIV) and not problem.has_images:
             method, searched = runner.search(method, problem, grid) if grid else (method, None)
             fit, staged = cross_fitted(method, problem, runner)
             facts = (searched.diagnostics if searched else {}) | fit.diagnostics

@@ -20,6 +20,9 @@ from ivope.problems.tables import TableProblem
 
 _FOLDS = 10
 _STIFFER = (1.0, 10.0, 1e3)
+# What shrinkage leaves of a curve is shared by the columns and biases a slope, while noise in the
+# fit averages out. So the ridge is this much less than would predict best.
+_UNDERSMOOTHING = 0.1
 _KNOTS = 12
 _FEATURES = 250
 _CHUNK_NUMBERS = 1 << 21
@@ -169,7 +172,7 @@ class Controls:
             predicted = cross_predicted(self.design, left, factor * self.penalties, self.folds)
             return float(np.log(np.mean((left - predicted) ** 2, axis=0) + 1e-30).sum())
 
-        self.penalties = self.penalties * min(_STIFFER, key=error)
+        self.penalties = self.penalties * min(_STIFFER, key=error) * _UNDERSMOOTHING
 
     def residuals(self, values: np.ndarray) -> np.ndarray:
         """What the covariates don't predict of some columns."""
