@@ -5,13 +5,14 @@ instruments add to them can move the answer. A shape is added if a robust test o
 calls for it, under a Gaussian prior whose size and smoothness the moments' likelihood sets.
 """
 
+from collections.abc import Collection
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import linalg, special
 
-from ivope.auto.shapes import Shape, shapes_of
+from ivope.auto.shapes import BEND, SHAPES, VARYING_BEND, Shape, shapes_of
 from ivope.checks.strength import WEAK_F, WEAK_GAIN, gain_of
 from ivope.core import smoothing
 from ivope.core.products import outer
@@ -36,6 +37,7 @@ from ivope.problems.problem import Split
 from ivope.problems.tables import TableProblem
 
 _SIGNIFICANT = 0.01
+_SEARCH_ROWS = 25_000
 _VARIANCES = np.geomspace(1e-7, 1e3, 41)  # Of a shape over the rows, against the line's residuals'.
 _LEAST_SHARE = 0.01
 _TARGETS = 4
@@ -53,7 +55,15 @@ class PartiallyLinear(Method[TableProblem]):
     varying: Flag = True
 
     def plan(self, problem: TableProblem, split: Split, seed: int) -> Plan[Fit]:
-        return Plan((), lambda _: _fit(problem, self.varying, seed))
+        def finalize(_: object) -> Fit:
+            wanted: Collection[str] = SHAPES if self.varying else (BEND,)
+            if len(problem) > 2 * _SEARCH_ROWS:
+                # All shapes at once would take too much memory, so a sample says which to try.
+                index = problem.whole_blocks(np.arange(len(problem)), _SEARCH_ROWS, seed)
+                wanted = _fit(problem.only(index), wanted, seed)[1]
+            return _fit(problem, wanted, seed)[0]
+
+        return Plan((), finalize)
 
 
 class _Solved(NamedTuple):
@@ -242,10 +252,11 @@ def _learned_instruments(controls: Controls, seed: int) -> np.ndarray:
     return predictions / (predictions.std(0) + 1e-12)
 
 
-def _fit(problem: TableProblem, varying: bool, seed: int) -> Partial:
+def _fit(problem: TableProblem, wanted: Collection[str], seed: int) -> tuple[Partial, list[str]]:
+    """The fit, and the names of the shapes in it."""
     controls, (y, x, z) = flexible_controls(problem, seed), columns_of(problem)
     lined = controls.linear.split(np.hstack([y, leading(x, _TARGETS)]))[0] / controls.linear.root
-    shapes = shapes_of(controls, lined, varying, seed)
+    shapes = shapes_of(controls, lined, wanted, seed)
     learned = _learned_instruments(controls, seed)
     residuals = _Residuals(controls, shapes, learned)
     chosen: list[int] = []
@@ -258,7 +269,10 @@ def _fit(problem: TableProblem, varying: bool, seed: int) -> Partial:
     while open_shapes := [k for k in range(len(shapes)) if k not in chosen and residuals.shows(k)]:
         tests |= {k: residuals.p_value(k, chosen, solved) for k in open_shapes}
         # The joint shape comes last, as it could stand in for either of the others.
-        best = min(open_shapes, key=lambda k: (tests[k] > _SIGNIFICANT, k > 1, tests[k]))
+        best = min(
+            open_shapes,
+            key=lambda k: (tests[k] > _SIGNIFICANT, shapes[k].name == VARYING_BEND, tests[k]),
+        )
         if tests[best] > _SIGNIFICANT:
             break
         chosen.append(best)
@@ -281,7 +295,8 @@ def _fit(problem: TableProblem, varying: bool, seed: int) -> Partial:
     }
     if controls.curves and not chosen and (lined_terms := _if_linear(controls, fit)):
         facts["with_linear_covariates"] = lined_terms
-    return replace(fit, straight=not chosen, tested=bool(doubted), diagnostics=facts)
+    fit = replace(fit, straight=not chosen, tested=bool(doubted), diagnostics=facts)
+    return fit, [shapes[k].name for k in chosen]
 
 
 def _if_linear(controls: Controls, fit: Partial) -> dict[str, float]:

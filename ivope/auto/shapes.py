@@ -1,5 +1,6 @@
 """The ways in which an effect may depart from one straight line, and what would show each."""
 
+from collections.abc import Collection
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +12,11 @@ from ivope.methods.parts.bases import Variables, affordable, expanded, leading
 from ivope.methods.parts.controls import Controls
 from ivope.methods.parts.partial import CAUSES, MOVERS, columns_of
 
+SHAPES = BEND, VARYING_SLOPE, VARYING_BEND = (
+    "a bend",
+    "a slope that varies with the covariates",
+    "a bend that varies with the covariates",
+)
 _BANDWIDTHS = (0.1, 0.4, 1.6, 6.4)
 _INSTRUMENT_BANDWIDTH = 0.5
 _KNOTS = 24
@@ -38,13 +44,15 @@ class Shape(NamedTuple):
     modifiers: np.ndarray | None = None
 
 
-def shapes_of(controls: Controls, left: np.ndarray, varying: bool, seed: int) -> list[Shape]:
+def shapes_of(
+    controls: Controls, left: np.ndarray, wanted: Collection[str], seed: int
+) -> list[Shape]:
     """A bend, a slope that varies with the covariates, and a bend that does.
 
     Args:
         controls: Those of the problem, whose kernel also says how an effect may vary.
         left: What a line in the covariates leaves of the outcome, and then of a few causes.
-        varying: Whether the last two are wanted.
+        wanted: Those of `SHAPES` to give, where the columns allow them.
         seed: Seeds the landmarks.
     """
     problem = controls.linear.problem
@@ -62,13 +70,13 @@ def shapes_of(controls: Controls, left: np.ndarray, varying: bool, seed: int) ->
         return affordable(rows, min(_MOST_LANDMARKS, _LANDMARKS * len(variables.columns)))
 
     shapes, bends, bent = [], [], z
-    if causes.can_bend() and movers.can_bend():
+    if {BEND, VARYING_BEND} & set(wanted) and causes.can_bend() and movers.can_bend():
         bends = causes.kernels(left[:, :1], _BANDWIDTHS, size(causes))
         kernels = movers.kernels(left, (_INSTRUMENT_BANDWIDTH,), size(movers))
         bent = np.hstack([expanded(kernel, problem.instruments) for kernel in kernels])
         splines = causes.splines(_KNOTS, size(causes)) if len(causes.columns) == 1 else []
-        shapes.append(shape("a bend", [*bends, *splines], bent))
-    if not (varying and len(causes.columns) and len(covariates.columns)):
+        shapes += [shape(BEND, [*bends, *splines], bent)] if BEND in wanted else []
+    if not (set(wanted) - {BEND} and len(causes.columns) and len(covariates.columns)):
         return shapes
     slopes = causes.principal(causes.linear(), _PRODUCTS // 10)
     count = max(2, affordable(rows, _PRODUCTS) // max(slopes.width - 1, z.shape[1]))
@@ -77,12 +85,12 @@ def shapes_of(controls: Controls, left: np.ndarray, varying: bool, seed: int) ->
     values = [expanded(each, problem.regressors) for each in modifiers]
     both = leading(np.hstack([x / np.sqrt(x.var(0).sum()) for x in values]), count, False)
     products = [_product(each, slopes) for each in modifiers]
-    shapes.append(shape("a slope that varies with the covariates", products, z, both))
-    if bends and affordable(rows, _PRODUCTS) >= _JOINT[0] * _JOINT[1]:
+    shapes += [shape(VARYING_SLOPE, products, z, both)] if VARYING_SLOPE in wanted else []
+    if VARYING_BEND in wanted and bends and affordable(rows, _PRODUCTS) >= _JOINT[0] * _JOINT[1]:
         few = [covariates.principal(each, _JOINT[1]) for each in (covariates.linear(), *smooth)]
         products = [_product(each, causes.principal(bends[-2], _JOINT[0])) for each in few]
         instruments = leading(bent, _JOINT[0], False), both[:, : _JOINT[1]]
-        shapes.append(shape("a bend that varies with the covariates", products, *instruments))
+        shapes.append(shape(VARYING_BEND, products, *instruments))
     return shapes
 
 
