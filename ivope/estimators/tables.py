@@ -26,6 +26,7 @@ from ivope.inference.sampling import Errors
 from ivope.methods.cevae import CEVAE
 from ivope.methods.dfiv import DFIV
 from ivope.methods.parts.base import Fit, Method
+from ivope.methods.parts.linearised import Linearised
 from ivope.methods.parts.partial import Partial, flexible_controls
 from ivope.methods.regression import Naive
 from ivope.methods.two_sls import Line, obstacle
@@ -81,8 +82,7 @@ class TableQuestion(Generic[Value]):
             covers=covers if answer.has_errors else "",
             settings=settings,
             findings=findings,
-            needs_check=not answer.has_errors
-            or (can_drift(fitted.problem) and not isinstance(fit, Partial)),
+            needs_check=not answer.has_errors or _incomplete(fitted),
             fitted=fitted,
             coefficients=coefficients,
         )
@@ -150,6 +150,15 @@ class EffectQuestion(TableQuestion[np.ndarray]):
     @classmethod
     def of(cls, table: Table, problem: TableProblem, wanted: Wanted) -> "EffectQuestion":
         return cls(table, problem, partial(curve, asked=wanted.sets), wanted)
+
+
+def _incomplete(fitted: Fitted[TableProblem]) -> bool:
+    """Whether a fit may be off in a way that its own errors don't show.
+
+    Cross-fitted networks can all miss the same detail.
+    """
+    problem, fit = fitted
+    return not isinstance(fit, Partial) and (isinstance(fit, Linearised) or can_drift(problem))
 
 
 def can_drift(problem: TableProblem) -> bool:
