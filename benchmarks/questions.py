@@ -1,6 +1,6 @@
 """Horizons, step tables, metrics and segments, against answers that are known.
 
-python -m benchmarks.questions finite|customers|cartpole [SEEDS]
+python -m benchmarks.questions finite|coverage|customers|cartpole [SEEDS]
 """
 
 import sys
@@ -18,7 +18,7 @@ def holds(interval, truth):
     return interval[0] <= truth <= interval[1]
 
 
-def finite(seeds=100):
+def finite(seeds=50):
     """A new MDP for each seed, with 2,000 episodes cut at 30 steps."""
     for discount in (1.0, 0.9):
         for horizon in (1, 10, 100):
@@ -39,7 +39,19 @@ def finite(seeds=100):
             )
 
 
-def customers(seeds=5):
+def coverage(seeds=300):
+    """The same with 200 episodes, and fresh logs for every run, so that misses are independent."""
+    covered = 0
+    for seed in range(seeds):
+        world, horizon = Finite(1000 + seed), (1, 10, 100)[seed % 3]
+        world.discount, world.ends = (1.0, 0.9)[seed % 2], 0 * world.ends
+        logs = world.logs(episodes=200, length=30, seed=seed)
+        found = ivope.evaluate(logs, world.policy(), horizon=horizon, discount=world.discount)
+        covered += holds(found.interval, world.value_over(horizon, world.table()))
+    print(f"covered {covered} of {seeds}")
+
+
+def customers(seeds=3):
     """The guide's command, on a shuffled CSV file of 3,000 customers and 8 weeks."""
     for seed in range(seeds):
         drawn, began = ivope.generate_customers(seed=seed), time.process_time()
@@ -82,7 +94,7 @@ def cartpole(seeds=1):
     """Gym scores, from the mixed logs of three policies. Those at 0 and 0.6 never logged."""
     policies = {f"slip {slip}": balancer(slip) for slip in (0.0, 0.5, 0.6, 0.7)}
     truths = {
-        name: ivope.true_value("CartPole-v1", policy, horizon=500, episodes=400)[0]
+        name: ivope.true_value("CartPole-v1", policy, horizon=500, episodes=400)
         for name, policy in policies.items()
     }
     for seed in range(seeds):
@@ -94,7 +106,8 @@ def cartpole(seeds=1):
         for e in ivope.evaluate(logs, policies, horizon=500):
             print(
                 f"seed {seed}, {e.policy}: {e.value:.0f} [{e.interval[0]:.0f}, {e.interval[1]:.0f}]"
-                f" for {truths[e.policy]:.0f}, {e.grade}, {[w.code for w in e.warnings]}"
+                f" for {truths[e.policy][0]:.0f} ± {truths[e.policy][1]:.0f}, {e.grade}, "
+                f"{[w.code for w in e.warnings]}"
             )
         print(
             f"{len(logs):,} transitions, {time.process_time() - began:.0f} CPU seconds", flush=True
@@ -102,6 +115,5 @@ def cartpole(seeds=1):
 
 
 if __name__ == "__main__":
-    {"finite": finite, "customers": customers, "cartpole": cartpole}[sys.argv[1]](
-        *map(int, sys.argv[2:])
-    )
+    parts = {part.__name__: part for part in (finite, coverage, customers, cartpole)}
+    parts[sys.argv[1]](*map(int, sys.argv[2:]))

@@ -167,7 +167,10 @@ class _Metric:
         for choice in choices:
             assessed = within_reach(problem, assess(choice.estimator))
             within = self.segments and by_segment(question, assessed, self.segments)
-            self.valuations.add(name, assessed, given, within or {})
+            lacking = Findings()
+            if self.segments and not within:
+                lacking.warn("no_segments", "This estimate couldn't be split. Try another method.")
+            self.valuations.add(name, assessed, given + lacking, within or {})
         if self.logging is None:
             self.logging = _logging(problem, own_starts)
             for label, mask in self.segments.masks.items() if self.segments else ():

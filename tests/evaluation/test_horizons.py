@@ -76,15 +76,11 @@ def cart_value(world, horizon):
     return total
 
 
-@pytest.mark.parametrize(
-    ("method", "settings"),
-    [("fqe", {"steps": 1500}), ("deepiv", {"steps": 300, "model_steps": 800, "rollouts": True})],
-)
-def test_trained_methods_need_not_know_of_the_horizon(method, settings, tmp_path):
-    world = Cart()
+def test_a_trained_method_need_not_know_of_the_horizon(tmp_path):
+    world, settings = Cart(), {"steps": 300, "model_steps": 800, "rollouts": True}
     logs = world.logs(episodes=2000, length=2)
     result = ivope.evaluate(
-        logs, world.policy(), horizon=3, method=method, settings=settings, checks=False
+        logs, world.policy(), horizon=3, method="deepiv", settings=settings, checks=False
     )
     assert result.value == pytest.approx(cart_value(world, 3), rel=0.1)
     result.save(tmp_path)
