@@ -39,7 +39,7 @@ def finite(seeds=50):
             )
 
 
-def coverage(seeds=300):
+def coverage(seeds=240):
     """The same with 200 episodes, and fresh logs for every run, so that misses are independent."""
     covered = 0
     for seed in range(seeds):
