@@ -7,6 +7,7 @@ policies to value are those agents, two whose weights were moved a little, and o
 import copy
 import json
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -122,7 +123,7 @@ def make(name: str, folder: Path, seed: int) -> None:
             length = len(log(agents[logger], noise, 3)) / 3
             parts.append(log(agents[logger], noise, round(TRANSITIONS / 6 / length)))
     folder.mkdir(parents=True, exist_ok=True)
-    ivope.save_logs(ivope.Logs.joined(parts), folder / "logs.npz")
+    ivope.save_logs(replace(ivope.Logs.joined(parts), propensities=None), folder / "logs.npz")
     (folder / "agents.json").write_text(json.dumps(agents, default=np.ndarray.tolist))
     (folder / "policies.py").write_text(
         "from pathlib import Path\n\nfrom benchmarks.mixed_logs import policies\n\n"

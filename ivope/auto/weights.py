@@ -6,9 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from ivope.auto.blend import widened
 from ivope.checks.confounding import check_confounding
 from ivope.checks.findings import Findings
 from ivope.checks.grades import UNSUPPORTED
+from ivope.checks.returns import material_error
 from ivope.estimators.episodes import PolicyValue, Valuation
 from ivope.estimators.protocol import Candidate
 from ivope.estimators.weighted import DoublyRobust
@@ -46,6 +48,9 @@ def with_weights(found: Valuation, question: PolicyValue, runner: Runner) -> Val
     apart = check_confounding(stepwise, found.answer, problem.spread, shift)
     if not apart.notices:
         return found
+    if abs(shift.value) < material_error(problem, found.answer.value):
+        # Errors of Q and of the logger's model together give a small shift with nothing hidden.
+        return replace(found, answer=widened(found.answer, shift.value))
     return _blend(found, stepwise, "reweighted steps", Findings(), apart)
 
 
