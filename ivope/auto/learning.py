@@ -13,7 +13,6 @@ from ivope.auto.blend import beyond, blend, likely_error, widened
 from ivope.auto.crossfit import CrossFit, cross_fit
 from ivope.auto.found import Found
 from ivope.auto.settings import AutoSettings
-from ivope.checks import history
 from ivope.checks.convergence import not_converged, starved
 from ivope.checks.findings import Findings
 from ivope.checks.returns import material_error
@@ -67,10 +66,10 @@ def learn(config: AutoSettings, problem: Bellman, sweep: Sweep, runner: Runner) 
     }
 
     needs_model = answer.half_width > 2 * material_error(problem, answer.value)
-    trial, past, weight = None, None, 0.0
+    trial, weight = None, 0.0
     if config.model and simulation.can_model(problem):
         try:
-            model, trained, past = _models(config, problem, runner)
+            model, trained = _models(config, problem, runner)
             runner.progress("auto: rollouts", 0.0)
             paths = _PATHS * math.ceil(config.work)
             trial = simulation.try_in_models(
@@ -100,19 +99,13 @@ def learn(config: AutoSettings, problem: Bellman, sweep: Sweep, runner: Runner) 
         steps=steps,
         diagnostics=diagnostics,
     )
-    if problem.finite:
-        past = history.in_cells(problem, fit.function)
-    elif (
-        past and (felt := history.in_residuals(problem, crossed.residuals)) < history.MOST_IN_CELLS
-    ):
-        past = min(past, felt)
     return Found(
         fit=fit,
         answer=answer,
         covers="approximation error, as backtests and held-out episodes measure it",
         weights=crossed.weights,
         occupancy=occupancy,
-        history=past,
+        history=None,
         candidates=tuple(candidates),
         modelled=weight > 0.5 and needs_model,
         findings=_check(problem, fit, answer, conflict, trial),
@@ -147,24 +140,21 @@ def _possible(problem: Bellman, answer: Answer[float]) -> Answer[float]:
     return replace(answer, value=float(np.clip(answer.value, *problem.possible_returns())))
 
 
-def _models(
-    config: AutoSettings, problem: Bellman, runner: Runner
-) -> tuple[Model, list[Params], float | None]:
-    """The model, its parameters under each seed, and what the past explains of its errors."""
+def _models(config: AutoSettings, problem: Bellman, runner: Runner) -> tuple[Model, list[Params]]:
+    """The model, and its parameters under each seed."""
     model, wide = (
         simulation.model_of(problem, config.model_widths),
         problem.randomness.columns > _NARROW_STATE,
     )
 
-    def train() -> tuple[list[Params], float | None]:
+    def train() -> list[Params]:
         bare = simulation.model_of(simulation.without_policy(problem), config.model_widths)
         usual = (25_000 if wide else 10_000) * config.work
         steps = config.model_steps or scaled_steps(problem, int(usual))
         runners = map(runner.reseeded, range(3 if wide or config.work > 1 else 2))
-        trained = [simulation.fit_model(bare, steps, each) for each in runners]
-        return trained, history.in_model(bare, trained[0])
+        return [simulation.fit_model(bare, steps, each) for each in runners]
 
-    return model, *runner.once((config, model.density), train)
+    return model, runner.once((config, model.density), train)
 
 
 def _check(
