@@ -103,7 +103,7 @@ class ReducedForm:
         return each, float(max(joint, 0))
 
     def _robust_f(self, slopes: np.ndarray, covariance: np.ndarray) -> float:
-        """Wald's or, if too few clusters leave its matrix singular, Olea and Pflueger's (2013)."""
+        """Wald's or, if few clusters make that singular, Montiel Olea and Pflueger's (2013)."""
         if sampling.clusters(self._problem) > 2 * self._excluded:
             return float(_wald(slopes, covariance)) / self._excluded
         return float(slopes @ slopes / max(np.trace(covariance), 1e-20))
