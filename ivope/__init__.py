@@ -30,6 +30,7 @@ _PUBLIC = {
     ),
     "ivope.simulators.tables": ("Generated", "generate_table"),
     "ivope.simulators.customers": ("Customers", "generate_customers"),
+    "ivope.simulators.hidden": ("Episodes", "generate_episodes"),
     "ivope.api.evaluate": ("evaluate",),
     "ivope.results.evaluation": ("Comparison", "Estimate", "Evaluation"),
     "ivope.api.effect": ("estimate_effect",),

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ivope.api.arguments import METHODS, Choice, choose_methods, make_runner, named_policies
+from ivope.api.states import States
 from ivope.auto.episodes import Auto
 from ivope.auto.settings import Effort
 from ivope.checks.findings import Findings
@@ -15,6 +16,7 @@ from ivope.checks.steps import check_steps
 from ivope.data import Logs, bind_policy, load_starts
 from ivope.data.logs import usable
 from ivope.data.logs.archive import open_archive
+from ivope.data.logs.proxies import Columns
 from ivope.data.logs.segments import Segments, segments_of
 from ivope.data.logs.sums import check_discount, check_horizon
 from ivope.data.policies.policy import is_columns
@@ -41,6 +43,9 @@ def evaluate(
     discount: float | None = None,
     horizon: int | None = None,
     by: str | None = None,
+    history: int | str | None = None,
+    outcome_proxies: Columns | None = None,
+    treatment_proxies: Columns | None = None,
     method: str | Sequence[str] = "auto",
     starts: Any = None,
     effort: Effort = "normal",
@@ -64,6 +69,10 @@ def evaluate(
             is a horizon.
         horizon: The number of steps after which the sum stops.
         by: A column of a step table, by whose value at their start episodes form segments.
+        history: How many earlier steps join the state, or "auto". See docs/hidden.md.
+        outcome_proxies: The parts of the observation, by name or by number from 0, that are noisy
+            signs of a hidden state which the logger saw.
+        treatment_proxies: Further logged columns, to use as instruments beside the past.
         method: A method's name, or several.
         starts: Start states other than the logs' own: observations, or a file of them.
         effort: How much work `auto` does: "quick", "normal" or "thorough".
@@ -87,8 +96,11 @@ def evaluate(
     discount, named = check_horizon(horizon, discount), named_policies(policy)
     if by is not None and starts is not None:
         raise InputError("--by groups the logs' own starts, so it can't go with --starts.")
+    states = States.checked(history, outcome_proxies, treatment_proxies, by)
     in_columns = any(is_columns(each) for _, each in named)
-    archive = open_archive(logs, log_options, discount, runner.seed, tables=in_columns)
+    archive = open_archive(
+        logs, log_options | states.log_options, discount, runner.seed, tables=in_columns
+    )
     logs, own_starts = usable.for_horizon(archive.sample, horizon), starts is None
     if horizon is None:
         check_discount(discount, logs)
@@ -102,10 +114,13 @@ def evaluate(
     elif is_plain and not archive.complete and len(logs.start_episode):
         starts = archive.starts
     policies = [bind_policy(each, logs, name, starts) for name, each in named]
+    if not all(map(states.are_plain, policies)):
+        is_plain, starts = False, None if own_starts else starts
     names = unique_names(each.name for each in policies)
     logs = usable.for_policies(logs, policies)
     if archive.complete or not is_plain:
         logs = usable.with_fair_endings(logs, runner.seed)
+    states, logs = states.usable(logs, policies)
     segments = None if by is None else segments_of(logs, by)
 
     metrics: dict[str | None, Logs] = {name: logs.of_metric(name) for name in logs.metrics or ()}
@@ -113,15 +128,16 @@ def evaluate(
     for metric, own in (metrics or {None: logs}).items():
         reached = archive if is_plain and own is archive.sample else archive.in_memory(own)
         sweep = Sweep(reached, runner.seed, runner.progress, client)
-        runs[metric] = _Metric(own, sweep, runner.afresh(), segments)
+        runs[metric] = _Metric(own, sweep, runner.afresh(), segments, states)
     for name, bound in zip(names, policies, strict=True):
+        (seen, acting, begins), steps = states.situation(logs, bound, starts, runner.seed)
         if horizon is None:
-            problem = bellman(logs, bound, discount, starts, runner.seed)
+            problem = bellman(seen, acting, discount, begins, runner.seed)
         else:
-            problem = up_to_horizon(logs, bound, discount, int(horizon), starts, runner.seed)
-        for k, run in enumerate(runs.values()):
-            problem = problem.with_rewards(run.logs) if k else problem
-            run.value(name, problem, choices, auto if checks else None, own_starts)
+            problem = up_to_horizon(seen, acting, discount, int(horizon), begins, runner.seed)
+        for k, (metric, run) in enumerate(runs.items()):
+            problem = problem.with_rewards(seen.of_metric(metric)) if k and metric else problem
+            run.value(name, problem, choices, auto if checks else None, own_starts, steps)
     return of_metrics(
         {
             metric: run.valuations.evaluation(
@@ -149,6 +165,7 @@ class _Metric:
     sweep: Sweep
     runner: Runner
     segments: Segments | None
+    states: States
     valuations: Valuations = field(default_factory=lambda: Valuations(QFunction.of))
     logging: Answer[float] | None = None
     logging_within: dict[str, Answer[float]] = field(default_factory=dict)
@@ -160,17 +177,23 @@ class _Metric:
         choices: list[Choice],
         referee: Auto | None,
         own_starts: bool,
+        history: int,
     ) -> None:
+        # A policy with memory has states of its own, so it can share no fit with the others.
+        runner = self.runner.afresh() if problem.policy.remembers else self.runner
         question = PolicyValue(problem, self.sweep)
-        assess, given = Assessor(question, self.runner, referee), check_steps(problem)
-        given += Findings([*self.logs.notices, *problem.policy.notices])
+        assess = Assessor(self.states.question(question, runner), runner, referee)
+        given = check_steps(problem) + Findings([*self.logs.notices, *problem.policy.notices])
+        given.measured |= {"history": history} if history or self.states.given else {}
+        # A Q of more than the observation is of no use without the encoding of that.
+        plain = not (history or problem.policy.remembers)
         for choice in choices:
-            assessed = within_reach(problem, assess(choice.estimator))
+            assessed = within_reach(problem, assess(self.states.serving(choice.estimator)))
             within = self.segments and by_segment(question, assessed, self.segments)
             lacking = Findings()
             if self.segments and not within:
                 lacking.warn("no_segments", "This estimate couldn't be split. Try another method.")
-            self.valuations.add(name, assessed, given + lacking, within or {})
+            self.valuations.add(name, assessed, given + lacking, within or {}, plain)
         if self.logging is None:
             self.logging = _logging(problem, own_starts)
             for label, mask in self.segments.masks.items() if self.segments else ():

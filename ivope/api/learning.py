@@ -68,7 +68,10 @@ def make_learner(
     config, seed = choose_methods(BELLMAN_METHODS, [method], settings)[0].config, check_seed(seed)
     logs = usable.for_horizon(load_logs(logs), None)
     starts = None if starts is None else load_starts(starts, logs)
-    problem = bellman(logs, bind_policy(policy, logs, starts=starts), discount, starts, seed)
+    bound = bind_policy(policy, logs, starts=starts)
+    if bound.remembers:
+        raise bound.function.error("has memory, which batches can't carry. Use `evaluate`.")
+    problem = bellman(logs, bound, discount, starts, seed)
     # A user's batches come in no order, so they have no traces.
     problem = config.pose(problem) if iterator is None else problem
     split = problem.holdout(seed)

@@ -5,7 +5,6 @@ from dataclasses import replace
 import numpy as np
 
 from ivope.auto.found import Found
-from ivope.checks import history
 from ivope.checks.coverage import Unseen
 from ivope.inference.influence import closed_form
 from ivope.methods.parts.two_stage import Counted, cell_fit
@@ -31,7 +30,6 @@ def count(problem: Bellman, sweep: Sweep) -> Found:
         covers="the states and actions without data",
         weights=weights,
         occupancy=weights.clip(min=0) / len(weights),
-        history=history.in_cells(problem, fit.function),
         unseen=Unseen(cells, min(1.0, total / float(np.abs(weights).mean() or 1)), error),
     )
 

@@ -19,7 +19,6 @@ class Found:
         covers: The errors beyond sampling noise that it allows for, in words.
         weights: Each row's implied weight.
         occupancy: Each row's share in the policy's discounted steps.
-        history: The share of a transition's variance that the step before explains, if testable.
         unseen: For an exact solve, where the policy leaves its cells.
         modelled: Whether rollouts have most of the weight, and Q alone wouldn't give much the same.
     """
@@ -29,7 +28,6 @@ class Found:
     covers: str
     weights: np.ndarray
     occupancy: np.ndarray
-    history: float | None
     unseen: Unseen | None = None
     candidates: tuple[Candidate, ...] = ()
     modelled: bool = False

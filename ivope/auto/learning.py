@@ -105,7 +105,6 @@ def learn(config: AutoSettings, problem: Bellman, sweep: Sweep, runner: Runner) 
         covers="approximation error, as backtests and held-out episodes measure it",
         weights=crossed.weights,
         occupancy=occupancy,
-        history=None,
         candidates=tuple(candidates),
         modelled=weight > 0.5 and needs_model,
         findings=_check(problem, fit, answer, conflict, trial),

@@ -61,7 +61,7 @@ class Trial(NamedTuple):
 def can_model(problem: Bellman) -> bool:
     """Whether a model of the next state is worth fitting."""
     kinds = {part.kind for part in problem.domain.states.parts}
-    if problem.policy.logged:  # Rollouts would need it at new states.
+    if not problem.policy.anywhere:  # Rollouts would need it at new states.
         return False
     if "category" in kinds:
         return problem.randomness.table is not None

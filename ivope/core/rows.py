@@ -114,7 +114,7 @@ class Rows(NamedTuple, Generic[A]):
 
     Attributes:
         outcome: Y.
-        known: The term of Tf that Z determines, if there is one: Q(s, a).
+        known: The term of Tf at the present step, if there is one: Q(s, a), which Z determines.
         noisy: The confounded term of Tf: −γ Q(s′, π), or f(treatment).
         instrument: Z, with one draw and a weight of 1 on one head.
         traces: Ties between consecutive rows, if the past is an instrument too.

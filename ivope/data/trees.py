@@ -119,6 +119,11 @@ def as_array(values: Any, name: str) -> np.ndarray:
         raise InputError(f"The rows of {name} differ in shape. Make them equal.") from error
 
 
+def to_numpy(values: Any) -> np.ndarray:
+    """A copy of an array of any framework."""
+    return np.asarray(values.detach().cpu() if hasattr(values, "detach") else values).copy()
+
+
 def as_numbers(tree: Tree, name: str, *, allow_nan: bool = False) -> Tree:
     """Converts the leaves to arrays, and checks that they are finite and equally long."""
     arrays = map_leaves(lambda leaf: as_array(leaf, f"`{name}`"), tree)

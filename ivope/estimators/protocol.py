@@ -57,6 +57,7 @@ class Estimation(Generic[Posed, Value]):
         weights: Each row's weight in the answer, if that is known.
         picture: Points that show coverage.
         coefficients: For a linear fit, its terms.
+        spread: That of the logged returns, if no fitted function tells it.
     """
 
     answer: Answer[Value]
@@ -72,6 +73,7 @@ class Estimation(Generic[Posed, Value]):
     weights: np.ndarray | None = None
     picture: dict[str, Any] | None = None
     coefficients: dict[str, dict[str, Any]] | None = None
+    spread: float = 0.0
 
 
 class Estimator(Protocol[Asked, Posed, Value]):

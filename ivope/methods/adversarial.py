@@ -130,7 +130,7 @@ class Adversarial(NeuralMethod[Problem], TracedMethod[Problem]):
             last = stages[-1][-1]
             start = f.function(last["f"])
             z: DenseFeatures = Neural(g, last["g"])
-            if problem.bootstraps:
+            if problem.exogenous:
                 z = Joined((z, Neural(f, last["f"])))
             return replace(refit(problem, start, z), curve=fit.curve)
 

@@ -91,10 +91,10 @@ class DeepIV(NeuralMethod[Problem]):
         rolled_out = problem if self.rollouts and isinstance(problem, Bellman) else None
         if self.rollouts and not rolled_out:
             raise InputError("The setting rollouts is for episodes, not tables. Leave it out.")
-        if isinstance(problem, Bellman) and problem.policy.logged and not problem.finite:
+        if isinstance(problem, Bellman) and not problem.policy.anywhere and not problem.finite:
             raise FitError(
-                "It draws new states, and the policy's columns give it only at the logged ones. "
-                "Give the policy as a function, or use another method."
+                "It draws new states, but a policy in columns, or with memory, is known only at "
+                "the logged ones. Give a function without memory, or use another method."
             )
         model = Model(problem, self.model_widths, self.components)
         held = model.examples(take(problem.rows, problem.whole_blocks(split.held, 4096, seed)))

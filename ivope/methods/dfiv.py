@@ -194,7 +194,7 @@ class DFIV(NeuralMethod[Problem], TracedMethod[Problem]):
             self.build(own, self.features, 1.0, normalise=problem.bootstraps),
             Network(problem.z, self.instrument_widths, self.instrument_features, head_scale=1.0),
             Network(shared, self.widths, self.features, head_scale=1.0) if shared.parts else None,
-            self.share_features,
+            self.share_features and (table is not None or problem.exogenous),
             self.stage1_ridge,
             self.stage2_ridge / problem.horizon**2,
         )

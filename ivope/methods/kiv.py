@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ivope.core.features import Fourier, Joined
+from ivope.core.features import DenseFeatures, Fourier, Joined
 from ivope.methods.parts.base import Fit, TracedMethod
 from ivope.methods.parts.kernels import KernelMethod, cross_validated, typical_distance
 from ivope.methods.parts.landmarks import likeliest
@@ -29,7 +29,11 @@ class KIV(KernelMethod[Problem], TracedMethod[Problem]):
             return cell_fit(problem)
         size, distance = self.width(problem), typical_distance(problem.z, problem.rows.instrument)
 
-        def sides(bandwidth: float, rng: np.random.Generator) -> tuple[Fourier, Joined]:
+        def sides(bandwidth: float, rng: np.random.Generator) -> tuple[Fourier, DenseFeatures]:
+            if not problem.exogenous:
+                own = bandwidth * typical_distance(problem.x, problem.rows.noisy)
+                x = Fourier.sample(problem.x, max(1, size // 8), own, rng)
+                return x, Fourier.sample(problem.z, max(1, size // 4), 3 * distance, rng)
             x = Fourier.sample(problem.x, size, bandwidth * distance, rng)
             spare = Fourier.sample(problem.z, max(1, size // 2), bandwidth * distance, rng)
             return x, Joined((x, spare))

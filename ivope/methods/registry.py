@@ -45,6 +45,9 @@ BELLMAN_METHODS: dict[str, Method[Bellman]] = _named(
     DBRM(),
 )
 
+# These serve the bridge too. The others need Z to be the state and action.
+BRIDGE_METHODS = ("lstd", "kiv", "dfiv", "deepgmm", "agmm", "asem")
+
 _DFIV = DFIV(
     batch_size=1024, learning_rate=3e-3, features=8, instrument_features=16, weight_decay=0.1
 )

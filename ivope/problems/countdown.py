@@ -5,7 +5,7 @@ left. Each episode is therefore used several times, counting down from different
 step with one left terminates. Methods then solve an ordinary Bellman equation.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,7 +13,6 @@ import numpy as np
 from ivope.core.rows import Inputs, Part, Query, Rows
 from ivope.data import trees
 from ivope.data.logs.logs import Logs
-from ivope.data.policies.policy import Policy, PolicyFunction
 from ivope.data.trees import Tree
 from ivope.problems.dynamics import Dynamics
 from ivope.problems.encoding import Encoder
@@ -127,14 +126,6 @@ class TimedDynamics(Dynamics):
         left = self.clock.undo(instrument.inputs[place][:, 0]) - 1
         following = following._replace(weights=following.weights * (left > 0)[:, None, None])
         return with_input(following, place, self.clock(left))
-
-
-def ignoring_the_clock(policy: Policy) -> Policy:
-    """The policy, for pairs of an observation and the steps left."""
-    function, density = policy.function, policy.function.density
-    timed = PolicyFunction(lambda x, rng: function(x[0], rng), policy.name)
-    timed.density = density and (lambda x, actions: density(x[0], actions))
-    return replace(policy, function=timed)
 
 
 def shows_the_step(logs: Logs) -> bool:

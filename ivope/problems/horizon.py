@@ -7,7 +7,7 @@ import numpy as np
 from ivope.core.rows import Rows, Space, take
 from ivope.data import trees
 from ivope.data.logs.logs import Logs
-from ivope.data.policies.policy import Policy
+from ivope.data.policies.policy import Policy, on_first_part
 from ivope.data.trees import Tree
 from ivope.problems import countdown as timed
 from ivope.problems.bellman import NEXT_DRAWS, Bellman, outcomes, posed, scales
@@ -44,7 +44,7 @@ def up_to_horizon(
     noisy.weights[left == 1] = 0
     outcome = outcomes(copies.rewards, carried[row] * (left > 1), level, spread)
     dynamics = Dynamics.of(plain, policy, discount, once, finite)
-    policy = timed.ignoring_the_clock(policy)
+    policy = on_first_part(policy)
     fields = vars(replace(dynamics, domain=domain, policy=policy))
     groups = logs.start_episode if starts is None else np.full(trees.num_rows(starts), -1)
     starts = logs.start_observations if starts is None else starts

@@ -89,8 +89,13 @@ class Problem:
 
     @property
     def bootstraps(self) -> bool:
-        """Whether Tf holds f at Z itself, as the Bellman equation does."""
+        """Whether Tf holds f at two steps, as the Bellman equation does."""
         return self.rows.known is not None
+
+    @property
+    def exogenous(self) -> bool:
+        """Whether the earlier of those is Z itself, so that f's features are instruments too."""
+        return self.bootstraps
 
     def traced(self) -> Self:
         """The same problem with traces, if its rows follow one another."""

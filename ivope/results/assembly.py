@@ -90,9 +90,11 @@ class Valuations:
         assessed: Assessment[Any, float],
         given: Findings,
         segments: Mapping[str, Segment] | None = None,
+        with_function: bool = True,
     ) -> None:
         """Adds one method's value of one policy."""
-        found, fields = assessed.outcome, _fields(assessed, given, self._wrap)
+        wrap = self._wrap if with_function else lambda _: None
+        found, fields = assessed.outcome, _fields(assessed, given, wrap)
         answers = self.answers.setdefault(assessed.method, {})
         if isinstance(found, FitError):
             self.estimates.append(
@@ -104,7 +106,7 @@ class Valuations:
         answer = answers[policy] = found.answer
         if answer.has_errors:
             fields |= {"interval": answer.interval, "stderr": answer.stderr}
-        spread = found.fitted.problem.spread if found.fitted else 0.0
+        spread = found.fitted.problem.spread if found.fitted else found.spread
         facts = (fields.get("interval"), spread, fields["warnings"], found.modelled)
         fields["grade"] = grade(answer.value, *facts)
         fields["candidates"] = tuple(jsonable(each._asdict()) for each in found.candidates)

@@ -38,8 +38,8 @@ class QFunction:
     def of(cls, fitted: Fitted[Bellman]) -> "QFunction":
         """Puts a fit in the user's units."""
         problem, fit = fitted
-        shift = 0.0 if fit.value is None else fit.value - problem.value(fit.function)
         logs = problem.countdown.logs if problem.countdown else problem.logs
+        shift = 0.0 if fit.value is None else fit.value - problem.value(fit.function)
         choices = (logs.choices.start, logs.choices.stop) if logs.choices else None
         level = problem.level + shift
         return cls(problem.domain, fit.function, level, problem.spread, choices, logs.schema)

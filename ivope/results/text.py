@@ -52,6 +52,17 @@ def method_notes(results: Sequence[Any]) -> list[str]:
     notes = [
         f"{r.method} used {r.diagnostics['recipe']}." for r in results if "recipe" in r.diagnostics
     ]
+    for r in results:
+        facts = r.diagnostics
+        if "history" in facts:
+            notes.append(f"The state held the {facts['history']} step(s) before each one.")
+        if "plain_value" in facts and r.method == "auto":
+            gap, interval = facts["plain_gap"], facts["plain_gap_interval"]
+            notes.append(
+                f"Without the proxies, {r.policy} gets {number(facts['plain_value'])}. They move "
+                f"it by {number(gap)} {span(interval)}, which is "
+                f"{'beyond' if facts['differs_from_plain'] else 'within'} noise."
+            )
     for covers in dict.fromkeys(r.covers for r in results if r.covers):
         methods = dict.fromkeys(r.method for r in results if r.covers == covers)
         notes.append(f"The interval of {', '.join(methods)} covers {covers}.")

@@ -10,11 +10,14 @@ import numpy as np
 
 from ivope.data import trees
 from ivope.data.logs import choices
+from ivope.data.policies.memory import Acting, Cue
 from ivope.data.policies.policy import Policy, PolicyFunction, continuous_policy, discrete_policy
+from ivope.data.policies.replay import refuse_own_state
 from ivope.errors import InputError
 from ivope.simulators.adapters import as_dm_env, choices_of, is_discrete
 
 MAX_COPIES = 64
+_PROBED_STEPS = 4
 
 
 class Played(NamedTuple):
@@ -24,6 +27,21 @@ class Played(NamedTuple):
     episode: int
     timestep: dm_env.TimeStep
     propensity: float
+
+
+class _Running(NamedTuple):
+    """An episode under way, with its last timestep and the action that led to that."""
+
+    env: dm_env.Environment
+    episode: int
+    steps: int
+    timestep: dm_env.TimeStep
+    action: np.ndarray
+
+    @classmethod
+    def begun(cls, env: dm_env.Environment, episode: int) -> "_Running":
+        spec = env.action_spec()
+        return cls(env, episode, 0, env.reset(), np.zeros(spec.shape, spec.dtype))
 
 
 @contextmanager
@@ -76,29 +94,48 @@ def play(
     if not hasattr(spec, "shape"):
         raise InputError("The actions have several parts. Wrap the environment to take one array.")
     offset = choices.shift(choices_of(spec))
-    running = [(env, episode, 0, env.reset()) for episode, env in enumerate(envs[:episodes])]
-    started = len(running)
-    bound = None
-    while running:
-        observations = trees.stack([timestep.observation for *_, timestep in running])
-        bound = bound or _bind(policy, spec, observations)
-        chosen, chances = bound.draw(observations, rng)
+    idle, running, started = list(envs[:episodes]), list[_Running](), 0
+    bound, state, asked = None, None, list[trees.Tree]()
+    function = PolicyFunction(policy).numbered(choices_of(spec))
+    if isinstance(function.cued, Acting):  # An actor can follow one episode at a time.
+        idle = idle[:1]
+    while running or started < episodes:
+        if not running:
+            wave = list(enumerate(idle[: episodes - started], started))
+            running = [_Running.begun(env, episode) for episode, env in wave]
+            state, started = None, started + len(wave)
+        observations = trees.stack([each.timestep.observation for each in running])
+        bound = bound or _bind(function, spec, observations)
+        last = np.array([each.action for each in running])
+        cue = Cue(
+            np.array([each.steps == 0 for each in running]),
+            last.reshape(len(last)) if bound.discrete else last.reshape(len(last), -1),
+            np.array([each.timestep.reward or 0.0 for each in running]),
+            state,
+        )
+        with function.following(cue):
+            chosen, chances = bound.draw(observations, rng)
+        if len(idle) > 1 and cue.state is None and len(asked) < _PROBED_STEPS:
+            asked.append(observations)
+            if len(asked) == _PROBED_STEPS:
+                refuse_own_state(function, trees.concatenate(asked), np.random.default_rng(0))
         actions = (chosen + offset).astype(spec.dtype).reshape(-1, *spec.shape)
-        continuing = []
-        for (env, episode, step, _), action, chance in zip(running, actions, chances, strict=True):
-            timestep = env.step(action)
-            yield Played(env, episode, timestep, chance)
-            if not is_over(timestep, episode, step + 1):
-                continuing.append((env, episode, step + 1, timestep))
-            elif started < episodes:
-                continuing.append((env, started, 0, env.reset()))
+        continuing, going = [], np.zeros(len(running), bool)
+        for k, (env, episode, steps, *_) in enumerate(running):
+            timestep = env.step(actions[k])
+            yield Played(env, episode, timestep, chances[k])
+            going[k] = not is_over(timestep, episode, steps + 1)
+            if going[k]:
+                continuing.append(_Running(env, episode, steps + 1, timestep, actions[k]))
+            # Episodes that carry a state begin together, as a function makes it for a whole batch.
+            elif started < episodes and cue.state is None:
+                continuing.append(_Running.begun(env, started))
                 started += 1
-        running = continuing
+        running, state = continuing, None if cue.state is None else trees.take(cue.state, going)
 
 
-def _bind(policy: Any, spec: Any, observations: trees.Tree) -> Policy:
+def _bind(function: PolicyFunction, spec: Any, observations: trees.Tree) -> Policy:
     numbers = choices_of(spec)
-    function = PolicyFunction(policy).numbered(numbers)
     output = function(observations, np.random.default_rng(0))
     if numbers or (is_discrete(spec) and spec.minimum >= 0):
         count = int(np.max(spec.maximum)) + 1 - choices.shift(numbers)

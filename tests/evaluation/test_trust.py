@@ -70,6 +70,7 @@ def test_a_region_that_was_never_visited(checkpoints):
 
 def test_a_starved_first_stage():
     settings = {"share_features": False, "instrument_widths": (1,), "steps": 2000, "widths": (32,)}
+    settings["traces"] = False
     assert "stage1_underfit" in codes(
         WORLD.logs(), WORLD.policy(), method="dfiv", settings=settings
     )

@@ -1,7 +1,7 @@
 """Named arrays with D4RL's keys, in memory or in an .npz file."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -9,7 +9,7 @@ import numpy as np
 
 from ivope.data import trees
 from ivope.data.formats import buffers, experts
-from ivope.data.logs import propensities, stamp
+from ivope.data.logs import propensities, proxies, stamp
 from ivope.data.logs.steps import Steps, make_steps
 from ivope.errors import InputError, Notice
 
@@ -45,9 +45,14 @@ MARK_EPISODES = ("episode", "timeouts", "step")  # With one of these, no episode
 BOOKKEEPING = (stamp.KEY, "indices", "pos", "full")
 
 
-def read_mapping(arrays: Mapping[str, Any], **known: Any) -> Steps:
+def read_mapping(
+    arrays: Mapping[str, Any], treatment_proxies: Sequence[str] = (), **known: Any
+) -> Steps:
     """Reads the arrays that have a role. Keys such as `observations/cart` nest."""
     columns, keys = pick(arrays)
+    if treatment_proxies:
+        proxies.refuse_other_roles(treatment_proxies, keys)
+        known["treatment_proxies"] = proxies.from_arrays(arrays, treatment_proxies)
     known |= stamp.read(arrays[stamp.KEY].item() if stamp.KEY in arrays else None)
     if buffers.is_vectorised(columns, keys):
         return buffers.read(columns, arrays, origin=keys)
@@ -56,11 +61,13 @@ def read_mapping(arrays: Mapping[str, Any], **known: Any) -> Steps:
     return buffers.without_unfilled(with_roles(columns, keys, **known))
 
 
-def used(names: Iterable[str]) -> list[str]:
+def used(names: Iterable[str], also: Sequence[str] = ()) -> list[str]:
     """The keys that are read. Names alone settle that, so other arrays can stay on disk."""
     names = list(names)
     heads = {key for (key,) in pick({name: name for name in names})[1].values()}
-    return [name for name in names if {name, name.partition("/")[0]} & {*heads, *BOOKKEEPING}]
+    return [
+        name for name in names if {name, name.partition("/")[0]} & {*heads, *also, *BOOKKEEPING}
+    ]
 
 
 def pick(arrays: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, list[str]]]:

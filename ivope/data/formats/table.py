@@ -11,7 +11,7 @@ import pandas as pd
 import pyarrow.parquet as pq
 
 from ivope.data.formats import arrays, columns, integers, observations
-from ivope.data.logs import propensities, stamp
+from ivope.data.logs import propensities, proxies, stamp
 from ivope.data.logs.schema import Schema, action_names
 from ivope.data.logs.steps import Steps, StepTable
 from ivope.data.tables import cells, frames
@@ -25,7 +25,11 @@ _TOTALS = r"(?i)\s*(grand )?(totals?|sum):?\s*"
 
 
 def read(
-    source: Any, categorical: Any = None, schema: Schema | None = None, **options: Any
+    source: Any,
+    categorical: Any = None,
+    schema: Schema | None = None,
+    treatment_proxies: Any = (),
+    **options: Any,
 ) -> Steps:
     """Reads a table, and reports all of its problems at once.
 
@@ -33,6 +37,7 @@ def read(
         source: What `read_frame` takes.
         categorical: Columns of numbers that are categories.
         schema: The encoding to use, if this is one of several files.
+        treatment_proxies: Columns to use as instruments.
         **options: They name its columns, or go to `read_frame`.
     """
     given = {name: options.pop(name) for name in columns.OPTIONS.values() if name in options}
@@ -74,6 +79,10 @@ def read(
     found |= zip(_SEEN, observations.settled(frame, groups, values, ended), strict=False)
     if not isinstance(values[0], np.ndarray):
         schema = replace(schema, variables=())
+    if further := cells.resolve_columns(frame, treatment_proxies, "--treatment-proxies"):
+        proxies.refuse_other_roles(further, roles)
+        found["treatment_proxies"] = proxies.from_table(frame, further)
+        roles = roles | {"treatment_proxies": further}
     used = {name for names in roles.values() for name in names}
     steps = arrays.with_roles(
         found | {"rewards": metrics[roles["rewards"][0]]},

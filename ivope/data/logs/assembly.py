@@ -61,6 +61,7 @@ def assemble(
         "episode": renumbered[numbers],
         "propensities": steps.propensities,
         "metrics": steps.metrics,
+        "treatment_proxies": steps.treatment_proxies,
     }
     columns = {name: column for name, column in columns.items() if column is not None}
     last = ends & ~usable & (renumbered[numbers] >= 0)

@@ -10,7 +10,7 @@ from typing import Any
 from ivope.data.files import reading
 from ivope.data.formats import arrays, buffers, episodic, hdf5, minari, npz, rlds, robomimic, tfds
 from ivope.data.formats.detection import identify
-from ivope.data.logs import propensities
+from ivope.data.logs import propensities, proxies
 from ivope.data.logs.assembly import assemble
 from ivope.data.logs.logs import Logs
 from ivope.data.logs.steps import Steps, make_steps
@@ -34,12 +34,15 @@ def load_logs(source: Any, **options: Any) -> Logs:
             and `after_termination`, as in `Logs.from_arrays`. For RLDS and robomimic, `split`. For
             tables, the columns of each role, such as `observation_columns="x,v"` or
             `reward_column="profit"`, and `categorical`. For CSV, `delimiter`, `decimal`,
-            `thousands`, `encoding` and `skip_rows`.
+            `thousands`, `encoding` and `skip_rows`. For tables and named arrays,
+            `treatment_proxies`.
 
     Raises:
         InputError: If the logs can't be read or used. The message names the file.
     """
     options = {key: value for key, value in options.items() if value is not None}
+    if further := proxies.listed(options.pop("treatment_proxies", None)):
+        options["treatment_proxies"] = further
     common = {key: options.pop(key) for key in COMMON_OPTIONS if key in options}
     unread = options.get("propensity_column") == propensities.NONE
     if isinstance(source, Logs) and not options and not any(common.values()):
@@ -69,9 +72,12 @@ def _from_file(kind: str, path: Path, options: dict[str, Any]) -> Steps:
     if kind in ("CSV", "Parquet", "LeRobot") or as_table:
         return _from_table(path, kind, options)
     options = _chosen(options)
-    _check_options(options, kind, ["split"] if kind in ("RLDS", "robomimic") else [])
     if kind == "NPZ":
-        return arrays.read_mapping(npz.read_arrays(path, arrays.used))
+        _check_options(options, kind, ["treatment_proxies"])
+        further = options.get("treatment_proxies", ())
+        read = npz.read_arrays(path, lambda keys: arrays.used(keys, further))
+        return arrays.read_mapping(read, further)
+    _check_options(options, kind, ["split"] if kind in ("RLDS", "robomimic") else [])
     if kind in ("RLlib", "imitation"):
         from ivope.data.formats import imitation, rllib  # They import pandas, which is slow.
 
@@ -84,7 +90,8 @@ def _from_memory(source: Any, options: dict[str, Any]) -> Steps:
     names_columns = any("_column" in key for key in _chosen(options))
     if hasattr(source, "iloc") or (isinstance(source, Mapping) and names_columns):
         return _from_table(source, "a table in memory", options)
-    _check_options(_chosen(options), f"a {type(source).__name__}", [])
+    own = ["treatment_proxies"] * isinstance(source, Mapping)
+    _check_options(_chosen(options), f"a {type(source).__name__}", own)
     if isinstance(source, Logs):
         action_type = "discrete" if source.discrete else "continuous"
         known: dict[str, Any] = {
@@ -93,11 +100,13 @@ def _from_memory(source: Any, options: dict[str, Any]) -> Steps:
             "origin": source.origin,
         }
         known |= {"choices": source.choices, "schema": source.schema, "metrics": source.metrics}
+        known["treatment_proxies"] = source.treatment_proxies
         return make_steps(**source.to_arrays(), **known)
     if buffers.is_buffer(source):
         return arrays.read_mapping(vars(source))
     if isinstance(source, Mapping) or hasattr(source, "_asdict"):
-        return arrays.read_mapping(source if isinstance(source, Mapping) else source._asdict())
+        named = source if isinstance(source, Mapping) else source._asdict()
+        return arrays.read_mapping(named, options.get("treatment_proxies", ()))
     episodes = getattr(source, "episodes", source)  # As d3rlpy's buffers hold them.
     if not isinstance(episodes, Iterable):
         raise InputError(
@@ -114,7 +123,12 @@ def _from_table(source: Any, kind: str, options: dict[str, Any]) -> Steps:
     # pandas is slow to import.
     from ivope.data.formats import columns, lerobot, table
 
-    own = [*columns.OPTIONS.values(), "categorical", *CSV_OPTIONS * (kind == "CSV")]
+    own = [
+        *columns.OPTIONS.values(),
+        "categorical",
+        "treatment_proxies",
+        *CSV_OPTIONS * (kind == "CSV"),
+    ]
     # `open_archive` gives several files one schema.
     _check_options({key: v for key, v in options.items() if key != "schema"}, kind, own)
     return (lerobot if kind == "LeRobot" else table).read(source, **options)

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 _COLUMNS = (
     *("observations", "actions", "rewards", "next_observations"),
-    *("terminals", "timeouts", "episode", "propensities", "metrics"),
+    *("terminals", "timeouts", "episode", "propensities", "metrics", "treatment_proxies"),
 )
 
 
@@ -55,6 +55,7 @@ class Logs:
         schema: For a step table, what the numbers in `observations` and `actions` stand for.
         tables: The step tables themselves, in which a policy's columns may be.
         start_cells: Their row for each start.
+        treatment_proxies: Further columns to use as instruments, if any were named.
     """
 
     observations: Tree
@@ -76,6 +77,7 @@ class Logs:
     schema: "Schema | None" = None
     tables: tuple[StepTable, ...] = ()
     start_cells: "pd.DataFrame | None" = None
+    treatment_proxies: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.rewards)
@@ -287,7 +289,7 @@ class Logs:
         kept = trees.equal_rows(trees.take(self.observations, rows), self.start_observations)
         is_first = np.isin(np.arange(len(self)), rows[kept & (self.start_episode >= 0)])
         actions = self.actions + shift(self.choices)
-        columns = replace(self, metrics=None)._columns()
+        columns = replace(self, metrics=None, treatment_proxies=None)._columns()
         return columns | {"actions": actions, "is_first": is_first}
 
 

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 _PER_ROW = (
     *("observations", "actions", "rewards", "terminals", "timeouts", "rows"),
     *("next_observations", "episode", "step", "time", "is_first", "before_gap"),
-    *("propensities", "metrics"),
+    *("propensities", "metrics", "treatment_proxies"),
 )
 
 
@@ -60,6 +60,7 @@ class Steps:
     before_gap: np.ndarray | None = None
     propensities: np.ndarray | None = None
     metrics: dict[str, np.ndarray] | None = None
+    treatment_proxies: np.ndarray | None = None
     schema: "Schema | None" = None
     table: StepTable | None = None
     row_name: str = "row {} (counting from 0)"
@@ -152,7 +153,16 @@ def make_steps(
         rows=known.pop("rows", np.arange(size)),
         **known,
     )
-    for name in ("actions", "terminals", "timeouts", "episode", "step", "time", "is_first"):
+    for name in (
+        "actions",
+        "terminals",
+        "timeouts",
+        "episode",
+        "step",
+        "time",
+        "is_first",
+        "treatment_proxies",
+    ):
         if (column := getattr(steps, name)) is not None:
             _check_length(len(column), name, size)
     for name in ("terminals", "timeouts", "is_first"):

@@ -10,8 +10,8 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from ivope.data import trees
 from ivope.data.policies.haiku import haiku_policy
+from ivope.data.policies.memory import Acting, Recurrent
 from ivope.data.policies.onnx import load_onnx
 from ivope.errors import InputError
 
@@ -25,7 +25,7 @@ def load_function(policy: Any) -> Callable[..., Any]:
     if isinstance(policy, str | Path):
         return _load_named(str(policy))
     if hasattr(policy, "select_action") and hasattr(policy, "observe_first"):
-        return _batched(policy)
+        return Acting(policy)
     if isinstance(policy, tuple) and len(policy) in (2, 3) and hasattr(policy[0], "apply"):
         return haiku_policy(*policy)
     if not callable(policy) and hasattr(policy, "predict") and hasattr(policy, "fit"):
@@ -36,7 +36,7 @@ def load_function(policy: Any) -> Callable[..., Any]:
             "function of a batch of observations, an acme.Actor, a pair of a transformed Haiku "
             "function and its parameters, FILE.py:NAME or FILE.onnx."
         )
-    return policy
+    return Recurrent.around(policy)
 
 
 def _load_named(spec: str) -> Callable[..., Any]:
@@ -111,14 +111,3 @@ def _importing_from(folder: Path, siblings: dict[str, ModuleType]) -> Iterator[N
             local = (folder / f"{top}.py").exists() or (folder / top / "__init__.py").exists()
             if local and top not in before:
                 siblings[name] = sys.modules.pop(name)
-
-
-def _batched(actor: Any) -> Callable[..., Any]:
-    import dm_env
-
-    def select_actions(observations: trees.Tree) -> list[Any]:
-        rows = [trees.take(observations, row) for row in range(trees.num_rows(observations))]
-        actor.observe_first(dm_env.restart(rows[0]))  # Acme's actors set up their state here.
-        return [actor.select_action(row) for row in rows]
-
-    return select_actions

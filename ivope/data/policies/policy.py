@@ -3,8 +3,8 @@
 import inspect
 import re
 import sys
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import redirect_stdout
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, redirect_stdout
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -15,6 +15,8 @@ from ivope.data import limits, trees
 from ivope.data.logs.choices import Renumbered
 from ivope.data.logs.logs import Logs
 from ivope.data.policies.loading import PolicyFault, load_function
+from ivope.data.policies.memory import Cue, Cued
+from ivope.data.policies.replay import remembers
 from ivope.data.trees import Tree
 from ivope.errors import InputError, Notice
 
@@ -49,6 +51,10 @@ class PolicyFunction:
         function = load_function(policy)
         self._call, self.density = _with_rng(function), getattr(function, "density", None)
         self._given, self._folder, self._table = policy, Path.cwd(), (schema, actions)
+        adapter = inspect.unwrap(function, stop=lambda each: isinstance(each, Cued))
+        self.cued: Cued | None = adapter if isinstance(adapter, Cued) else None
+        if isinstance(function, Renumbered):
+            self.cued = getattr(function.function, "cued", None)
         if schema:
             from ivope.data.policies.frames import TableCall  # pandas is slow to import.
 
@@ -70,6 +76,16 @@ class PolicyFunction:
         if len({chunk.shape[1] for chunk in chunks}) > 1:
             raise self.error("returned rows of changing width. Return one row per observation.")
         return np.concatenate(chunks)
+
+    @contextmanager
+    def following(self, cue: Cue) -> Iterator[None]:
+        """Tells a policy with memory what came before the rows of one call, of few rows."""
+        adapter = self.cued or Cued()
+        adapter.cue = cue
+        try:
+            yield
+        finally:
+            adapter.cue = None
 
     def numbered(self, choices: range | None) -> "PolicyFunction":
         """This function, answering in the numbers of logs that have these `choices`."""
@@ -96,9 +112,9 @@ class PolicyFunction:
             ) from error
         try:
             if isinstance(result, Mapping):  # The parts of an action, joined as in the logs.
-                output = trees.as_matrix(trees.map_leaves(_to_numpy, result))
+                output = trees.as_matrix(trees.map_leaves(trees.to_numpy, result))
             else:
-                output = _to_numpy(result)
+                output = trees.to_numpy(result)
         except (ValueError, TypeError, RuntimeError):
             output = np.array(None)
         if output.dtype.kind not in "biuf":
@@ -139,6 +155,7 @@ class Policy:
         stochastic: Whether the function draws, so that repeated calls differ.
         notices: Whatever looked suspicious.
         logged: The lookup behind a policy that is known only at the logged states.
+        remembers: Whether its answers depend on earlier steps of the episode.
     """
 
     name: str
@@ -150,6 +167,12 @@ class Policy:
     stochastic: bool = False
     notices: tuple[Notice, ...] = ()
     logged: "LoggedPolicy | None" = None
+    remembers: bool = False
+
+    @property
+    def anywhere(self) -> bool:
+        """Whether it can be asked at states that were never logged."""
+        return not (self.logged or self.remembers)
 
     def probabilities(self, observations: Tree, rng: np.random.Generator) -> np.ndarray:
         """Shape (n, num_actions). One-hot if the function returns or draws an action."""
@@ -215,10 +238,10 @@ def bind_policy(policy: Any, logs: Logs, name: str | None = None, starts: Tree =
         or output.shape != again.shape
         or not np.allclose(output, again, rtol=1e-5, atol=1e-7)
     )
+    facts: dict[str, Any] = {"stochastic": stochastic, "remembers": remembers(function, logs, rng)}
     if not logs.discrete:
         bound = continuous_policy(function, output, logs.actions.shape[1])
-        notices = _range_notices(function.name, output, logs.actions)
-        return replace(bound, stochastic=stochastic, notices=notices)
+        return replace(bound, notices=_range_notices(function.name, output, logs.actions), **facts)
 
     bound = discrete_policy(function, output, len(logs.action_names()))
     if bound.gives_probabilities:
@@ -231,7 +254,15 @@ def bind_policy(policy: Any, logs: Logs, name: str | None = None, starts: Tree =
         chosen = np.concatenate([unbounded.sample(part, rng) for part in asked])
         usage = np.bincount(chosen, minlength=bound.num_actions)
     notices = _unlogged_notices(function.name, usage / usage.sum(), logs)
-    return replace(bound, num_actions=len(usage), stochastic=stochastic, notices=notices)
+    return replace(bound, num_actions=len(usage), notices=notices, **facts)
+
+
+def on_first_part(policy: Policy) -> Policy:
+    """The policy, for pairs of an observation and something that it doesn't read."""
+    function, density = policy.function, policy.function.density
+    outer = PolicyFunction(lambda x, rng: function(x[0], rng), policy.name)
+    outer.density = density and (lambda x, actions: density(x[0], actions))
+    return replace(policy, function=outer)
 
 
 def is_columns(policy: Any) -> bool:
@@ -279,10 +310,6 @@ def continuous_policy(function: PolicyFunction, output: np.ndarray, width: int) 
             f"{limits.MAX_ACTIONS - 1:,}; in a table, --categorical makes names of any numbers."
         )
     return Policy(function.name, function, False, 0, width, gives_probabilities=False)
-
-
-def _to_numpy(result: Any) -> np.ndarray:
-    return np.asarray(result.detach().cpu() if hasattr(result, "detach") else result).copy()
 
 
 def _with_rng(function: Callable[..., Any]) -> Callable[[Tree, np.random.Generator], Any]:

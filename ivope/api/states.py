@@ -1,0 +1,139 @@
+"""What `evaluate` takes for the state: the observation, a history, or what proxies are signs of."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from ivope.auto.episodes import Auto
+from ivope.auto.history import shortest_history
+from ivope.data import trees
+from ivope.data.logs import proxies
+from ivope.data.logs.logs import Logs
+from ivope.data.policies.memory import Acting, differ
+from ivope.data.policies.policy import Policy
+from ivope.data.trees import Tree
+from ivope.errors import InputError
+from ivope.estimators.bridged import BridgedValue, WithoutProxies
+from ivope.estimators.episodes import PolicyValue
+from ivope.estimators.protocol import Estimator
+from ivope.methods.registry import BRIDGE_METHODS
+from ivope.problems.bridge import bridge, forecasts_of
+from ivope.problems.history import check_history, with_history
+from ivope.problems.memory import remembered
+from ivope.problems.past import Situation, with_known_past
+from ivope.training.runner import Runner
+
+
+@dataclass(frozen=True)
+class States:
+    """The arguments of `evaluate` that are about hidden state.
+
+    Attributes:
+        history: The number of earlier steps in the state, or None while that is to be chosen.
+        given: Whether the user asked for a history, be it of no steps.
+        outcome: The outcome proxies.
+        treatment: The treatment proxies.
+    """
+
+    history: int | None
+    given: bool
+    outcome: list[str]
+    treatment: list[str]
+
+    @classmethod
+    def checked(cls, history: Any, outcome: Any, treatment: Any, by: str | None) -> "States":
+        """Refuses arguments that don't go together."""
+        steps = 0 if history is None else check_history(history)
+        states = cls(steps, history is not None, proxies.listed(outcome), proxies.listed(treatment))
+        if states.treatment and not states.outcome:
+            raise InputError("--treatment-proxies needs --outcome-proxies. Name those too.")
+        if states.outcome and steps != 0:
+            raise InputError(
+                "--history makes the past a part of the state, and --outcome-proxies makes it the "
+                "instrument. Give the proxies if the logger saw what is hidden, or else --history."
+            )
+        if states.outcome and by is not None:
+            raise InputError(
+                "--by can't go with --outcome-proxies. Evaluate each segment's episodes apart."
+            )
+        return states
+
+    @property
+    def log_options(self) -> dict[str, Any]:
+        """The treatment proxies that are given by name, which are read with the logs."""
+        named = [name for name in self.treatment if not name.isdecimal()]
+        return {"treatment_proxies": named} if named else {}
+
+    def are_plain(self, policy: Policy) -> bool:
+        """Whether the observation is taken for a policy's whole state."""
+        return self.history == 0 and not (self.outcome or policy.remembers)
+
+    def usable(self, logs: Logs, policies: list[Policy]) -> "tuple[States, Logs]":
+        """Settles the history's length, and leaves out steps whose past is needed but unknown."""
+        remembering = [each for each in policies if each.remembers]
+        if self.outcome:
+            roles = self._roles(logs)
+            for each in policies:
+                _check_reading(each, logs, roles)
+            return self, with_known_past(logs, 0, "--outcome-proxies")
+        if remembering:
+            logs = with_known_past(logs, None, "A policy with memory")
+        elif self.history != 0:
+            logs = with_known_past(logs, 0, "--history")
+        steps = shortest_history(logs) if self.history is None else self.history
+        return replace(self, history=steps), with_known_past(
+            logs, steps, "--history"
+        ) if steps else logs
+
+    def situation(
+        self, logs: Logs, policy: Policy, starts: Tree, seed: int
+    ) -> tuple[Situation, int]:
+        """The logs and the policy in terms of the state, and the length of the history in it."""
+        found, steps = Situation(logs, policy, starts), self.history or 0
+        if policy.remembers:
+            found = remembered(logs, policy, starts, seed)
+            # An actor doesn't show its state, so earlier steps must stand in for that.
+            if isinstance(policy.function.cued, Acting) and not (self.given and steps):
+                steps = max(steps, shortest_history(found.logs))
+        return with_history(found, steps), steps
+
+    def question(self, plain: PolicyValue, runner: Runner) -> PolicyValue | BridgedValue:
+        """The question to put, given the one that ignores any proxies."""
+        if not self.outcome:
+            return plain
+        problem, countdown = plain.problem, plain.problem.countdown
+        roles = self._roles(countdown.logs if countdown else problem.logs)
+        forecasts = runner.once("forecasts", lambda: forecasts_of(problem, roles))
+        return BridgedValue(bridge(problem, roles, forecasts), plain)
+
+    def serving(self, estimator: Estimator[Any, Any, float]) -> Estimator[Any, Any, float]:
+        """An estimator as it answers that question."""
+        serves = isinstance(estimator, Auto) or estimator.name in BRIDGE_METHODS
+        return estimator if serves or not self.outcome else WithoutProxies(estimator)
+
+    def _roles(self, logs: Logs) -> proxies.Roles:
+        return proxies.roles_of(logs, self.outcome, [n for n in self.treatment if n.isdecimal()])
+
+
+def _check_reading(policy: Policy, logs: Logs, roles: proxies.Roles) -> None:
+    """Refuses a policy that reads an instrument."""
+    if policy.remembers:
+        raise policy.function.error(
+            "has memory, but with --outcome-proxies the past is the instrument, which a policy "
+            "must not read. Use --history or propensities instead."
+        )
+    if not roles.instruments or policy.logged:
+        return
+    rng = np.random.default_rng(0)
+    seen, other = (trees.take(logs.observations, rng.integers(len(logs), size=512)) for _ in "ab")
+    mixed, place = trees.map_leaves(np.array, seen), 0
+    for leaf, swapped in zip(trees.leaves(mixed), trees.leaves(other), strict=True):
+        flat = leaf.reshape(len(leaf), -1)
+        own = np.isin(place + np.arange(flat.shape[1]), roles.instruments)
+        flat[:, own], place = swapped.reshape(flat.shape)[:, own], place + flat.shape[1]
+    if differ(lambda: policy.function(seen, rng), lambda: policy.function(mixed, rng)):
+        raise policy.function.error(
+            "reads a column that is named under --treatment-proxies, so that is no instrument. "
+            "Leave it out of those."
+        )

@@ -1,0 +1,141 @@
+"""Runs a policy with memory along logged episodes, and finds out whether one has any."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from ivope.data import limits, trees
+from ivope.data.logs.choices import shift
+from ivope.data.logs.logs import Logs
+from ivope.data.policies.memory import Acting, Cue, Recurrent, differ
+from ivope.data.trees import Tree
+from ivope.errors import InputError
+
+if TYPE_CHECKING:
+    from ivope.data.policies.policy import PolicyFunction
+
+_AT_ONCE = 4096
+_PROBE_ROWS = 512
+_REPLAYS = 100
+_REPLAYED_ROWS = 24
+
+
+class Visits(NamedTuple):
+    """Observations in the order that a policy met them, with what came before each, as in `Cue`."""
+
+    observations: Tree
+    first: np.ndarray
+    actions: np.ndarray
+    rewards: np.ndarray
+
+    @classmethod
+    def of(cls, logs: Logs, rows: np.ndarray | slice = slice(None)) -> "Visits":
+        """Some logged rows, which make up whole episodes or their beginnings."""
+        first, before = (logs.steps() == 0)[rows], np.arange(len(logs))[rows] - 1
+        actions, rewards = as_known(logs, logs.actions[before]), logs.rewards[before] * ~first
+        actions[first] = 0
+        return cls(trees.take(logs.observations, rows), first, actions, rewards)
+
+
+def as_known(logs: Logs, actions: np.ndarray) -> np.ndarray:
+    """Logged actions in the environment's own numbers."""
+    return actions + shift(logs.choices)
+
+
+def replay(
+    function: "PolicyFunction", visits: Visits, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    """The policy's answer at each visit, and the state that it then holds, if it shows that."""
+    size, begins = len(visits.first), np.flatnonzero(visits.first)
+
+    def ask(part: Visits, cue: Cue) -> np.ndarray:
+        with function.following(cue):
+            return function(part.observations, rng)
+
+    if not isinstance(function.cued, Recurrent):
+        parts = (trees.take(visits, slice(k, k + _AT_ONCE)) for k in range(0, size, _AT_ONCE))
+        answers = [ask(part, Cue(*part[1:])) for part in parts]
+        return np.concatenate(answers), np.zeros((size, 0))
+    lengths, order, found = np.diff(begins, append=size), [], []
+    for some in np.array_split(np.arange(len(begins)), 1 + len(begins) // _AT_ONCE):
+        state = None
+        for step in range(lengths[some].max(initial=0)):
+            going = lengths[some] > step
+            some, state = some[going], None if state is None else trees.take(state, going)
+            part = trees.take(visits, begins[some] + step)
+            cue = Cue(part.first, part.actions, part.rewards, state)
+            answer, state = ask(part, cue), cue.state
+            order.append(begins[some] + step)
+            found.append(
+                (answer, np.zeros((len(some), 0)) if state is None else trees.as_matrix(state))
+            )
+            if trees.row_shapes(found[-1]) != trees.row_shapes(found[0]):
+                raise function.error("returned answers or states of changing shape. Keep to one.")
+            limits.check_size(nbytes=16 * size * found[0][1].shape[1])
+    return trees.take(trees.concatenate(found), np.argsort(np.concatenate(order)))  # type: ignore[no-any-return]
+
+
+def remembers(function: "PolicyFunction", logs: Logs, rng: np.random.Generator) -> bool:
+    """Whether a policy has memory. Refuses one whose memory can't follow the logs."""
+    if isinstance(function.cued, Recurrent) and function.cued.carries:
+        return _follows_the_logs(function, logs, rng)
+    visits = Visits.of(logs, slice(_PROBE_ROWS))
+    if not isinstance(function.cued, Acting):
+        refuse_own_state(function, visits.observations, rng)
+        return False
+    in_order, shuffled = _orders(function, visits.observations, rng)
+    try:
+        found = differ(lambda: replay(function, visits, rng)[0], shuffled)
+    except InputError:  # An actor that only acts needn't be able to observe.
+        if found := differ(in_order, shuffled):
+            raise
+    return found and _follows_the_logs(function, logs, rng)
+
+
+def refuse_own_state(
+    function: "PolicyFunction", observations: Tree, rng: np.random.Generator
+) -> None:
+    """Refuses a plain function whose answers depend on what else it was asked."""
+    if differ(*_orders(function, observations, rng)):
+        raise function.error(
+            "answers differently for the same observation, depending on what else it was asked. "
+            "It seems to keep a state of its own, which would pass between unrelated rows. Write "
+            "it as policy(observations, state), returning its answer and its new state, or as an "
+            "acme.Actor. If it draws at random, draw for each row apart."
+        )
+
+
+def _orders(
+    function: "PolicyFunction", observations: Tree, rng: np.random.Generator
+) -> tuple[Callable[[], np.ndarray], Callable[[], np.ndarray]]:
+    """Two ways to ask about the same rows, each after other calls and other rows."""
+    earlier, order = (rng.permutation(trees.num_rows(observations)) for _ in range(2))
+
+    def in_order() -> np.ndarray:
+        function(observations, rng)
+        return function(observations, rng)
+
+    def shuffled() -> np.ndarray:
+        function(trees.take(observations, earlier), rng)
+        return function(trees.take(observations, order), rng)[np.argsort(order)]
+
+    return in_order, shuffled
+
+
+def _follows_the_logs(function: "PolicyFunction", logs: Logs, rng: np.random.Generator) -> bool:
+    """Refuses a policy that remembers its own draws, which the logger didn't make."""
+    once = np.arange(min(len(logs), _REPLAYED_ROWS))
+    visits = Visits.of(logs, np.tile(once, _REPLAYS))
+    answers = replay(function, visits, rng)[0].astype(float).reshape(_REPLAYS, len(once), -1)
+    luck = answers - answers.mean(0)
+    luck[np.abs(luck) < 1e-5 * np.abs(answers).max()] = 0
+    # Draws at two steps of a replay are independent, unless the first was remembered.
+    products = (luck[:, 1:] * luck[:, :-1]).sum(2) * ~visits.first[1 : len(once)]
+    if abs(products.sum()) > 5 * np.sqrt(np.sum(products**2)):
+        raise function.error(
+            "remembers its own random draws, which the logged episodes didn't follow. Let its "
+            "memory read the action that was taken: `last_action` in a function, or `observe` in "
+            "an actor."
+        )
+    return True
