@@ -1,7 +1,11 @@
 """`ivope launch`."""
 
 import json
+import signal
 import sys
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -36,12 +40,24 @@ def command(
         return
     if out is None:
         raise click.UsageError("Missing option '--out'.")
-    with progress_bar() as bar:
+    with _closing_on_signals(), progress_bar() as bar:
         study = launch(experiment, out, progress=bar if sys.stderr.isatty() else _log, **options)
     click.echo(json.dumps(study.to_dict()) if as_json else study.summary())
     click.echo(f"Did {study.ran:,} run(s). See {out / 'results.csv'} and report.html.", err=True)
     if not study.counts()["ok"]:
         raise click.exceptions.Exit(1)
+
+
+@contextmanager
+def _closing_on_signals() -> Iterator[None]:
+    """Treats `kill` and a closed terminal as Ctrl-C, so that no Slurm job is left in the queue."""
+    numbers = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
+    with ExitStack() as stack:
+        for number in numbers if threading.current_thread() is threading.main_thread() else ():
+            if signal.getsignal(number) == signal.SIG_DFL:  # Not under nohup.
+                signal.signal(number, signal.default_int_handler)
+                stack.callback(signal.signal, number, signal.SIG_DFL)
+        yield
 
 
 def _log(label: str, share: float) -> None:

@@ -7,7 +7,7 @@ import importlib.util
 import os
 import re
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import chdir, contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -15,6 +15,7 @@ from typing import Any
 
 from ivope.data.files import reading
 from ivope.data.policies.loading import load_function
+from ivope.data.policies.policy import is_columns
 from ivope.errors import InputError
 from ivope.experiments.jobs import Given
 from ivope.experiments.toml import beside
@@ -24,15 +25,21 @@ MAX_BYTES = 2**29
 
 @dataclass(frozen=True)
 class Bundle:
-    """A function's name, as `load_function` takes it, and files by their relative paths."""
+    """A function's name, as `load_function` takes it, and files by their relative paths.
+
+    The name may also be "columns:COLS", which stands for itself.
+    """
 
     folder: str
     name: str
     files: dict[str, bytes] = field(repr=False)
 
     @contextmanager
-    def opened(self) -> Iterator[Callable[..., Any]]:
+    def opened(self) -> Iterator[Any]:
         """Unpacks the files, and works in the function's folder while the block runs."""
+        if is_columns(self.name):
+            yield self.name
+            return
         with tempfile.TemporaryDirectory(prefix="ivope-") as root:
             for relative, content in self.files.items():
                 (path := Path(root, relative)).parent.mkdir(parents=True, exist_ok=True)
@@ -47,6 +54,8 @@ def pack(name: str, named_in: Path, patterns: Sequence[str] = ()) -> Given:
     With FILE.py go the modules beside it that it imports, the files that those name in a string,
     and the files that match `patterns`.
     """
+    if is_columns(name):
+        return Given(Bundle(".", name, {}), {"name": name})
     match = re.fullmatch(r"(.+\.(?:py|onnx))(:.+)?", name, re.IGNORECASE)
     if not match:
         bundle, watched = Bundle(".", name, {}), set[Path]()

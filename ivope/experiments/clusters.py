@@ -5,14 +5,16 @@ import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from ivope.data.files import require
 from ivope.errors import InputError
 from ivope.experiments import schema
-from ivope.experiments.jobs import ONE_THREAD
+from ivope.experiments.jobs import ONE_THREAD, SHARED_GPU
 from ivope.experiments.toml import read_toml
+from ivope.experiments.waiting import Attend
 
 MAX_WORKERS = 4096
 _CONNECT_SECONDS = 10
@@ -53,53 +55,65 @@ class Cluster:
     @contextmanager
     def connect(self, jobs: int) -> Iterator[Any]:
         """Yields a client, and closes whatever was started for it."""
+        with self.attended(jobs) as (client, _):
+            yield client
+
+    @contextmanager
+    def attended(self, jobs: int) -> Iterator[tuple[Any, Attend]]:
+        """Also yields what to call while waiting. Without that, no Slurm job is replaced."""
         distributed, dask = require("distributed", "dask"), require("dask", "dask")
         if isinstance(self.scheduler, distributed.Client):
             with dask.config.set(_CONFIG):
-                yield self.scheduler
+                yield self.scheduler, partial(_lacks_workers, self.scheduler)
             return
         with ExitStack() as stack:
             stack.enter_context(dask.config.set(_CONFIG))
-            stack.enter_context(_environment_kept())
-            if not self.scheduler and not self.slurm:
+            stack.enter_context(sharing_gpu())
+            if not self.scheduler:
                 stack.enter_context(_quiet())
+            cluster, attend = self.scheduler, None
             try:
-                cluster = self.scheduler or stack.enter_context(self._start(distributed, jobs))
+                if self.slurm:
+                    cluster, attend = self._start_slurm(distributed, self.slurm, jobs, stack)
+                elif not cluster:
+                    cluster = stack.enter_context(self._start_local(distributed, jobs))
                 client = distributed.Client(cluster, timeout=_CONNECT_SECONDS, set_as_default=False)
-            except (OSError, ValueError, RuntimeError) as error:
+            except InputError:
+                raise
+            except (OSError, ValueError, RuntimeError, TypeError) as error:
                 raise InputError(self._unreachable(error)) from error
             stack.callback(client.close)
-            yield client
+            yield client, attend or partial(_lacks_workers, client if self.scheduler else None)
 
-    def _start(self, distributed: Any, jobs: int) -> Any:
-        if self.slurm is None:
-            return distributed.LocalCluster(
-                n_workers=min(self.workers or require("dask.system", "dask").CPU_COUNT, jobs),
-                threads_per_worker=1,
-                host="127.0.0.1",
-                dashboard_address=None,
-                worker_dashboard_address=None,
-                scheduler_kwargs=_NO_DASHBOARD | {"allowed_failures": 1},
-                # Dask can't spill a fit's memory, so a limit would only pause the worker for good.
-                memory_limit=0,
-                silence_logs=logging.CRITICAL,
-            )
-        keys = self.slurm.model_dump(exclude_none=True, exclude={"jobs", "host"})
-        host = {"host": self.slurm.host} if self.slurm.host else {}
-        cluster = require("dask_jobqueue", "dask").SLURMCluster(
-            processes=self.slurm.cores, scheduler_options=_NO_DASHBOARD | host, **keys
+    def _start_local(self, distributed: Any, jobs: int) -> Any:
+        return distributed.LocalCluster(
+            n_workers=min(self.workers or require("dask.system", "dask").CPU_COUNT, jobs),
+            threads_per_worker=1,
+            host="127.0.0.1",
+            dashboard_address=None,
+            worker_dashboard_address=None,
+            scheduler_kwargs=_NO_DASHBOARD | {"allowed_failures": 1},
+            # Dask can't spill a fit's memory, so a limit would only pause the worker for good.
+            memory_limit=0,
+            silence_logs=logging.CRITICAL,
         )
-        try:
-            if self.workers:
-                cluster.scale(min(self.workers, jobs))
-            else:
-                cluster.scale(jobs=min(self.slurm.jobs, jobs))
-            cluster.sync(cluster._correct_state)  # Otherwise a refused job is only logged.
-        except BaseException:
-            cluster.scale(0)
-            cluster.close()
-            raise
-        return cluster
+
+    def _start_slurm(
+        self, distributed: Any, keys: schema.Slurm, jobs: int, stack: ExitStack
+    ) -> tuple[Any, Attend]:
+        require("dask_jobqueue", "dask")
+        from ivope.experiments import slurm
+
+        security = stack.enter_context(slurm.certificate(keys))
+        options = _NO_DASHBOARD | keys.model_dump(include={"host", "interface"})
+        options |= {"protocol": "tls" if security else "tcp", "security": security}
+        scheduler = {"cls": distributed.Scheduler, "options": options}
+        cluster = distributed.SpecCluster(scheduler=scheduler, security=security)
+        stack.enter_context(cluster)
+        submitted = slurm.Jobs(cluster, keys, self.workers)
+        stack.callback(submitted.cancel)
+        submitted.submit(jobs)
+        return cluster, submitted.attend
 
     def _unreachable(self, error: Exception) -> str:
         if self.scheduler:
@@ -115,6 +129,13 @@ class Cluster:
         )
 
 
+def _lacks_workers(client: Any, left: int) -> str | None:
+    """For the client of a cluster that someone else runs. Dask restarts local workers itself."""
+    if client is None or client.nthreads():
+        return None
+    return f"a worker to join {client.scheduler.address}"
+
+
 @contextmanager
 def _quiet() -> Iterator[None]:
     """Dask's `silence_logs` misses the root logger's handlers, which dm_control may have set up."""
@@ -128,9 +149,13 @@ def _quiet() -> Iterator[None]:
 
 
 @contextmanager
-def _environment_kept() -> Iterator[None]:
-    """Dask passes variables to its workers by setting them in this process."""
+def sharing_gpu() -> Iterator[None]:
+    """Has this process, and those that it starts, take a GPU's memory only as they need it.
+
+    All of the environment is then put back, since Dask too passes variables by setting them here.
+    """
     before = dict(os.environ)
+    os.environ.update(SHARED_GPU | before)
     try:
         yield
     finally:

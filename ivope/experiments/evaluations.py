@@ -11,6 +11,7 @@ import numpy as np
 from ivope.api.arguments import METHODS
 from ivope.data import bind_policy, load_logs, load_starts
 from ivope.data.logs import usable
+from ivope.data.logs.logs import Logs
 from ivope.data.logs.sums import check_discount
 from ivope.errors import InputError
 from ivope.experiments import schema, work
@@ -32,6 +33,7 @@ class _Source(NamedTuple):
     summed: dict[str, Any]  # The `discount`, and the `horizon` if there is one.
     inputs: dict[int, dict[str, Job | Given]]
     simulation: Simulation | None
+    metric: str = ""  # Which reward column, if there are several.
 
 
 def pack_policies(block: schema.Evaluate | schema.Bandit, file: Path) -> dict[str, Given]:
@@ -55,8 +57,9 @@ def evaluation_runs(block: schema.Evaluate, file: Path) -> Iterator[Run]:
     sources = _simulated(block, file, policies) if block.dataset else _own(block, file, policies)
     for source, seed in itertools.product(list(sources), block.seeds):
         task = source.simulation.task if source.simulation else None
+        title = (block.name or source.name) + (f", {source.metric}" if source.metric else "")
         for k, (name, policy) in enumerate(policies.items()):
-            labels: dict[str, Any] = {"task": block.name or source.name, "policy": name}
+            labels: dict[str, Any] = {"task": title, "policy": name}
             labels |= {"noise": task.noise, "value_range": task.value_range} if task else {}
             labels |= {"truth": block.truths[k]} if block.truths else {}
             truth = None
@@ -86,6 +89,7 @@ def _simulated(block: schema.Evaluate, file: Path, policies: dict[str, Given]) -
 
 
 def _own(block: schema.Evaluate, file: Path, policies: dict[str, Given]) -> Iterator[_Source]:
+    """Also adds what they hold to the descriptions of the `policies` that are columns."""
     refuse_keys(block, "noise episodes", "`logs`")
     with under("`task`"):
         simulation = Simulation.read(beside(file, block.task)) if block.task else None
@@ -94,24 +98,44 @@ def _own(block: schema.Evaluate, file: Path, policies: dict[str, Given]) -> Iter
         logs = load_logs(path := beside(file, block.logs or ""), **block.read)
         if "horizon" not in summed:
             check_discount(summed["discount"], usable.for_horizon(logs, None))
-        if logs.metrics:
-            raise InputError("`reward_column` names several. Give each a block of its own.")
-    arrays = {name: getattr(logs, name) for name in _ARRAYS.split()}
-    arrays |= {} if logs.propensities is None else {"propensities": logs.propensities}
-    arrays |= {"last_steps": logs.last_steps} if logs.last_steps and "horizon" in summed else {}
-    if logs.schema and (logs.schema.coded or logs.schema.actions):
-        arrays["schema"] = np.frombuffer(repr(logs.schema).encode(), np.uint8)
-    logs = replace(logs, tables=(), start_cells=None)
-    inputs: dict[str, Job | Given] = {"logs": Given(logs, digest_arrays(arrays))}
+    if logs.metrics:
+        refuse_keys(block, "task truths", "several reward columns, since a truth is of one")
+    inputs: dict[str, Job | Given] = {}
     if block.starts:
         refuse_keys(block, "task", "`starts`, since its rollouts begin elsewhere")
         with under("`starts`"):
             starts = load_starts(beside(file, block.starts), logs, **block.read)
         inputs["starts"] = Given(starts, digest_arrays(starts))
-    for policy in policies.values():
+    in_columns = False
+    for name, policy in policies.items():
         with under("`policies`"), policy.value.opened() as act:
-            bind_policy(act, logs, policy.value.name)
-    yield _Source(path.stem, summed, dict.fromkeys(block.seeds, inputs), simulation)
+            if logged := bind_policy(act, logs, policy.value.name).logged:
+                if simulation and not block.truths:
+                    simulation.tried(policy)
+                # The logs' hash leaves out these columns.
+                read = {"states": logged.states, "outputs": logged.outputs}
+                read |= {} if logged.bounds is None else {"bounds": logged.bounds}
+                about = policy.description | {"columns": digest_arrays(read)}
+                policies[name], in_columns = Given(policy.value, about), True
+    logs = replace(logs, tables=logs.tables if in_columns else (), start_cells=None)
+    for metric in logs.metrics or [""]:
+        given = inputs | {"logs": _given(_only(logs, metric) if metric else logs, summed)}
+        yield _Source(path.stem, summed, dict.fromkeys(block.seeds, given), simulation, metric)
+
+
+def _only(logs: Logs, metric: str) -> Logs:
+    logs = logs.of_metric(metric)
+    last_steps = logs.last_steps and {k: v for k, v in logs.last_steps.items() if k != "metrics"}
+    return replace(logs, metrics=None, last_steps=last_steps)
+
+
+def _given(logs: Logs, summed: dict[str, Any]) -> Given:
+    arrays = {name: getattr(logs, name) for name in _ARRAYS.split()}
+    arrays |= {} if logs.propensities is None else {"propensities": logs.propensities}
+    arrays |= {"last_steps": logs.last_steps} if logs.last_steps and "horizon" in summed else {}
+    if logs.schema and (logs.schema.coded or logs.schema.actions):
+        arrays["schema"] = np.frombuffer(repr(logs.schema).encode(), np.uint8)
+    return Given(logs, digest_arrays(arrays))
 
 
 def _summed(block: schema.Evaluate, simulation: Simulation | None) -> dict[str, Any]:

@@ -24,6 +24,8 @@ from ivope.errors import FitError, InputError
 ONE_THREAD = dict.fromkeys(
     ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "PJRT_NPROC"), "1"
 )
+# Otherwise each process claims 75% of a GPU's memory, and the second to start finds too little.
+SHARED_GPU = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
 _LIBRARIES = "ivope jax dm-haiku optax numpy scipy bsuite gymnasium dm-control mujoco"
 # Loading a policy changes the import path and the working folder, which threads share.
 _ONE_AT_A_TIME = threading.Lock()
@@ -90,7 +92,7 @@ def execute(
     """Does a job on a worker. Its failure is an outcome, and only an unfit worker raises."""
     if versions()["ivope"] != version:
         raise InputError(f"A worker has ivope {versions()['ivope']}, and the launcher {version}.")
-    for name, value in ONE_THREAD.items():
+    for name, value in (ONE_THREAD | SHARED_GPU).items():
         os.environ.setdefault(name, value)
     outcome: Outcome = {"result": None, "error": None, "versions": versions()}
     for name, each in inputs.items():

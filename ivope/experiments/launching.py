@@ -6,11 +6,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from ivope.experiments.clusters import Cluster
+from ivope.experiments.clusters import Cluster, sharing_gpu
 from ivope.experiments.jobs import Job, Outcome
 from ivope.experiments.planning import Plan, read_plan
 from ivope.experiments.store import Store
 from ivope.experiments.study import Study, load_study
+from ivope.experiments.waiting import Waiting
 
 
 def _missing(plan: Plan, store: Store, retry_failed: bool) -> list[Job]:
@@ -40,6 +41,8 @@ def launch(
 ) -> Study:
     """Does the runs of an experiment that a folder doesn't hold yet.
 
+    While it lacks workers, it says what it is waiting for through the logger `ivope.launch`.
+
     Args:
         experiment: A TOML file. docs/experiments.md lists its keys.
         out: The folder for the runs, `results.csv` and the report.
@@ -54,7 +57,8 @@ def launch(
     """
     cluster, store = Cluster.checked(workers, scheduler, slurm), Store(Path(out).expanduser())
     store.check()
-    plan = read_plan(Path(experiment).expanduser())
+    with sharing_gpu():  # This tries the policies, which may start JAX here too.
+        plan = read_plan(Path(experiment).expanduser())
     jobs, done = _missing(plan, store, retry_failed), set[str]()
     store.save_plan(plan.to_dict())
 
@@ -67,10 +71,11 @@ def launch(
 
     try:
         if jobs:
-            with cluster.connect(len(jobs)) as client:
+            with cluster.attended(len(jobs)) as (client, attend):
                 from ivope.experiments.runner import Runner  # Needs Dask, which is optional.
 
-                Runner(client, store, finished).run(jobs)
+                waiting = Waiting(attend, lambda: len(jobs) - len(done))
+                Runner(client, store, finished, waiting.look).run(jobs)
     finally:
         study = replace(load_study(out), ran=sum(key.startswith("run") for key in done))
         study.write_table()

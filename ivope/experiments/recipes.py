@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from ivope.data.logs.logs import Logs
+from ivope.data.policies.policy import is_columns
 from ivope.errors import InputError
 from ivope.experiments import schema, work
 from ivope.experiments.bundles import pack
@@ -40,6 +41,11 @@ class Simulation:
 
     def tried(self, policy: Given | None = None) -> "Simulation":
         """Takes two steps, so that a simulator or a policy that can't run is refused early."""
+        if policy and is_columns(policy.value.name):
+            raise InputError(
+                f"{policy.value.name} is known only at the rows of a table, so it can't act in a "
+                "simulator. Give it as a function, or give your own `logs`, with `truths` if any."
+            )
         brief = replace(self, task=self.task.model_copy(update={"time_limit": 2}))
         try:
             brief.play(policy, episodes=1, seed=0)

@@ -1,6 +1,7 @@
 """Runs jobs on a Dask client, and stores each outcome as it arrives."""
 
 import functools
+import time
 import uuid
 import weakref
 from collections import deque
@@ -16,13 +17,20 @@ from ivope.experiments.store import Store
 # Only so many jobs are submitted ahead, so that the cluster holds only the logs that they need.
 _LEAST_AHEAD = 64
 _AHEAD_PER_THREAD = 4
+_NAP_SECONDS = 0.05
 
 
 class Runner:
     """Shares inputs among jobs, and tells a job that kills workers from those beside it."""
 
-    def __init__(self, client: Any, store: Store, finished: Callable[[Job, Outcome], None]):
-        self._client, self._store, self._finished = client, store, finished
+    def __init__(
+        self,
+        client: Any,
+        store: Store,
+        finished: Callable[[Job, Outcome], None],
+        idle: Callable[[], None],
+    ):
+        self._client, self._store, self._finished, self._idle = client, store, finished, idle
         self._completed = distributed.as_completed(
             loop=client.loop, with_results=True, raise_errors=False
         )
@@ -32,10 +40,16 @@ class Runner:
 
     def run(self, jobs: Sequence[Job]) -> None:
         """Returns once every job has a stored outcome."""
-        # Dask blames a death on all that the worker held, so each suspect is tried again alone.
-        for suspect in self._run_together(jobs):
+        # Dask blames a death, or the end of a Slurm job, on all that the worker held. So suspects
+        # are tried again: together while that clears any, and then each alone.
+        while 1 < len(suspects := self._run_together(jobs)) < len(jobs):
+            jobs = suspects
+        for suspect in suspects:
             for job in self._run_together([suspect]):
-                error = "Its worker died each time. It may crash, or run out of memory."
+                error = (
+                    "Its worker died each time. It may crash, run out of memory, or take longer "
+                    "than a job's walltime."
+                )
                 self._keep(job, {"result": None, "error": error, "versions": versions()})
 
     def _run_together(self, jobs: Sequence[Job]) -> list[Job]:
@@ -48,6 +62,9 @@ class Runner:
                     ahead = _AHEAD_PER_THREAD * sum(self._client.nthreads().values())
                     while waiting and len(self._flight) < max(ahead, _LEAST_AHEAD):
                         self._submit(waiting.popleft())
+                while not self._completed.has_ready():
+                    self._idle()
+                    time.sleep(_NAP_SECONDS)
                 arrived = self._completed.next_batch()
                 for future, outcome in arrived:
                     job, _ = self._flight[future]
@@ -58,6 +75,8 @@ class Runner:
                     elif job.kind != "logs":
                         suspects.append(job)
                     del self._flight[future]
+                    if job.kind != "logs":  # Or Dask does it again if its worker goes.
+                        future.release()
         except (OSError, distributed.client.ClosedClientError) as error:
             raise _lost(error) from error
         finally:  # After Ctrl-C or an error, keep what has arrived all the same.

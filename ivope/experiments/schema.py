@@ -125,6 +125,8 @@ class OnTable(Shared):
     covariates: Names | None = None
     treatment_proxies: Names | None = None
     outcome_proxies: Names | None = None
+    cluster: str | None = None
+    categorical: Names | None = None
 
 
 class Effect(OnTable):
@@ -132,6 +134,8 @@ class Effect(OnTable):
 
     instruments: Names | None = None
     mediators: Names | None = None
+    weights: str | None = None
+    absorb: Names | None = None
     at: str | None = None
     truth_column: str | None = None
     points: Annotated[list[Annotated[int, Field(ge=0)]], _SOME] | None = None
@@ -143,6 +147,8 @@ class Bandit(OnTable):
 
     policies: Names | None = None
     context: Names | None = None
+    propensity_column: str | None = None
+    action_type: Literal["discrete", "continuous"] | None = None
     truths: Annotated[list[float], BeforeValidator(_listed)] | None = None
 
 
@@ -157,7 +163,7 @@ class Experiment(SharedByEvaluations):
 
 
 class Slurm(Keys):
-    """The keywords for dask-jobqueue's SLURMCluster."""
+    """The file of --slurm. Most are keywords of dask-jobqueue's SLURMCluster."""
 
     memory: str
     cores: Count = 1
@@ -171,7 +177,7 @@ class Slurm(Keys):
     log_directory: str | None = None
     local_directory: str | None = None
     shared_temp_directory: str | None = None
-    security: bool | None = None
+    security: bool = True
     job_extra_directives: Names | None = None
     job_directives_skip: Names | None = None
     job_script_prologue: Names | None = None

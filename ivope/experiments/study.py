@@ -99,7 +99,7 @@ def load_study(folder: str | os.PathLike[str]) -> Study:
     plan = store.plan()
     frame = pd.DataFrame([_row(store, labels) for labels in plan["runs"]], columns=COLUMNS)
     text, whole = _TEXT.split(), ("rows", "seed")
-    frame[text] = frame[text].fillna("")
+    frame[text] = frame[text].astype(object).fillna("")
     kinds = {name: str if name in text else "Int64" if name in whole else float for name in COLUMNS}
     return Study(store.folder, plan["title"], plan["baseline"], 0, frame.astype(kinds))
 

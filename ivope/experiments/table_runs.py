@@ -7,8 +7,11 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from ivope.api.arguments import methods_for
+from ivope.api.arguments import BANDIT_METHODS, methods_for
+from ivope.data.policies.decisions import Acting
+from ivope.data.policies.policy import is_columns
 from ivope.data.tables import cells, frames
+from ivope.data.tables.decisions import read_decisions
 from ivope.data.tables.points import read_points
 from ivope.data.tables.table import Table, read_table
 from ivope.errors import InputError
@@ -21,7 +24,10 @@ from ivope.methods.parts.settings import nearest
 from ivope.problems.bandit import read_context
 from ivope.simulators.tables import Generated, generate_table
 
-_ROLES = "outcome treatment covariates instruments treatment_proxies outcome_proxies mediators"
+_ROLES = (
+    "outcome treatment covariates instruments treatment_proxies outcome_proxies mediators cluster "
+    "weights absorb"
+)
 _TRIAL_ROWS = 50
 
 
@@ -44,7 +50,7 @@ def _source(block: schema.OnTable, file: Path) -> _Source:
     if (block.generator is None) == (block.table is None):
         raise InputError("Give either `generator`, a table to draw, or `table`, a file of yours.")
     if block.generator:
-        refuse_keys(block, f"read at truth_column {_ROLES}", "`generator`")
+        refuse_keys(block, f"read at truth_column categorical {_ROLES}", "`generator`")
         with under("`generator`"):
             drawn = generate_table(block.generator, _TRIAL_ROWS)
         configs = [{"table": block.generator, "rows": rows} for rows in block.rows]
@@ -53,7 +59,9 @@ def _source(block: schema.OnTable, file: Path) -> _Source:
     roles = block.model_dump(include=set(_ROLES.split()), exclude_none=True)
     with under("`table`"):
         given = _given(path := beside(file, block.table or ""), block.read)
-        return _Source(path.stem, read_table(given.value, roles), [roles], {"table": given})
+        table = read_table(given.value, roles, block.categorical)
+    config = roles | block.model_dump(include={"categorical"}, exclude_none=True)
+    return _Source(path.stem, table, [config], {"table": given})
 
 
 def _runs(
@@ -96,9 +104,14 @@ def effect_runs(block: schema.Effect, file: Path) -> Iterator[Run]:
 
 def bandit_runs(block: schema.Bandit, file: Path) -> Iterator[Run]:
     """Every combination of the block's tables, policies, methods, settings and seeds."""
+    if block.table and not (block.generator or block.treatment_proxies or block.outcome_proxies):
+        return _weighted_runs(block, file)
     source = _source(block, file)
+    refuse_keys(block, "propensity_column action_type", "proxies or a `generator`")
     if source.table.design != "proxies":
-        raise InputError("A bandit needs a table with `treatment_proxies` and `outcome_proxies`.")
+        raise InputError("A bandit's `generator` must be one with proxies, such as proxy_demand.")
+    if any(map(is_columns, block.policies or ())):
+        raise InputError("With proxies, `policies` must be functions of the `context`.")
     extras: list[tuple[dict, ...]] = []
     if block.context:
         with under("`context`"):
@@ -119,3 +132,25 @@ def bandit_runs(block: schema.Bandit, file: Path) -> Iterator[Run]:
     if not extras:
         raise InputError("Give `policies`, and the `context` that they read.")
     return _runs(block, file, source, work.bandit, extras)
+
+
+def _weighted_runs(block: schema.Bandit, file: Path) -> Iterator[Run]:
+    """The runs on a table without proxies."""
+    refuse_keys(block, "rows", "`table`")
+    names = {*_ROLES.split(), "context", "propensity_column"}
+    roles = block.model_dump(include=names, exclude_none=True)
+    config = roles | block.model_dump(include={"categorical", "action_type"}, exclude_none=True)
+    with under("`table`"):
+        given = _given(path := beside(file, block.table or ""), block.read)
+        data = read_decisions(given.value, roles, block.categorical, block.action_type, {})
+    if not (policies := pack_policies(block, file)):
+        raise InputError("The key `policies` is missing. Add it.")
+    for policy in policies.values():
+        with under("`policies`"), policy.value.opened() as act:
+            Acting.of(act, policy.value.name, data)
+    methods = list(variants(block, BANDIT_METHODS, file))
+    for seed, (k, name), variant in itertools.product(block.seeds, enumerate(policies), methods):
+        labels = {"task": block.name or path.stem, "rows": len(data), "policy": name}
+        labels |= {"truth": block.truths and block.truths[k]}
+        inputs = {"table": given, "policy": policies[name]}
+        yield variant.run(work.bandit, seed, config, inputs, labels)

@@ -9,6 +9,7 @@ from typing import Any
 
 import ivope
 from ivope.data.logs.logs import Logs
+from ivope.data.policies.policy import is_columns
 from ivope.errors import FitError
 from ivope.experiments.bundles import Bundle
 from ivope.simulators.adapters import as_dm_env, uniform_policy
@@ -93,7 +94,8 @@ def evaluate(logs: Logs | bytes, policy: Bundle, **call: Any) -> dict[str, Any]:
     """One method's estimate of one policy's value."""
     logs = _read_logs(logs) if isinstance(logs, bytes) else logs
     with policy.opened() as act:
-        named = ivope.bind_policy(act, logs, policy.name, call.get("starts"))
+        starts = call.get("starts")
+        named = act if is_columns(act) else ivope.bind_policy(act, logs, policy.name, starts)
         return _fit(functools.partial(ivope.evaluate, logs, named), **call)
 
 

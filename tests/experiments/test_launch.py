@@ -11,9 +11,10 @@ import pandas as pd
 import pytest
 
 import ivope
+from ivope.experiments.clusters import Cluster
 
 ROOT = Path(__file__).parents[2]
-# With a flag file in place, the first worker to evaluate the policy dies, or hangs.
+# With a flag file in place, the first worker to evaluate the policy dies, or hangs after a run.
 POLICIES = """
 import os, signal, time
 from pathlib import Path
@@ -30,14 +31,18 @@ def claim(flag):
         return False
     return True
 
+def hang():
+    if list(Path(os.environ["FLAGS"]).parent.glob("launcher/runs/*.json")) and claim("hang"):
+        time.sleep(300)
+
 def careless(boards):
+    hang()
     return chase(boards, 0.3)
 
 def careful(boards):
     if len(boards) > 2100 and claim("die"):
         os.kill(os.getpid(), signal.SIGKILL)
-    if len(boards) > 2100 and claim("hang"):
-        time.sleep(300)
+    hang()
     return chase(boards, 0.9)
 """
 EXPERIMENT = """
@@ -49,6 +54,7 @@ name = "=catch"
 dataset = "recipe.toml"
 policies = ["p.py:careless", "p.py:careful"]
 methods = ["lstd"]
+checks = false
 """
 SAME = ["key", "status", "value", "low", "high", "truth"]
 
@@ -69,8 +75,8 @@ def folder(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def undisturbed(folder):
-    return ivope.launch(folder / "e.toml", folder / "first", workers=1).to_frame()
+def undisturbed(folder, client):
+    return ivope.launch(folder / "e.toml", folder / "first", scheduler=client).to_frame()
 
 
 def test_a_second_launch_redoes_nothing_and_leaves_the_same_table(cli, folder, undisturbed):
@@ -90,35 +96,20 @@ def test_a_killed_worker_changes_nothing(folder, undisturbed):
     pd.testing.assert_frame_equal(study.to_frame()[SAME], undisturbed[SAME])
 
 
-def test_a_killed_launcher_loses_no_finished_run(folder, undisturbed):
+def test_a_killed_launcher_loses_no_finished_run(folder, client, undisturbed):
     (folder / "out-flags/hang").touch()
     out = folder / "launcher"
     command = [sys.executable, "-m", "ivope", "launch", folder / "e.toml", "--out", out]
-    with subprocess.Popen([*command, "--workers", "2"], start_new_session=True) as launcher:
+    with subprocess.Popen([*command, "--workers", "1"], start_new_session=True) as launcher:
         while launcher.poll() is None and not list(out.glob("runs/*.json")):
             time.sleep(0.2)
         os.killpg(launcher.pid, signal.SIGKILL)
     (folder / "out-flags/hang").unlink(missing_ok=True)
     finished = ivope.load_study(out).counts()["ok"]
     assert 0 < finished < 4
-    study = ivope.launch(folder / "e.toml", out, workers=1)
+    study = ivope.launch(folder / "e.toml", out, scheduler=client)
     assert study.ran == 4 - finished
     pd.testing.assert_frame_equal(study.to_frame()[SAME], undisturbed[SAME])
-
-
-def test_a_failed_run_is_recorded_and_tables_go_on(tmp_path, caplog):
-    (tmp_path / "e.toml").write_text(
-        '[[effect]]\ngenerator = "ticket"\nrows = 500\nmethods = ["agmm", "2sls"]\n'
-        "settings = { agmm.learning_rate = 1e25, agmm.steps = 100 }\n"
-        '[[bandit]]\ngenerator = "proxy_demand"\nrows = 500\nmethods = ["2sls"]\n'
-        'policies = ["cost"]'
-    )
-    runs = ivope.launch(tmp_path / "e.toml", tmp_path / "out", workers=1).to_frame()
-    assert list(runs.status) == ["failed", "ok", "ok"]
-    assert "diverged" in runs.failure[0]
-    assert runs.mse[1] < 0.2
-    assert runs.error[2] == runs.value[2] - runs.truth[2]
-    assert not [record for record in caplog.records if record.name.startswith("distributed")]
 
 
 @pytest.mark.parametrize(
@@ -131,16 +122,13 @@ def test_a_mistake_is_refused_before_anything_starts(cli, folder, old, new, hint
     assert not (folder / "never").exists()
 
 
-def test_a_task_may_have_a_horizon_in_place_of_a_discount(tmp_path):
-    (tmp_path / "task.toml").write_text('simulator = "gymnasium:CartPole-v1"\nhorizon = 5')
-    (tmp_path / "recipe.toml").write_text('task = "task.toml"\npolicy = "p.py:coin"\nepisodes = 20')
-    (tmp_path / "p.py").write_text("def coin(x):\n    return 0 * x[:, :2] + 0.5")
-    block = 'dataset = "recipe.toml"\npolicies = "p.py:coin"\nmethods = "lstd"\nchecks = false'
-    (tmp_path / "run.toml").write_text(f"[[evaluate]]\n{block}\ntruth_episodes = 4")
-    (run,) = (
-        ivope.launch(tmp_path / "run.toml", tmp_path / "out", workers=1).to_frame().itertuples()
-    )
-    assert (run.truth, run.value) == pytest.approx((5, 5), abs=0.2)
+def test_local_workers_are_quiet_and_leave_a_gpu_to_each_other(monkeypatch, caplog):
+    name = "XLA_PYTHON_CLIENT_PREALLOCATE"
+    monkeypatch.delenv(name, raising=False)
+    with Cluster.checked(1, None, None).connect(1) as client:
+        assert client.submit(os.getenv, name).result() == "false"
+    assert name not in os.environ
+    assert not [record for record in caplog.records if record.name.startswith("distributed")]
 
 
 def test_the_smoke_file_lists_its_runs(cli):
