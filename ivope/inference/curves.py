@@ -20,6 +20,7 @@ from ivope.problems.tables import TableProblem
 _BATCHES = 20
 _MEDIATOR_ROWS = 20_000
 _SLOPE_NUMBERS = 5_000_000
+_FLAT = 1e-3  # Slopes that differ by less, in standard units, are those of a line.
 _STEP = 0.02  # Of a finite difference, in standard deviations.
 
 
@@ -113,7 +114,11 @@ class _Reading:
             slopes.append(each @ theta)
             own += np.sum(self._errors.bias(share[:, None] * each) ** 2)
         terms = shares * (np.concatenate(slopes) - nu @ theta)
-        variance = np.array([np.sum(np.bincount(problem.groups[index], terms) ** 2)])
+        sums = np.bincount(problem.groups[index], terms, problem.groups.max() + 1)
+        variance = np.array([sums @ sums])
+        if self._errors.known and np.ptp(np.concatenate(slopes)) * scale > _FLAT:
+            # A hidden cause moves both a row's place on the curve and its residual.
+            variance += 2 * sums[problem.groups] @ self._errors.by_row(nu[None])
         if self._front:
             first = shares @ self._front.features.first.basis(logged)
             last = shares @ derivative(self._front.given, logged)
