@@ -6,12 +6,12 @@ from ivope.checks.findings import Findings
 from ivope.inference import sampling
 from ivope.inference.linear import ReducedForm
 from ivope.methods.parts.first_stage import learned_first_stage
+from ivope.methods.parts.partial import LEAST_KEPT
 from ivope.problems.tables import TableProblem
 
 WEAK_F = 10.0
 # A cross-fitted prediction's F has twice the spread of a column's when there is nothing to find.
 WEAK_GAIN = 3 * WEAK_F
-_LEAST_KEPT = 0.02
 _ROWS = 20_000
 
 
@@ -41,8 +41,8 @@ def check_strength(
             sample, *learned_first_stage(sample, seed)
         )
         weak = gain < WEAK_GAIN
-    if reduced is not None and reduced.kept < _LEAST_KEPT:
-        weak, seen = True, f" beyond the covariates, which predict {1 - reduced.kept:.1%} of them"
+    if reduced is not None and (kept := reduced.kept()) < LEAST_KEPT:
+        weak, seen = True, f" beyond the covariates, which predict {1 - kept:.1%} of them"
     if weak and _proxies(problem):
         found.warn(
             "weak_proxies",

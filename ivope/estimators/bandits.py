@@ -15,7 +15,9 @@ from ivope.errors import InputError
 from ivope.estimators.protocol import Estimation
 from ivope.estimators.weighted import Weighable, Weighed, Weighted
 from ivope.inference.importance import Residuals, Weighing
-from ivope.inference.nuisance import CrossFitted, estimated_propensities, outcome_model
+from ivope.inference.nuisance.folds import CrossFitted
+from ivope.inference.nuisance.outcomes import outcome_model
+from ivope.inference.nuisance.propensities import estimated_propensities
 from ivope.problems import ratios
 from ivope.problems.problem import Problem
 from ivope.training.runner import Runner

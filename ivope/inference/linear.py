@@ -56,18 +56,14 @@ class ReducedForm:
     Attributes:
         names: The confounded terms.
         confounded: What the covariates, and with proxies the treatment, leave of those.
-        kept: The share of the instruments' variance, beyond a line in the covariates, that the
-            covariates' curves leave.
     """
 
     def __init__(self, controls: Controls) -> None:
         self._problem = problem = controls.linear.problem
         self.names = [t for block in problem.regressors[problem.shared :] for t in block.terms]
-        columns = columns_of(problem)
-        y, x, z = controls.residuals_of(columns)
+        y, x, z = controls.residuals_of(columns_of(problem))
         shared = x.shape[1] - len(self.names)
-        lined = controls.linear.split(columns[2])[0] if controls.curves else z
-        self.kept = float(((z**2).sum(0) / (lined**2).sum(0))[shared:].max())
+        self._controls, self._shared = controls, shared
         known, targets = orthonormal(x[:, :shared]), np.hstack([y, x[:, shared:]])
         self._targets, z = (m - known @ (known.T @ m) for m in (targets, z[:, shared:]))
         self.confounded, self._z = self._targets[:, 1:], orthonormal(z)
@@ -76,6 +72,10 @@ class ReducedForm:
         count, self._effects = controls.linear.count + shared + z.shape[1], controls.linear.effects
         self._spare = max(len(y) - count, 1)
         self._factor = sampling.small_sample_factor(problem, count - controls.linear.nested)
+
+    def kept(self) -> float:
+        """The most that the covariates' curves leave of any instrument, as a share."""
+        return float(self._controls.kept(columns_of(self._problem)[2][:, self._shared :]).max())
 
     def _scatter(self, residuals: np.ndarray) -> np.ndarray:
         def score(index: np.ndarray) -> np.ndarray:

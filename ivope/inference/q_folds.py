@@ -10,7 +10,8 @@ from ivope.core.rows import Query, chunks, take
 from ivope.data import trees
 from ivope.data.logs.logs import Logs
 from ivope.inference.importance import Residuals
-from ivope.inference.nuisance import Model, fit_outcome
+from ivope.inference.nuisance.folds import Model
+from ivope.inference.nuisance.outcomes import fit_outcome
 from ivope.methods.lstd import LSTD
 from ivope.methods.parts.induction import induct
 from ivope.methods.parts.kernels import STAGE1_RIDGE

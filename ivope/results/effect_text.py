@@ -53,6 +53,11 @@ def fit_notes(method: str, found: Mapping[str, Any]) -> list[str]:
     notes = []
     if shapes := found.get("shapes"):
         notes.append(f"Beyond a line, {method} found {' and '.join(shapes)}.")
+    if found.get("additive_covariates"):
+        notes.append(
+            f"An instrument is an interaction of the covariates, so {method} takes them not to "
+            "interact in the outcome."
+        )
     for term, slope in found.get("with_linear_covariates", {}).items():
         notes.append(
             f"The covariates' curves matter: taken as linear, they would give {term} a coefficient "

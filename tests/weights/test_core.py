@@ -5,7 +5,8 @@ import pytest
 from scipy import special
 
 from ivope.checks.weights import check_weights
-from ivope.inference.nuisance import outcome_model, propensity_model
+from ivope.inference.nuisance.outcomes import outcome_model
+from ivope.inference.nuisance.propensities import propensity_model
 from ivope.inference.weighted import mean_answer, outcome_range, weighted_terms, within_range
 
 

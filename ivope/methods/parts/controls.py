@@ -12,7 +12,7 @@ from scipy import linalg
 from ivope.core.absorbing import Absorber
 from ivope.core.ridge import block_ridge
 from ivope.core.rows import chunks, take
-from ivope.core.selected import Selected
+from ivope.core.selected import Hinges, Selected
 from ivope.core.solve import ridge
 from ivope.methods.parts.bases import Variables, affordable, expanded, values_of
 from ivope.problems.columns import Block, affine_of
@@ -21,8 +21,9 @@ from ivope.problems.tables import TableProblem
 _FOLDS = 10
 _STIFFER = (1.0, 10.0, 1e3)
 # What shrinkage leaves of a curve is shared by the columns and biases a slope, while noise in the
-# fit averages out. So the ridge is this much less than would predict best.
-_UNDERSMOOTHING = 0.1
+# fit averages out. So the ridge is less than would predict best, by the first of these factors that
+# keeps half of what the curves gain on held-out rows. Past that they add mostly noise.
+_UNDERSMOOTHING = (0.1, 0.3, 1.0)
 _KNOTS = 12
 _FEATURES = 250
 _CHUNK_NUMBERS = 1 << 21
@@ -115,6 +116,7 @@ class Controls:
         design: What the linear controls leave of those.
         slopes: Their slopes on the linear terms.
         penalties: The ridge of each.
+        additive: Whether the covariates were kept from interacting.
     """
 
     def __init__(
@@ -130,7 +132,7 @@ class Controls:
         # A curve that the linear terms span leaves only rounding, which must not be fitted.
         self._least = 1e-11 * np.einsum("ij,ij->j", raw, raw) + 1e-11
         self.penalties = np.full(len(self.gram), 1e30)
-        self._seed = seed
+        self.additive, self._seed = False, seed
 
     @functools.cached_property
     def folds(self) -> list[np.ndarray]:
@@ -139,6 +141,10 @@ class Controls:
         fold = np.random.default_rng(self._seed).permutation(blocks.max() + 1)[blocks] % _FOLDS
         return [np.flatnonzero(fold == k) for k in range(fold.max() + 1)]
 
+    @functools.cached_property
+    def _cross_fit(self) -> "CrossFit":
+        return CrossFit(self.design, self.folds)
+
     @classmethod
     def flexible(cls, linear: LinearControls, targets: np.ndarray, seed: int) -> "Controls":
         """Controls whose curves suit some columns."""
@@ -146,6 +152,14 @@ class Controls:
         size, left = affordable(len(targets), _FEATURES), linear.split(targets)[0] / linear.root
         curves = [*variables.splines(_KNOTS, size), *variables.kernels(left, (1.0,), size)]
         controls = cls(linear, curves, seed)
+        controls.tune(targets)
+        return controls
+
+    def without_interactions(self, targets: np.ndarray) -> "Controls":
+        """Controls that keep only the curves in one covariate each."""
+        splines = [curve for curve in self.curves if isinstance(curve.base, Hinges)]
+        controls = Controls(self.linear, splines, self._seed)
+        controls.additive = True
         controls.tune(targets)
         return controls
 
@@ -168,18 +182,29 @@ class Controls:
                 self.gram, self.design.T @ left, self.penalties
             )
 
-        def error(factor: float) -> float:
-            predicted = cross_predicted(self.design, left, factor * self.penalties, self.folds)
-            return float(np.log(np.mean((left - predicted) ** 2, axis=0) + 1e-30).sum())
+        @functools.cache
+        def gain(factor: float) -> float:
+            missed = left - self._cross_fit(left, factor * self.penalties)
+            return float(-np.log(_shares(missed, left)).sum())
 
-        self.penalties = self.penalties * min(_STIFFER, key=error) * _UNDERSMOOTHING
+        best = max(_STIFFER, key=gain)
+        enough = min(gain(best), gain(best) / 2)
+        self.penalties *= next(
+            best * less for less in _UNDERSMOOTHING if gain(best * less) >= enough
+        )
 
     def residuals(self, values: np.ndarray) -> np.ndarray:
         """What the covariates don't predict of some columns."""
         left = self.linear.split(values)[0]
         if not self.curves:
             return left
-        return left - cross_predicted(self.design, left, self.penalties, self.folds)
+        return left - self._cross_fit(left, self.penalties)
+
+    def kept(self, values: np.ndarray) -> np.ndarray:
+        """The share of each column's variance about a line in the covariates that curves leave."""
+        if not self.curves:
+            return np.ones(values.shape[1])
+        return _shares(self.residuals(values), self.linear.split(values)[0])
 
     def residuals_of(self, matrices: Sequence[np.ndarray]) -> list[np.ndarray]:
         """`residuals` of several matrices, in one pass."""
@@ -187,13 +212,21 @@ class Controls:
         return np.split(self.residuals(np.hstack(matrices)), cuts, axis=1)
 
 
-def cross_predicted(
-    design: np.ndarray, targets: np.ndarray, penalties: np.ndarray, folds: Sequence[np.ndarray]
-) -> np.ndarray:
+def _shares(parts: np.ndarray, wholes: np.ndarray) -> np.ndarray:
+    return ((parts**2).sum(0) + 1e-30) / ((wholes**2).sum(0) + 1e-30)
+
+
+class CrossFit:
     """Predicts each fold by a ridge regression on the others."""
-    sums = [(design[i].T @ design[i], design[i].T @ targets[i]) for i in folds]
-    gram, cross = (sum(parts) for parts in zip(*sums, strict=True))
-    predictions = np.empty_like(targets)
-    for held, (own_gram, own_cross) in zip(folds, sums, strict=True):
-        predictions[held] = design[held] @ ridge(gram - own_gram, cross - own_cross, penalties)
-    return predictions
+
+    def __init__(self, design: np.ndarray, folds: Sequence[np.ndarray]) -> None:
+        self._design, self._folds = design, folds
+        grams = np.array([design[held].T @ design[held] for held in folds])
+        self._grams = grams.sum(0) - grams
+
+    def __call__(self, targets: np.ndarray, penalties: np.ndarray) -> np.ndarray:
+        cross, predictions = self._design.T @ targets, np.empty_like(targets)
+        for held, gram in zip(self._folds, self._grams, strict=True):
+            own = self._design[held]
+            predictions[held] = own @ ridge(gram, cross - own.T @ targets[held], penalties)
+        return predictions

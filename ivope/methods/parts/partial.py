@@ -18,6 +18,7 @@ from ivope.problems.tables import TableProblem
 # The roles that are not covariates, in the order in which X and Z hold them.
 CAUSES = ("treatment", "outcome_proxies")
 MOVERS = ("treatment", "instruments", "treatment_proxies")
+LEAST_KEPT = 0.02  # An instrument of which the covariates leave less is a function of them.
 _TARGETS = 4
 
 
@@ -43,10 +44,20 @@ def columns_of(problem: TableProblem) -> tuple[np.ndarray, np.ndarray, np.ndarra
 
 
 def flexible_controls(problem: TableProblem, seed: int) -> Controls:
-    """Controls whose curves suit the outcome, the causes and the instruments."""
+    """Controls whose curves suit the outcome, the causes and the instruments.
+
+    An instrument may be an interaction of covariates, as two children being of one sex is of the
+    sex of each. To name it is to say that they don't interact in the outcome, so then they may not.
+    """
     y, x, z = columns_of(problem)
     others = np.hstack([leading(m, _TARGETS) for m in ((x,) if problem.regression else (x, z))])
-    return Controls.flexible(LinearControls(problem), np.hstack([y, others]), seed)
+    controls = Controls.flexible(LinearControls(problem), targets := np.hstack([y, others]), seed)
+    instruments = terms_of(problem.instruments, ("instruments",))
+    if instruments.size and (lost := controls.kept(instruments) < LEAST_KEPT).any():
+        additive = controls.without_interactions(targets)
+        if (additive.kept(instruments[:, lost]) >= LEAST_KEPT).any():
+            return additive
+    return controls
 
 
 def orthonormal(matrix: np.ndarray, least: float = 0.0) -> np.ndarray:
