@@ -6,7 +6,6 @@ import pytest
 
 import ivope
 
-pytestmark = pytest.mark.usefixtures("_no_naive")
 IV = {"outcome": "y", "treatment": "a", "instruments": "z", "covariates": "x"}
 DOOR = {"outcome": "y", "treatment": "a", "covariates": "x*"}
 
@@ -46,6 +45,27 @@ def test_a_modest_instrument_with_two_levels_gives_the_unshrunk_ratio():
     assert opening.startswith("Average effect of a on y")
     assert "first-stage F" in opening
     assert "compliers" in opening
+
+
+def test_an_instrument_that_is_an_interaction_of_covariates_is_used():
+    first, second, hidden, noise = draws(4)
+    x = np.column_stack([first > 0, second > 0]).astype(int)
+    a = (x[:, 0] == x[:, 1]) + hidden
+    table = {"x": x, "z": x[:, 0] == x[:, 1], "a": a, "y": a + x[:, 0] + 2 * hidden + noise}
+    result = ivope.estimate_effect(table, method=["auto", "2sls"], **IV)
+    auto, linear = (each.average_effect for each in result)
+    assert auto["interval"] == pytest.approx(linear["interval"])
+    assert "weak_instrument" not in codes(result[0])
+    assert "takes them not to interact" in result.summary()
+
+
+def test_a_mean_slopes_error_counts_how_slopes_and_residuals_move_together():
+    z, hidden = draws(2, 2000)
+    table = {"z": z, "a": z + hidden, "y": (z + hidden) ** 3 / 6 - hidden}
+    effect = ivope.estimate_effect(table, **IV | {"covariates": None}).average_effect
+    # A row adds a² / 2 − z · hidden, whose variance is 1. Its two parts have 2 and 1.
+    assert effect["stderr"] * 2000**0.5 == pytest.approx(1, abs=0.25)
+    assert holds(effect, 1)
 
 
 def test_an_instrument_that_acts_only_through_a_curve_is_used():

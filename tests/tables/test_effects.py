@@ -40,11 +40,15 @@ MOST |= {"deepgmm": 0.13, "asem": 0.13}
 @pytest.mark.parametrize("method", MOST)
 def test_instruments_recover_a_confounded_curve(method):
     drawn, result = fit("sin", 5000, method=method)
-    assert mse(result.effect, drawn) < mse(result.naive, drawn) / 4
     assert method == "auto" or lost_keys("instruments", result[0]) == set()
-    if method == "dfiv" and mse(result.effect, drawn) >= MOST[method]:
-        pytest.xfail("dfiv misses much of this curve: its squared error is 20 times that of kiv.")
     assert mse(result.effect, drawn) < MOST[method]
+
+
+@pytest.mark.usefixtures("_naive")
+@pytest.mark.parametrize("name", ["sin", "back_door", "front_door"])
+def test_the_plain_regression_is_far_off(name):
+    drawn, result = fit(name, 1000, method="2sls" if name == "sin" else "kernel")
+    assert mse(result.naive, drawn) > 0.6
 
 
 def test_two_stage_least_squares_and_its_errors_are_the_textbook_ones():
@@ -107,7 +111,7 @@ def test_units_only_rescale_the_answer(method):
 @pytest.mark.parametrize("door", ["back_door", "front_door"])
 def test_the_back_and_front_doors(door, method):
     drawn, result = fit(door, 4000, method=method)
-    assert mse(result.effect, drawn) < 0.02 < 0.5 < mse(result.naive, drawn)
+    assert mse(result.effect, drawn) < 0.02
     assert lost_keys(result.design, result[0]) == set()
 
 
@@ -121,6 +125,7 @@ def test_conditional_effects_and_the_effect_on_the_treated():
     assert result.effect[0] == pytest.approx(2 * mean + (mean**2 + variance - 1) / 2, abs=0.15)
 
 
+@pytest.mark.usefixtures("_naive")
 def test_text_treatments_and_covariates_and_plain_arrays():
     rng = np.random.default_rng(0)
     offered, hidden = rng.random(4000) < 0.5, rng.standard_normal(4000)
@@ -164,7 +169,7 @@ def _csv(tmp_path, monkeypatch):
     table.to_csv("t.csv", index=False)
 
 
-@pytest.mark.usefixtures("_csv")
+@pytest.mark.usefixtures("_csv", "_naive")
 def test_the_command_prints_saves_and_reports(cli, tmp_path):
     pd.DataFrame({"x": [0, 1]}).to_csv("at.csv", index=False)
     extra = ("--instruments", "z*", "--covariates", "age", "--at", "at.csv", "--method", "kiv")

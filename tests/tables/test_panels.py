@@ -7,7 +7,6 @@ import pytest
 import ivope
 from tests.tables.panels import panel
 
-pytestmark = pytest.mark.usefixtures("_no_naive")
 ROLES = {"outcome": "y", "treatment": "a", "instruments": "z*", "covariates": "x", "method": "2sls"}
 ALL = {"weights": "w", "absorb": "unit,year"}
 # From `feols`: the coefficient of a and its standard error, and then those of x.

@@ -37,16 +37,16 @@ def inverted(table):
 
 @pytest.mark.parametrize("method", ["auto", "kpv", "pmmr", "dfpv", "nmmr"])
 def test_the_curve_and_a_policys_value(method, tmp_path):
-    table, options = (
-        draw(),
-        {"method": method, "checkpoints": tmp_path},
-    )  # One training serves both.
+    table = draw()
+    options = {"method": method, "checkpoints": tmp_path}  # One training serves both.
+    if method in ("auto", "dfpv"):
+        options["settings"] = {"steps": 100}  # Features of two levels need few.
     bridge = inverted(table)
     np.testing.assert_allclose(bridge[:, table.w].mean(1), CURVE, atol=0.15)
     curve = ivope.estimate_effect(table, **options, **ROLES)
     np.testing.assert_allclose(curve.effect, bridge[:, table.w].mean(1), atol=0.12)
     assert method == "auto" or lost_keys("proxies", curve[0]) == set()
-    assert np.abs(curve.naive - CURVE).min() > 0.4
+    assert np.abs(table.groupby("a").y.mean() - CURVE).min() > 0.4
     result = ivope.evaluate_bandit(table, oppose, context="z", **options, **ROLES)
     assert result.value == pytest.approx(bridge[1 - table.z, table.w].mean(), abs=0.12)
     assert result.interval[0] < OPPOSE < result.interval[1]
@@ -64,6 +64,7 @@ def test_the_baselines_say_what_they_are():
     assert abs(cevae.value - OPPOSE) < 0.75 * abs(confounded - OPPOSE)
 
 
+@pytest.mark.usefixtures("_naive")
 def test_proximal_least_squares_in_a_linear_model():
     rng = np.random.default_rng(0)
     u, noise = rng.standard_normal(5000), rng.standard_normal((4, 5000))
