@@ -40,6 +40,9 @@ stop = jax.lax.stop_gradient
 _CURVE_ROWS = 20_000
 _SAMPLE_ROWS = 10_000
 _FORGETTING = 0.2
+# On a table, stage 2's ridge grows with the residuals' variance. Otherwise the features learn that
+# noise, in directions that the instruments hardly move, and the closing solve takes it for signal.
+_RIDGE_BY_NOISE = 0.1
 
 
 def _features(network: Network, params: Params, query: Query[Array]) -> Array:
@@ -48,7 +51,7 @@ def _features(network: Network, params: Params, query: Query[Array]) -> Array:
     return jnp.concatenate([constant, network.vector(params, query)], axis=1)
 
 
-def _solve(gram: Array, cross: Array, penalty: float) -> Array:
+def _solve(gram: Array, cross: Array, penalty: float | Array) -> Array:
     # In float32 the penalty must also stay above the rounding of the largest entries.
     floor = 1e-5 * gram.diagonal() + 1e-6 * gram.diagonal().mean()
     factor = jax.scipy.linalg.cho_factor(gram + jnp.diag(penalty + floor))
@@ -122,7 +125,10 @@ class _TwoStageLoss:
             one, two = slice(len(phi) // 2), slice(len(phi) // 2, None)
             first = _solve(*_moments(stop(phi[one]), regressors[one]), self.stage1_ridge)
             design = outer(context[two], stop(phi[two]) @ first)
-            second = stop(_solve(*_moments(design, outcome[two]), self.stage2_ridge))
+            moments = _moments(design, outcome[two])
+            fitted = outer(context[two], regressors[two]) @ _solve(*moments, self.stage2_ridge)
+            noise = jnp.mean((outcome[two] - fitted) ** 2)
+            second = stop(_solve(*moments, self.stage2_ridge + _RIDGE_BY_NOISE * noise))
             stage2 = jnp.mean((outcome[two] - design @ second) ** 2)
             misfit = stop(regressors[one]) - phi[one] @ stop(first)
             felt = outer(stop(context[one]), misfit) @ second
