@@ -122,7 +122,8 @@ class Cluster:
                 "`dask scheduler`, and give the address that it prints."
             )
         if self.slurm:
-            return f"Can't start the Slurm jobs: {error}. Check sbatch and the cluster's file."
+            reason = " ".join(str(error).split())
+            return f"Can't start the Slurm jobs: {reason}. Check sbatch and the cluster's file."
         return (
             f"Can't start local workers: {error} In a script, call launch under "
             '`if __name__ == "__main__":`.'
