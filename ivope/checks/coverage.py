@@ -9,7 +9,7 @@ from scipy import special
 
 from ivope.checks.findings import Findings
 from ivope.checks.returns import material_error
-from ivope.core.rows import Query, Space, count, subsample, take
+from ivope.core.rows import Query, Space, chunks, count, subsample, take
 from ivope.core.tabular import Tabular
 from ivope.methods.parts.rollouts import one_head
 from ivope.problems.bellman import Bellman
@@ -22,6 +22,7 @@ _VISITS = 600
 _STARTS = 100
 _WIDEST = 64
 _DRAWN = 1500
+_DISTANCES = 1 << 19  # So many at a time stay in the CPU's cache.
 # A neighbourhood holds at least this share of the policy's steps. It is thin if the logs have
 # fewer than `_ROWS_NEEDED` rows there for each such share.
 _SHARE = 0.02
@@ -115,12 +116,13 @@ def _thin(space: Space, visits: Query, sample: Query, rows: int) -> np.ndarray:
     # The ball around a stray start would otherwise grow until it reached the rest.
     radius = np.maximum(radius.clip(max=4 * radius[_STARTS:].max()), floor) + 1e-4
     share = ((among <= radius) & (visited_heads[:, None] == visited_heads)).mean(1)
-    near = (_squared_distances(visited, logged) <= radius) & (
-        visited_heads[:, None] == logged_heads
-    )
-    few = near.sum(1) * (rows / len(logged)) < _ROWS_NEEDED * share / _SHARE
+    near = np.zeros(len(visited), int)
+    for points, heads in chunks((logged, logged_heads), _DISTANCES // len(visited)):
+        close = (_squared_distances(visited, points) <= radius) & (visited_heads[:, None] == heads)
+        near += np.count_nonzero(close, axis=1)
+    few = near * (rows / len(logged)) < _ROWS_NEEDED * share / _SHARE
     # In small logs, even the policy's own would leave some neighbourhoods that empty by chance.
-    return few & (special.pdtr(near.sum(1), len(logged) * share) < _THIN / 2)
+    return few & (special.pdtr(near, len(logged) * share) < _THIN / 2)
 
 
 def _plane(problem: Bellman, logged: Query, visits: Query) -> dict[str, Any]:

@@ -7,10 +7,9 @@ from functools import partial
 from typing import Any, Self
 
 import numpy as np
-from scipy import signal
 
 from ivope.core.rows import Inputs, Query, Rows, count, take
-from ivope.core.traces import Traces
+from ivope.core.traces import Traces, backwards
 from ivope.data import trees
 from ivope.data.logs.logs import Logs
 from ivope.data.logs.sums import check_discount
@@ -137,7 +136,7 @@ def returns_to_go(logs: Logs, discount: float, tail: float) -> np.ndarray:
     """Each row's discounted sum of logged rewards, with `tail` for what follows a time limit."""
     rewards = logs.rewards + discount * tail * logs.timeouts
     # One filter runs across all episodes. What leaks in from later episodes is then taken out.
-    running = signal.lfilter([1], [1, -discount], rewards[::-1])[::-1]
+    running = backwards(np.full(len(logs), float(discount)), rewards.astype(np.float64))
     after = np.searchsorted(logs.episode, logs.episode, side="right")
     return running - discount ** (after - np.arange(len(logs))) * np.append(running, 0)[after]
 
