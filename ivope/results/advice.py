@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+from ivope.results.selection import best_of
 from ivope.results.text import number, span
 
 if TYPE_CHECKING:
@@ -19,30 +20,32 @@ def _listed(names: Sequence[str]) -> str:
 
 def advice(estimates: "Sequence[Estimate]", comparisons: "Sequence[Comparison]") -> str:
     """Goes by the first method. An unsupported estimate is never picked."""
-    method = estimates[0].method
-    own = {e.policy: e for e in estimates if e.method == method}
-    values = {
-        n: e.value for n, e in own.items() if e.value is not None and e.grade != "unsupported"
-    }
-    left_out = [name for name in own if name not in values]
-    if not values:
+    own = {e.policy: e for e in estimates if e.method == estimates[0].method}
+    left_out = [name for name, e in own.items() if e.value is None or e.grade == "unsupported"]
+    if (found := best_of(estimates, comparisons)) is None:
         return f"The logs can't tell what {_listed(left_out)} would earn: see the warnings."
-    best = max(values, key=values.__getitem__)
-    verdicts = {c.other: c.verdict for c in comparisons if (c.method, c.policy) == (method, best)}
-    tied = [name for name in values if name != best and verdicts.get(name) != "better"]
-    worth = f"{number(values[best], own[best].interval)} {span(own[best].interval)}"
-    logger = verdicts.get(None)
+    best, logger = own[found.policy], found.verdict
+    others = [name for name in own if name != best.policy and name not in left_out]
+    worth = f"{number(best.value, best.interval)} {span(best.interval)}"
     if logger == "worse":
-        said = f"Keep the logging policy: it beats {best}, which earns {worth}."
-    elif tied:
+        said = f"Keep the logging policy: it beats {best.policy}, which earns {worth}."
+    elif found.tied:
         said = (
-            f"The logs can't tell which policy is best: {best} leads with {worth}, but "
-            f"{_listed(tied)} may do as well."
+            f"The logs can't tell which policy is best: {best.policy} leads with {worth}, but "
+            f"{_listed(found.tied)} may do as well."
         )
+        if found.luck:
+            said += (
+                f" Allowing for the luck of the highest of {len(found.tied) + 1}, expect "
+                f"{number(found.value, found.interval)} {span(found.interval)} of it."
+            )
     elif logger == "unclear":
-        lead = f"{best} is the best of these, but the" if len(values) > 1 else "The"
-        said = f"{lead} logs can't tell whether {best}, at {worth}, beats the logging policy."
+        lead = f"{best.policy} is the best of these, but the" if others else "The"
+        said = (
+            f"{lead} logs can't tell whether {best.policy}, at {worth}, beats the logging policy."
+        )
     else:
-        beaten = ["the logging policy"] * bool(logger) + [n for n in values if n != best]
-        said = f"Pick {best}: it earns {worth}{f', and beats {_listed(beaten)}' if beaten else ''}."
+        beaten = ["the logging policy"] * bool(logger) + others
+        beats = f", and beats {_listed(beaten)}" if beaten else ""
+        said = f"Pick {best.policy}: it earns {worth}{beats}."
     return said + (f" The logs can't tell what {_listed(left_out)} would earn." if left_out else "")

@@ -2,17 +2,26 @@
 
 import io
 import math
+import os
+import re
+from collections.abc import Sequence
 from typing import Any, Protocol
 
 import numpy as np
 from matplotlib.figure import Figure
 
+from ivope.results.selection import best_of
+
 BLUE, ORANGE, GREY = "#1f6fb2", "#d9730d", "#8a8f98"
+MOST_PANELS = 8
+_MOST_TICKS = 24
 
 
 class _Evaluation(Protocol):
     @property
     def results(self) -> tuple[Any, ...]: ...
+    @property
+    def comparisons(self) -> tuple[Any, ...]: ...
     @property
     def logged_return(self) -> float | None: ...
     @property
@@ -67,10 +76,73 @@ def estimates(evaluation: _Evaluation) -> Figure:
     return figure
 
 
+def _steps(names: Sequence[str]) -> list[int] | None:
+    """The number in each checkpoint's name, if the names differ in nothing else."""
+    if len({re.sub(r"[0-9]+", "0", name) for name in names}) > 1:
+        return None
+    numbers = zip(*(map(int, re.findall(r"[0-9]+", name)) for name in names), strict=True)
+    distinct = [list(column) for column in numbers if len(set(column)) == len(names)]
+    return distinct[-1] if distinct and max(distinct[-1]) < 2**53 else None
+
+
+def is_run(evaluation: _Evaluation) -> bool:
+    """Whether the policies look like checkpoints: numbered names, or files of one folder."""
+    names = list(dict.fromkeys(e.policy for e in evaluation.results))
+    files = {name.partition(":")[0] for name in names if os.path.dirname(name)}
+    in_folder = len(files) == len(names) and len({*map(os.path.dirname, files)}) == 1
+    return len(names) > 1 and (in_folder or _steps(names) is not None)
+
+
+def checkpoints(evaluation: _Evaluation) -> Figure:
+    """The first method's value against the checkpoint, with the best and its ties marked."""
+    own = {e.policy: e for e in evaluation.results if e.method == evaluation.results[0].method}
+    names, best = list(own), best_of(evaluation.results, evaluation.comparisons)
+    steps, (figure, (axes,)) = _steps(names), panels(1, 4.2)
+    place = dict(zip(names, steps or range(len(names)), strict=True))
+    shown = sorted((e for e in own.values() if e.value is not None), key=lambda e: place[e.policy])
+
+    def kind(e: Any) -> str:
+        if e.grade == "unsupported" or best is None:
+            return "unsupported"
+        return "best" if e.policy == best.policy else "tied" if e.policy in best.tied else "lower"
+
+    axes.plot([place[e.policy] for e in shown], [e.value for e in shown], c=GREY, linewidth=0.8)
+    for which, name, marker, size, colour in (
+        ("best", "highest", "*", 14, BLUE),
+        ("tied", "may do as well", "o", 6, BLUE),
+        ("lower", "lower", "o", 4, GREY),
+        ("unsupported", "unsupported", "x", 6, ORANGE),
+    ):
+        if some := [e for e in shown if kind(e) == which]:
+            for e in (e for e in some if e.interval):
+                axes.plot([place[e.policy]] * 2, e.interval, c=colour, linewidth=1.5)
+            points = [place[e.policy] for e in some], [e.value for e in some]
+            axes.plot(*points, marker, markersize=size, c=colour, label=name)
+    if evaluation.logging_value is not None:
+        axes.axhline(evaluation.logging_value, color=GREY, linestyle="--", label="logging policy")
+    if steps is None:
+        ticks = names[:: math.ceil(len(names) / _MOST_TICKS)]
+        texts = [label(os.path.basename(name), 24) for name in ticks]
+        axes.set_xticks([place[name] for name in ticks], texts, rotation=60, ha="right")
+    else:
+        axes.locator_params("x", integer=True)
+    axes.set(xlabel="checkpoint", ylabel="value, with its 95% interval")
+    if axes.get_legend_handles_labels()[0]:
+        figure.legend(loc="outside upper right", ncols=5, frameon=False, fontsize="small")
+    return figure
+
+
+def _highest(evaluation: _Evaluation, policies: Sequence[str]) -> list[str]:
+    """Those of some policies that get a panel, in their order."""
+    values = {e.policy: e.value for e in reversed(evaluation.results) if e.value is not None}
+    kept = sorted(policies, key=lambda name: -values.get(name, -math.inf))[:MOST_PANELS]
+    return [name for name in policies if name in kept]
+
+
 def learning_curves(evaluation: _Evaluation) -> Figure | None:
     """How each trained estimate moved, a panel for each policy."""
     trained = [e for e in evaluation.results if len(e.curve) > 1]
-    policies = list(dict.fromkeys(e.policy for e in trained))
+    policies = _highest(evaluation, list(dict.fromkeys(e.policy for e in trained)))
     if not policies:
         return None
     figure, grid = panels(len(policies), 2.8)
@@ -86,8 +158,10 @@ def coverage(evaluation: _Evaluation) -> Figure | None:
     """Where each policy goes, over where the logs are."""
     if not evaluation.coverage:
         return None
-    figure, grid = panels(len(evaluation.coverage), 3.6)
-    for (policy, points), axes in zip(evaluation.coverage.items(), grid, strict=True):
+    policies = _highest(evaluation, list(evaluation.coverage))
+    figure, grid = panels(len(policies), 3.6)
+    for policy, axes in zip(policies, grid, strict=True):
+        points = evaluation.coverage[policy]
         visited, thin = points["policy"], points["thin"]
         axes.scatter(*points["logged"].T, s=14, c="#c9cdd3", linewidths=0, label="logs")
         axes.scatter(*visited[~thin].T, s=5, c=BLUE, linewidths=0, label="policy")
