@@ -152,10 +152,23 @@ def in_batches(function: Callable[[Any], Any], inputs: Any) -> Any:
     return jax.tree.map(lambda *xs: np.concatenate(xs), *map(run, chunks(inputs, 1024)))
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1))
+def compiled(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
+    """`jax.jit`, with matrix products in full float32.
+
+    TensorFloat-32, a GPU's default, is too coarse for the difference of two close values of Q.
+    """
+
+    @functools.wraps(function)
+    def precisely(*args: Any) -> Any:
+        with jax.default_matmul_precision("highest"):
+            return function(*args)
+
+    return jax.jit(precisely, **options)
+
+
+@functools.partial(compiled, static_argnums=(0, 1))
 def _apply(network: Network, which: int, params: Params, inputs: Inputs[Array]) -> Array:
-    with jax.default_matmul_precision("highest"):
-        return network.apply(params, inputs)[which]
+    return network.apply(params, inputs)[which]
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from ivope.core.networks import Network, Neural, Params
+from ivope.core.networks import Network, Neural, Params, compiled
 from ivope.core.rows import A, Inputs, Part, Rows, Space, point_query, take
 from ivope.methods.parts.adjusted import Latent
 from ivope.methods.parts.base import Fit, NeuralMethod, Plan, Snapshots, Stage, State, table_steps
@@ -93,7 +93,7 @@ class CEVAE(NeuralMethod[TableProblem]):
             return _Examples(rows.noisy.points() + rows.instrument.points()[shared:], rows.outcome)
 
         def finalize(stages: tuple[Snapshots, ...]) -> Fit:
-            held, bound = examples(take(problem.rows, split.held[:2048])), jax.jit(elbo.loss)
+            held, bound = examples(take(problem.rows, split.held[:2048])), compiled(elbo.loss)
             state = State((), (), (), jax.random.PRNGKey(0), jnp.zeros((), int))
             params = min(stages[0], key=lambda p: float(bound(p, state, held)))
             inputs = (*examples(problem.rows).observed, problem.rows.outcome[:, None])

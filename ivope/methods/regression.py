@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from ivope.core.features import DenseFeatures
-from ivope.core.networks import Network, Neural, Params
+from ivope.core.networks import Network, Neural, Params, compiled
 from ivope.core.products import Product, outputs_of
 from ivope.core.rows import Batch, take
 from ivope.methods.dbrm import ResidualProduct
@@ -113,7 +113,7 @@ class NeuralRegression(NeuralMethod[TableProblem]):
         held = take(problem.rows, split.held[:4096])
 
         def finalize(stages: tuple[Snapshots, ...]) -> Fit:
-            error = jax.jit(objective.loss)
+            error = compiled(objective.loss)
             state = State((), (), (), jax.random.PRNGKey(0), jnp.zeros((), int))
             params = min(stages[0], key=lambda p: float(error(p, state, held)))
             if not problem.shared:

@@ -13,6 +13,7 @@ import numpy as np
 from acme.utils import counting, loggers
 from jaxtyping import Array
 
+from ivope.core.networks import compiled
 from ivope.core.rows import Rows, count, take
 from ivope.core.traces import windows
 from ivope.errors import FitError, InputError
@@ -53,13 +54,15 @@ class Checkpoint(NamedTuple):
 
 
 @functools.partial(
-    jax.jit, static_argnums=0, compiler_options={"xla_backend_optimization_level": 0}
+    compiled, static_argnums=0, compiler_options={"xla_backend_optimization_level": 0}
 )
 def _init(algorithm: Algorithm, key: Array) -> State:
     return algorithm.init(key)
 
 
-@functools.partial(jax.jit, static_argnums=0, compiler_options={"xla_cpu_prefer_vector_width": 512})
+@functools.partial(
+    compiled, static_argnums=0, compiler_options={"xla_cpu_prefer_vector_width": 512}
+)
 def _scan(
     algorithm: Algorithm, state: State, data: Any, index: Array, steps: Array
 ) -> tuple[State, Metrics]:
@@ -70,10 +73,8 @@ def _scan(
         state, metrics = algorithm.update(carry[0], batch)
         return state, jax.tree.map(lambda total, x: total + x / steps, carry[1], metrics)
 
-    # TensorFloat-32, a GPU's default, is too coarse for the difference of two close values of Q.
-    with jax.default_matmul_precision("highest"):
-        shapes = jax.eval_shape(algorithm.update, state, take(data, index[0]))[1]
-        return jax.lax.fori_loop(0, steps, update, (state, jax.tree.map(jnp.zeros_like, shapes)))
+    shapes = jax.eval_shape(algorithm.update, state, take(data, index[0]))[1]
+    return jax.lax.fori_loop(0, steps, update, (state, jax.tree.map(jnp.zeros_like, shapes)))
 
 
 def _padded(values: np.ndarray) -> Array:

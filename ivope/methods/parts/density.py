@@ -11,7 +11,7 @@ from jaxtyping import Array, Float
 from scipy import special
 
 from ivope.core.features import Function
-from ivope.core.networks import Network, Neural, Params, in_batches
+from ivope.core.networks import Network, Neural, Params, compiled, in_batches
 from ivope.core.rows import A, Inputs, Part, Query, Rows, Space, take
 from ivope.errors import FitError
 from ivope.methods.parts.base import Snapshots, State
@@ -137,7 +137,7 @@ class Density:
         return first * mixture.outcome[:, 0] + (1 - first) * mixture.outcome[:, 1], drawn
 
 
-@partial(jax.jit, static_argnums=0)
+@partial(compiled, static_argnums=0)
 def _held_terms(density: Density, params: Params, batch: Examples[Array]) -> tuple[Array, Array]:
     return density._terms(density.network.apply(params, batch.inputs)[1], batch)
 
