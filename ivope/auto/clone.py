@@ -12,10 +12,10 @@ import numpy as np
 from jax.scipy import stats
 from jaxtyping import Array, Float
 
-from ivope.core.networks import Network, Neural, Params
+from ivope.core.networks import Key, Network, Neural, Params
 from ivope.core.rows import A, Inputs, Part, Query, Rows, Space
 from ivope.methods.parts.base import Plan, Stage, State, scaled_steps
-from ivope.methods.parts.descent import Descent
+from ivope.methods.parts.soap import Soap
 from ivope.problems.bellman import Bellman
 from ivope.training.learner import Resident
 from ivope.training.runner import Runner
@@ -43,8 +43,9 @@ class _Likelihood:
     network: Network
     discrete: bool
 
-    def init(self, key: Array) -> Params:
-        return {"change": self.network.init(key), "spread": jnp.full(self.network.outputs, -1.0)}
+    def init(self, key: Key) -> Params:
+        spread = np.full(self.network.outputs, -1, np.float32)
+        return {"change": self.network.init(key), "spread": spread}
 
     def loss(self, params: Params, state: State, batch: _Examples[Array]) -> Float[Array, ""]:
         change, own = self.network.apply(params["change"], batch.inputs)[1][:, 0], batch.inputs[-1]
@@ -106,12 +107,11 @@ def fit_clone(problem: Bellman, index: np.ndarray, runner: Runner) -> Clone:
     def examples(rows: Rows, *_: object) -> _Examples:
         return _Examples((*problem.domain.state_of(logged), own), action, bound)
 
-    stage = Stage(
-        "clone", Descent(_Likelihood(network, discrete), 5e-3, steps, 0.1), steps, 128, examples
-    )
+    descent = Soap(_Likelihood(network, discrete), 5e-3, steps, 0.1, turns=False)
+    stage = Stage("clone", descent, steps, 128, examples, on_host=True)
     plan = Plan((stage,), lambda stages: stages[0][-1])
     params = runner.run(plan, Resident(problem.rows, index), "auto: clone", {})
-    change = Neural(network, params["change"])
+    change = Neural(network, jax.device_put(params["change"]))
     if discrete:
         return Clone(change, None, low, high)
     drawn = acted.inputs[-1][index]

@@ -1,24 +1,32 @@
 """Q, learned along some episodes, and then tested and solved for on the others."""
 
+import math
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ivope.core.features import Average, DenseFeatures, Fourier, Joined, Linear
-from ivope.core.networks import Network, Neural
-from ivope.core.rows import instrumented, select
+from ivope.auto.settings import AutoSettings
+from ivope.core.features import Average, DenseFeatures, Fourier, Linear
+from ivope.core.moments import Expanded
+from ivope.core.networks import Network, Neural, Params, Widened, unstacked
+from ivope.core.rows import Query, Rows, instrumented, select, take
+from ivope.core.traces import Traces
 from ivope.inference.answer import Answer
-from ivope.inference.influence import answer, implied_weights, unfitted_residuals
-from ivope.methods.parts.base import Plan, Solved, Stage
+from ivope.inference.influence import answer, implied_weights, unfitted
+from ivope.methods.parts.base import Plan, Solved, Stage, scaled_steps
 from ivope.methods.parts.criterion import learning_curve
 from ivope.methods.parts.kernels import typical_distance
-from ivope.methods.parts.two_stage import moments_of, solve
+from ivope.methods.parts.traced_td import traced_td
+from ivope.methods.parts.two_stage import MAX_COEFFICIENTS, check_size, solve
 from ivope.problems.bellman import Bellman
+from ivope.problems.problem import Split
 from ivope.training.learner import Resident
 from ivope.training.runner import Runner
 
 _FOURIER = 128
 _COEFFICIENTS = 2000
+_STEPS = 2400
+_LOGGERS_TRACE = 0.85  # Whole returns would be too noisy to tell the actions apart.
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,6 +39,9 @@ class Fold:
         solved: The solve on its features.
         weighting: The implied weights of that, as a function.
         curve: The network's own estimate through its training.
+        weights: The implied weight of each held row.
+        left: Its residual in the solve, with the noise that the solve absorbed put back.
+        residuals: Its residual under the network's own Q.
     """
 
     held: np.ndarray
@@ -38,6 +49,9 @@ class Fold:
     solved: Solved
     weighting: Linear
     curve: tuple[float, ...]
+    weights: np.ndarray
+    left: np.ndarray
+    residuals: np.ndarray
 
 
 class CrossFit:
@@ -57,16 +71,11 @@ class CrossFit:
         rounds = sum(len(fold.held) for fold in folds) / len(problem)
         self.weights, self.residuals, self._terms, self._left = np.zeros((4, len(problem)))
         for fold in folds:
-            rows, share = (
-                select(problem.rows, fold.held),
-                len(problem) / len(fold.held) / len(folds),
-            )
-            weights = share * instrumented(rows, fold.weighting)
-            left = unfitted_residuals(problem, fold.held, fold.solved)
+            weights = fold.weights * len(problem) / len(fold.held) / len(folds)
             self.weights[fold.held] += weights
-            self._terms[fold.held] += weights * left
-            self._left[fold.held] += left / rounds
-            self.residuals[fold.held] += rows.residual(fold.network) / rounds
+            self._terms[fold.held] += weights * fold.left
+            self._left[fold.held] += fold.left / rounds
+            self.residuals[fold.held] += fold.residuals / rounds
 
     def traced(self, occupancy: np.ndarray) -> tuple[Answer[float], float]:
         """The networks' estimate less its backtest, and that backtest.
@@ -97,48 +106,121 @@ class CrossFit:
         return replace(found, unshared=float(np.sqrt(max(excess, 0))))
 
 
-def cross_fit(
-    problem: Bellman,
-    network: Network,
-    stage: Stage,
-    ridge: float,
-    rounds: int,
-    runner: Runner,
-    settings: object,
-) -> CrossFit:
-    """Splits the episodes in two, `rounds` times over, and fits each way round."""
-    seeds = np.random.SeedSequence(runner.seed).generate_state(rounds)
-    splits = [split for seed in seeds for split in problem.folds(2, int(seed))]
-    plan, folds = Plan((stage,), lambda stages: [network.function(p) for p in stages[0]]), []
-    for k, (train, held) in enumerate(splits):
-        label = f"auto: Q {k + 1} of {len(splits)}"
-        functions = runner.reseeded(k).run(plan, Resident(problem.rows, train), label, settings)
-        fit = _solve(problem, held, functions[-1], ridge, np.random.default_rng([runner.seed, k]))
-        curve = learning_curve(problem, functions)
-        folds.append(Fold(held, functions[-1], fit, implied_weights(problem, fit), curve))
+def cross_fit(config: AutoSettings, problem: Bellman, runner: Runner) -> CrossFit:
+    """Learns the policy's Q on each half, starting from the logger's, and solves on the other."""
+    network, splits = _network(config, problem), _splits(config, problem, runner)
+    start = loggers_q(config, problem, runner)
+    stage = replace(_stage(config, problem, network), start=lambda *_: start)
+    source = Resident(problem.rows, tuple(split.train for split in splits))
+    plan = Plan((stage,), lambda stages: list(zip(*map(unstacked, stages[0]), strict=True)))
+    folds = []
+    for k, snapshots in enumerate(runner.run(plan, source, "auto: Q", _identity(config, network))):
+        functions, rng = (
+            [*map(network.function, snapshots)],
+            np.random.default_rng([runner.seed, k]),
+        )
+        folds.append(_fold(problem, splits[k].held, functions, config.ridge, rng))
     return CrossFit(problem, folds)
 
 
-def _solve(
+def loggers_q(config: AutoSettings, problem: Bellman, runner: Runner) -> Params:
+    """Networks for the Q of the logged behaviour, one on each half, which all policies share.
+
+    Much of what a policy's Q has to learn of the states, they have learned already.
+    """
+    network = _network(config, problem)
+
+    def train() -> Params:
+        plan = Plan((_stage(config, problem, network),), lambda stages: stages[0][-1])
+        pools = tuple(split.train for split in _splits(config, problem, runner))
+        source = Resident(_as_logged(problem), pools)
+        return runner.reseeded(0).run(plan, source, "auto: logger's Q", _identity(config, network))
+
+    return runner.once((config, network, problem.rows.noisy.draws), train)
+
+
+def q_steps(config: AutoSettings, problem: Bellman) -> int:
+    """The updates of each network. Small logs and long horizons get more than their share."""
+    usual = scaled_steps(problem, int(_STEPS * config.work))
+    needed = 100 * math.ceil(config.work * _STEPS * max(problem.horizon / 100, 1 / 3) / 100)
+    return config.steps or max(usual, min(needed, 3 * usual))
+
+
+def _network(config: AutoSettings, problem: Bellman) -> Network:
+    last = min(config.widths[-1], max(1, MAX_COEFFICIENTS // 3 // problem.x.heads - 1))
+    return Network(problem.x, (*config.widths[:-1], last), trunk=config.network)
+
+
+def _identity(config: AutoSettings, network: Network) -> object:
+    """What tells a checkpoint from others. A user's network may change and keep its name."""
+    return [config.settings(), network.trunk and network.program()]
+
+
+def _stage(config: AutoSettings, problem: Bellman, network: Network) -> Stage:
+    steps = q_steps(config, problem)
+    return traced_td(problem, network, steps, config.batch_size, config.learning_rate, soap=True)
+
+
+def _splits(config: AutoSettings, problem: Bellman, runner: Runner) -> list[Split]:
+    """Splits the episodes in two, once or twice over, and each way round."""
+    seeds = np.random.SeedSequence(runner.seed).generate_state(2 if config.work > 1 else 1)
+    return [split for seed in seeds for split in problem.folds(2, int(seed))]
+
+
+def _as_logged(problem: Bellman) -> Rows:
+    """The rows with the next logged action for the policy's, in shapes that compile alike.
+
+    Where the logs end, the last action is repeated.
+    """
+    rows, first, shared = problem.rows, problem.traces.first, len(problem.domain.states.parts)
+    later = np.arange(len(first)) + np.append(~first[1:], False)
+    acted, draws = take(rows.instrument, later), rows.noisy.draws
+    carried = np.float32(-problem.discount / draws) * rows.noisy.weights.any((1, 2), keepdims=True)
+    *actions, weights = (x.repeat(draws, 1) for x in (*acted.inputs[shared:], acted.weights))
+    noisy = Query((*rows.noisy.inputs[:shared], *actions), carried * weights)
+    ones = np.ones(len(first), np.float32)
+    traces = Traces(np.float32(_LOGGERS_TRACE * problem.discount) * ~first, ones, ones, first)
+    return rows._replace(noisy=noisy, traces=traces)
+
+
+def _fold(
     problem: Bellman,
     held: np.ndarray,
-    start: Linear[Neural],
+    functions: list[Linear[Neural]],
     ridge: float,
     rng: np.random.Generator,
-) -> Solved:
-    """Solves on the network's features, shrunk towards its own last layer.
+) -> Fold:
+    """Solves on the last network's features, shrunk towards its own last layer."""
+    x, prior = _widened(problem, len(held), functions[-1], rng)
+    check_size(x, x)
+    rows = select(problem.rows, held)
+    expanded, penalty = Expanded(rows, x), ridge / (len(held) * problem.horizon**2)
+    solved = solve(expanded.moments(), x, x, 1e-2 / len(held), penalty, prior)
+    weighting = implied_weights(problem, solved)
+    thetas = np.column_stack([weighting.theta, solved.function.theta, prior])
+    known, noisy = expanded.predict(thetas)
+    _, left, residuals = (rows.outcome[:, None] - known - noisy).T
+    return Fold(
+        held,
+        functions[-1],
+        solved,
+        weighting,
+        learning_curve(problem, functions),
+        weights=instrumented(rows, lambda _: known[:, 0]),
+        left=unfitted(left, x.size),
+        residuals=residuals,
+    )
 
-    Those features suit Q, but not the implied weights, which random features give room to.
-    """
-    x: DenseFeatures = start.features
-    heads = problem.x.heads
-    extra = min(_FOURIER, _COEFFICIENTS // heads - x.width, len(held) // (20 * heads))
-    prior = start.theta
-    if extra > 0:
-        distance = typical_distance(problem.z, problem.rows.instrument)
-        x = Joined(
-            (x, Fourier.sample(problem.x, extra, distance * np.geomspace(0.1, 4, extra), rng))
-        )
-        prior = np.pad(prior.reshape(heads, -1), [(0, 0), (0, extra)]).ravel()
-    penalty = ridge / (len(held) * problem.horizon**2)
-    return solve(moments_of(problem, held, x, x), x, x, 1e-2 / len(held), penalty, prior)
+
+def _widened(
+    problem: Bellman, rows: int, network: Linear[Neural], rng: np.random.Generator
+) -> tuple[DenseFeatures, np.ndarray]:
+    """A network's features suit Q, but not the implied weights. Random ones give those room."""
+    x, heads = network.features, problem.x.heads
+    extra = min(_FOURIER, _COEFFICIENTS // heads - x.width, rows // (20 * heads))
+    if extra <= 0:
+        return x, network.theta
+    distance = typical_distance(problem.z, problem.rows.instrument)
+    fourier = Fourier.sample(problem.x, extra, distance * np.geomspace(0.1, 4, extra), rng)
+    prior = np.pad(network.theta.reshape(heads, -1), [(0, 0), (0, extra)]).ravel()
+    return Widened(x, fourier), prior

@@ -1,7 +1,7 @@
 """`--history auto`: the shortest window after which older steps predict nothing more."""
 
 import numpy as np
-from scipy import stats
+from scipy import special
 
 from ivope.core.rows import subsample
 from ivope.data.logs.logs import Logs
@@ -47,5 +47,5 @@ def _predicts(columns: np.ndarray, residuals: np.ndarray, variances: np.ndarray)
     sums, noise = columns.T @ residuals, np.sqrt((columns**2).T @ residuals**2)
     shares = sums**2 / (np.outer((columns**2).sum(0), variances) * len(columns) + 1e-300)
     tests = np.outer(columns.std(0) > 1e-6, variances > 0).sum().clip(1)
-    sure = np.abs(sums) > stats.norm.isf(_LEVEL / 2 / tests) * noise
+    sure = np.abs(sums) > -special.ndtri(_LEVEL / 2 / tests) * noise
     return bool(np.any(sure & (shares > _LEAST_SHARE) & (variances > 0)))

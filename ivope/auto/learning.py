@@ -4,20 +4,21 @@ docs/auto.md gives the formulas.
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 
 from ivope.auto import backtest, simulation
 from ivope.auto.blend import beyond, blend, likely_error, widened
-from ivope.auto.crossfit import CrossFit, cross_fit
+from ivope.auto.crossfit import CrossFit, cross_fit, loggers_q, q_steps
 from ivope.auto.found import Found
 from ivope.auto.settings import AutoSettings
 from ivope.checks.convergence import not_converged, starved
 from ivope.checks.findings import Findings
 from ivope.checks.returns import material_error
 from ivope.checks.termination import check_termination
-from ivope.core.networks import Network, Params
+from ivope.core.networks import Params
 from ivope.core.rows import count
 from ivope.errors import FitError
 from ivope.estimators.protocol import Candidate
@@ -25,8 +26,6 @@ from ivope.inference.answer import Answer
 from ivope.inference.influence import corrected
 from ivope.methods.parts.base import Fit, scaled_steps
 from ivope.methods.parts.density import Model
-from ivope.methods.parts.traced_td import traced_td
-from ivope.methods.parts.two_stage import MAX_COEFFICIENTS
 from ivope.problems.bellman import Bellman
 from ivope.training.runner import Runner
 from ivope.training.sweep import Sweep
@@ -38,8 +37,7 @@ _PATHS = 512
 def learn(config: AutoSettings, problem: Bellman, sweep: Sweep, runner: Runner) -> Found:
     """Blends two estimates from Q, and then that blend with rollouts in learned models."""
     problem = problem.traced()
-    steps = config.steps or scaled_steps(problem, int(8000 * config.work))
-    crossed = _cross_fit(config, problem, steps, runner)
+    steps, crossed = q_steps(config, problem), cross_fit(config, problem, runner)
     occupancy, nearest = backtest.occupancy(problem), backtest.Nearest.of(problem)
     by_start = problem.spread * crossed.function(problem.target)
     starts = float(
@@ -111,12 +109,13 @@ def learn(config: AutoSettings, problem: Bellman, sweep: Sweep, runner: Runner) 
     )
 
 
-def _cross_fit(config: AutoSettings, problem: Bellman, steps: int, runner: Runner) -> CrossFit:
-    last = min(config.widths[-1], max(1, MAX_COEFFICIENTS // 3 // problem.x.heads - 1))
-    network = Network(problem.x, (*config.widths[:-1], last), trunk=config.network)
-    stage = traced_td(problem, network, steps, config.batch_size, config.learning_rate)
-    rounds = 2 if config.work > 1 else 1
-    return cross_fit(problem, network, stage, config.ridge, rounds, runner, config.settings())
+def shared_fits(
+    config: AutoSettings, problem: Bellman
+) -> list[Callable[[AutoSettings, Bellman, Runner], object]]:
+    """What `learn` fits once for all policies. Where states repeat it may need none of them."""
+    if problem.finite and config.network is None:
+        return []
+    return [loggers_q, _models] if config.model and simulation.can_model(problem) else [loggers_q]
 
 
 def _from_q(
@@ -148,10 +147,9 @@ def _models(config: AutoSettings, problem: Bellman, runner: Runner) -> tuple[Mod
 
     def train() -> list[Params]:
         bare = simulation.model_of(simulation.without_policy(problem), config.model_widths)
-        usual = (25_000 if wide else 10_000) * config.work
+        usual = (6500 if wide else 4000) * config.work
         steps = config.model_steps or scaled_steps(problem, int(usual))
-        runners = map(runner.reseeded, range(3 if wide or config.work > 1 else 2))
-        return [simulation.fit_model(bare, steps, each) for each in runners]
+        return simulation.fit_models(bare, 3 if wide or config.work > 1 else 2, steps, runner)
 
     return model, runner.once((config, model.density), train)
 

@@ -9,19 +9,21 @@ import numpy as np
 from ivope.auto.backtest import Nearest
 from ivope.auto.clone import fit_clone
 from ivope.core.features import Function
-from ivope.core.networks import Params
+from ivope.core.networks import Params, unstacked
 from ivope.core.rows import Query, point_query, take
-from ivope.methods.parts.base import Plan, Snapshots, Stage
-from ivope.methods.parts.density import Model
-from ivope.methods.parts.descent import Descent
+from ivope.methods.parts.base import Plan, Stage
+from ivope.methods.parts.density import Model, Noise
 from ivope.methods.parts.rollouts import Simulator
+from ivope.methods.parts.soap import Soap
 from ivope.problems.bellman import Bellman
 from ivope.problems.countdown import TimedDynamics
 from ivope.problems.horizon import stationary
+from ivope.problems.problem import Split
 from ivope.training.learner import Resident
 from ivope.training.runner import Runner
 
 _WIDEST_STATE = 256
+_NOISE_SHARE = 1 / 3  # Noise of this size adds a twentieth to an error.
 
 
 class Trial(NamedTuple):
@@ -58,6 +60,29 @@ class Trial(NamedTuple):
         return float(value), float(weights @ self.backtests), float(np.sqrt(variance))
 
 
+class _Backtest(NamedTuple):
+    """Each model's mean error, the noise of those, and the variance of one rollout's error."""
+
+    missed: np.ndarray
+    unsure: float
+    variance: float
+    noise: float
+
+    @classmethod
+    def of(cls, gaps: np.ndarray, episodes: np.ndarray, noise: float) -> "_Backtest":
+        """Takes the error of each model's rollout from the start of each listed episode."""
+        used = np.unique(episodes, return_inverse=True)[1]
+        by_episode = np.bincount(used, gaps.mean(0)) / np.bincount(used)
+        unsure = float(by_episode.std() / np.sqrt(len(by_episode)))
+        return cls(gaps.mean(1), unsure, float(gaps.var(1).mean()), noise)
+
+    def paths(self, most: int) -> int:
+        """The rollouts in each model whose noise is small beside the error that is already sure."""
+        sure = np.min(self.missed**2) / 4 + self.unsure**2
+        needed = self.variance / len(self.missed) / (_NOISE_SHARE**2 * sure + 1e-300)
+        return most // 4 * int(np.clip(np.ceil(needed / (most // 4)), 1, 4))
+
+
 def can_model(problem: Bellman) -> bool:
     """Whether a model of the next state is worth fitting."""
     kinds = {part.kind for part in problem.domain.states.parts}
@@ -91,7 +116,7 @@ class _TimedModel(Model):
         instrument: Query,
         draws: int,
         rng: np.random.Generator,
-        noise: float = 1.0,
+        noise: Noise = 1.0,
     ) -> tuple[np.ndarray, Query]:
         reward, noisy = super().step(params, self._timed.untimed(instrument), draws, rng, noise)
         return reward, self._timed.after(instrument, noisy)
@@ -107,20 +132,20 @@ def without_policy(problem: Bellman) -> Bellman:
     return replace(problem, rows=rows._replace(noisy=noisy, traces=None))
 
 
-def fit_model(model: Model, steps: int, runner: Runner) -> Params:
-    """Trains the model, which doesn't depend on the policy, and stops where held-out rows say."""
-    problem = model.problem
-    split = problem.holdout(runner.seed)
-    held = model.examples(take(problem.rows, problem.whole_blocks(split.held, 4096, runner.seed)))
-    descent = Descent(model.density, 6e-3, steps, 3e-2)
-    stage = Stage("model", descent, steps, 128, lambda rows, *_: model.examples(rows))
+def fit_models(model: Model, number: int, steps: int, runner: Runner) -> list[Params]:
+    """Trains models, which don't depend on the policy. Each stops where its held-out rows say."""
+    problem, seeds = model.problem, [runner.reseeded(k).seed for k in range(number)]
+    splits = [problem.holdout(seed) for seed in seeds]
+    descent = Soap(model.density, 1.2e-2, steps, 3e-2)
+    stage = Stage("model", descent, steps, 256, lambda rows, *_: model.examples(rows), on_host=True)
 
-    def finalize(stages: tuple[Snapshots, ...]) -> Params:
-        return model.density.best(stages[0][1::2] or stages[0], held)[0]
+    def best(seed: int, split: Split, *snapshots: Params) -> Params:
+        held = take(problem.rows, problem.whole_blocks(split.held, 4096, seed))
+        return model.density.best(snapshots[1::2] or snapshots, model.examples(held))[0]
 
-    return runner.run(
-        Plan((stage,), finalize), Resident(problem.rows, split.train), "auto: model", {}
-    )
+    plan = Plan((stage,), lambda stages: list(map(best, seeds, splits, *map(unstacked, stages[0]))))
+    source = Resident(problem.rows, tuple(split.train for split in splits))
+    return runner.run(plan, source, "auto: models", {})
 
 
 def try_in_models(
@@ -137,11 +162,14 @@ def try_in_models(
     that at every step trips up a policy that the real system never would.
     """
     problem, rng = nearest.problem, np.random.default_rng(runner.seed)
-    simulators = [Simulator(problem, model, params, tail) for params in trained]
+    simulator = Simulator(problem, model, trained, tail)
     clone = fit_clone(problem, nearest.rows, runner)
-    steps = min(simulators[0].steps, int(np.max(nearest.last - nearest.first)) + 1)
+    steps = min(simulator.steps, int(np.max(nearest.last - nearest.first)) + 1)
     episodes = rng.permutation(len(nearest.first))[np.arange(paths // 4) % len(nearest.first)]
-    starts, earned = take(problem.acted, nearest.first[episodes]), nearest.returns(tail, steps)
+    noises = np.array([1.0, 0.0] if problem.randomness.columns else [1.0])
+    shape = (len(trained), len(noises), len(episodes))
+    starts = take(problem.acted, np.broadcast_to(nearest.first[episodes], shape).ravel()).draw(0)
+    earned = nearest.returns(tail, steps)
     # Where episodes are short, the error is taken to go on at the same rate after them.
     left = np.mean(problem.discount**steps * problem.rows.noisy.weights[nearest.last].any((1, 2)))
     if problem.countdown:
@@ -149,20 +177,13 @@ def try_in_models(
         left = min(left, 1 - clock.weight(steps) / clock.weight(clock.horizon))
     scale = problem.spread / max(1 - left, 1 / problem.horizon)
 
-    def backtest(noise: float) -> tuple[np.ndarray, float]:
-        each = [
-            replace(s, noise=noise).returns(starts.draw(0), rng, steps, clone) for s in simulators
-        ]
-        gaps = scale * (np.array(each) - earned[episodes])
-        used = np.unique(episodes, return_inverse=True)[1]
-        by_episode = np.bincount(used, gaps.mean(0)) / np.bincount(used)
-        return gaps.mean(1), float(by_episode.std() / np.sqrt(len(by_episode)))
-
-    (missed, unsure), noisy = backtest(1.0), True
-    if problem.randomness.columns and np.sqrt(np.mean(missed**2)) > unsure:
-        calm = backtest(0.0)
-        if np.mean(calm[0] ** 2) < np.mean(missed**2) - unsure**2:
-            (missed, unsure), noisy = calm, False
-    values = np.array([replace(s, noise=float(noisy)).values(paths, rng) for s in simulators])
+    each = np.broadcast_to(noises[:, None], shape).ravel()
+    returns = simulator.returns(starts, rng, steps, clone, each).reshape(shape)
+    gaps = scale * (returns - earned[episodes])
+    tested, *others = (_Backtest.of(gaps[:, k], episodes, x) for k, x in enumerate(noises))
+    for calm in others:
+        if np.mean(calm.missed**2) < np.mean(tested.missed**2) - tested.unsure**2:
+            tested = calm
+    values = simulator.values(tested.paths(paths), rng, tested.noise)
     noise = float(np.sqrt(values.var(1).mean() / values.size))
-    return Trial(values.mean(1), missed, noise, unsure, noisy)
+    return Trial(values.mean(1), tested.missed, noise, tested.unsure, bool(tested.noise))

@@ -73,9 +73,9 @@ class DenseFeatures(abc.ABC):
     def size(self) -> int:
         return self.space.heads * self.width
 
-    def basis(self, inputs: Inputs) -> Float[np.ndarray, "points width"]:
-        """Gives all basis functions, in float64."""
-        basis = np.empty((len(inputs[0]), self.width))
+    def basis(self, inputs: Inputs, dtype: type = np.float64) -> Float[np.ndarray, "points width"]:
+        """Gives all basis functions."""
+        basis: np.ndarray = np.empty((len(inputs[0]), self.width), dtype)
         basis[:, 0] = 1
         basis[:, 1:] = self.expand(inputs)
         return basis

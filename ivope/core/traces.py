@@ -20,6 +20,7 @@ from typing_extensions import TypeVar
 # Rows are NumPy's on the host, which is the default, and JAX's inside a compiled step.
 A = TypeVar("A", np.ndarray, jax.Array, default=np.ndarray)
 
+_RUN = 16
 SHORT_WINDOW = 8  # For one update on one batch, which should still hold rows of many episodes.
 
 
@@ -53,6 +54,20 @@ def onwards(carry: np.ndarray, values: Float[np.ndarray, "rows ..."]) -> np.ndar
 def backwards(carry: np.ndarray, values: Float[np.ndarray, "rows ..."]) -> np.ndarray:
     """x_t = values_t + c_(t+1) x_(t+1)."""
     return _recur(carry, values, "T")
+
+
+def backwards_in_runs(carry: np.ndarray, values: Float[np.ndarray, "rows columns"]) -> np.ndarray:
+    """`backwards` by matrix products, where LAPACK takes a number at a time. It spoils `values`."""
+    if len(values) % _RUN:
+        return backwards(carry, values)
+    runs = values.reshape(len(values) // _RUN, _RUN, -1)
+    ahead = np.append(carry[1:], 0).astype(values.dtype).reshape(len(runs), 1, _RUN)
+    later = np.triu(np.ones((_RUN, _RUN), bool))
+    onto = np.where(later, ahead, 1).cumprod(2)  # From row i of a run to the row after row j.
+    within = later * np.concatenate([np.ones_like(onto[..., :1]), onto[..., :-1]], 2)
+    firsts = backwards(np.roll(onto[:, 0, -1], 1), (within[:, :1] @ runs)[:, 0])
+    runs[:-1, -1] += ahead[:-1, 0, -1:] * firsts[1:]
+    return (within @ runs).reshape(values.shape)
 
 
 def windows(

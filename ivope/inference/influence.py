@@ -87,13 +87,18 @@ def induced_terms(
     return terms, weights * (induction.visits.sum(1) / reached)[stage] * len(source)
 
 
+def unfitted(residuals: np.ndarray, coefficients: int) -> np.ndarray:
+    """Puts back the noise that a solve with so many dense features absorbed."""
+    return residuals / np.sqrt(1 - min(coefficients / len(residuals), 0.75))
+
+
 def unfitted_residuals(problem: Problem, index: np.ndarray, solved: Solved) -> np.ndarray:
     """The residuals of the rows that a solve was done on, with the noise it absorbed put back."""
     function = solved.function
     pieces = (take(problem.rows, part).residual(function) for part in chunks(index, 1 << 16))
     residuals = np.concatenate(list(pieces))
     if not isinstance(solved.z, Tabular):
-        return residuals / np.sqrt(1 - min(solved.x.size / len(index), 0.75))
+        return unfitted(residuals, solved.x.size)
     counts = solved.z.counts[solved.z.counts > 0]
     seen = solved.z.predict(take(problem.rows.instrument, index), counts.astype(float)).round()
     residuals *= np.sqrt(seen / np.maximum(seen - 1, 1))

@@ -122,7 +122,7 @@ class DeepIV(NeuralMethod[Problem]):
             if not rolled_out:
                 return fit
             rng = np.random.default_rng(seed)
-            values = Simulator(rolled_out, model, params, fit.function).values(_PATHS, rng)
+            values = Simulator(rolled_out, model, [params], fit.function).values(_PATHS, rng)[0]
             return replace(fit, value=float(values.mean()))
 
         first = Descent(model.density, self.model_learning_rate, model_steps, 1e-2)

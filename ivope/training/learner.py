@@ -13,7 +13,7 @@ import numpy as np
 from acme.utils import counting, loggers
 from jaxtyping import Array
 
-from ivope.core.networks import compiled
+from ivope.core.networks import compiled, stacked
 from ivope.core.rows import Rows, count, take
 from ivope.core.traces import windows
 from ivope.errors import FitError, InputError
@@ -24,10 +24,14 @@ _LONGEST_SCAN = 2000
 
 
 class Resident(NamedTuple):
-    """Rows that stay on the device, and those of them that batches are drawn from."""
+    """Rows that stay on the device, and those of them that batches are drawn from.
+
+    With several pools, a network is trained on each, in one compiled call. Parameters then have an
+    axis for the pools in front, and `unstacked` takes them apart.
+    """
 
     rows: Rows
-    pool: np.ndarray
+    pool: np.ndarray | tuple[np.ndarray, ...]
 
 
 class Stream(NamedTuple):
@@ -68,13 +72,34 @@ def _scan(
 ) -> tuple[State, Metrics]:
     """Makes an update for each of the first `steps` rows of `index`, and averages the metrics."""
 
+    if index.ndim == 3:
+        # On a CPU one network after another is quicker than `vmap`, and stays in the cache.
+        each = jax.lax.map(
+            lambda own: _loop(algorithm, own[0], data, own[1], steps), (state, index)
+        )
+        return each[0], jax.tree.map(jnp.mean, each[1])
+    return _loop(algorithm, state, data, index, steps)
+
+
+def _loop(
+    algorithm: Algorithm, state: State, data: Any, index: Array, steps: Array
+) -> tuple[State, Metrics]:
+    # The shapes of the metrics are needed first, and `jit` keeps that trace for the loop.
+    advance = jax.jit(algorithm.update, inline=True)
+
+    def batch(step: Array | int) -> Any:
+        return jax.tree.map(lambda x: x.at[index[step]].get(mode="promise_in_bounds"), data)
+
     def update(step: Array, carry: tuple[State, Metrics]) -> tuple[State, Metrics]:
-        batch = jax.tree.map(lambda x: x.at[index[step]].get(mode="promise_in_bounds"), data)
-        state, metrics = algorithm.update(carry[0], batch)
+        state, metrics = advance(carry[0], batch(step))
         return state, jax.tree.map(lambda total, x: total + x / steps, carry[1], metrics)
 
-    shapes = jax.eval_shape(algorithm.update, state, take(data, index[0]))[1]
+    shapes = advance.eval_shape(state, batch(0))[1]
     return jax.lax.fori_loop(0, steps, update, (state, jax.tree.map(jnp.zeros_like, shapes)))
+
+
+def _made(state: State) -> int:
+    return int(np.asarray(state.step).max())
 
 
 def _padded(values: np.ndarray) -> Array:
@@ -112,7 +137,7 @@ class Learner(acme.Learner, Generic[Result]):
     def progress(self) -> float:
         """The share of the planned updates that were made."""
         steps = [stage.steps for stage in self._plan.stages]
-        made = sum(steps[: self._stage]) + (0 if self._state is None else int(self._state.step))
+        made = sum(steps[: self._stage]) + (0 if self._state is None else _made(self._state))
         return made / sum(steps) if steps else 1.0
 
     def step(self) -> None:
@@ -126,7 +151,7 @@ class Learner(acme.Learner, Generic[Result]):
             return
         stage = self._plan.stages[self._stage]
         state = self._state or self._begin(stage)
-        made = int(state.step)
+        made = _made(state)
         period = math.ceil(stage.steps / SNAPSHOTS)
         span = min(period, _LONGEST_SCAN)
         wanted = min(span, period - made % period, stage.steps - made)
@@ -186,16 +211,29 @@ class Learner(acme.Learner, Generic[Result]):
 
     def blank(self) -> list[State]:
         """The shapes of each stage's state, for rebuilding a checkpoint from bare arrays."""
-        return [jax.eval_shape(stage.algorithm.init, self._key()) for stage in self._plan.stages]
+
+        def shapes(stage: Stage, key: Any) -> State:
+            if stage.on_host:
+                return stage.algorithm.init(key)
+            found = jax.eval_shape(stage.algorithm.init, key)
+            return jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), found)
+
+        return [self._for_each(functools.partial(shapes, stage)) for stage in self._plan.stages]
 
     def _begin(self, stage: Stage) -> State:
-        state = _init(stage.algorithm, self._key())
+        algorithm = stage.algorithm
+        first = algorithm.init if stage.on_host else functools.partial(_init, algorithm)
+        state = self._for_each(first)
         if stage.start is None:
             return state
         return state._replace(params=stage.start(state.params, self._snapshots[: self._stage]))
 
-    def _key(self) -> np.ndarray:
-        return np.random.SeedSequence([self._seed, self._stage]).generate_state(2)
+    def _for_each(self, first: Callable[[Any], State]) -> State:
+        """The first state, from a key for each pool."""
+        seeds, source = np.random.SeedSequence([self._seed, self._stage]), self._source
+        if not (isinstance(source, Resident) and isinstance(source.pool, tuple)):
+            return first(seeds.generate_state(2))
+        return stacked([first(each.generate_state(2)) for each in seeds.spawn(len(source.pool))])
 
     def _with(self, params: Any) -> tuple[Snapshots, ...]:
         stages = enumerate(self._snapshots)
@@ -216,11 +254,14 @@ class Learner(acme.Learner, Generic[Result]):
             if self._prepared is None:
                 fixed = np.random.default_rng([self._seed, self._stage])
                 self._prepared = jax.tree.map(_padded, stage.prepare(rows, earlier, fixed))
-            if rows.traces is None or stage.window == 1:
-                index = pool[rng.integers(len(pool), size=(span, stage.batch_size))]
-            else:
+
+            def drawn(pool: np.ndarray) -> np.ndarray:
+                if rows.traces is None or stage.window == 1:
+                    return pool[rng.integers(len(pool), size=(span, stage.batch_size))]
                 runs = math.ceil(stage.batch_size / stage.window)
-                index = windows(rows.traces, pool, stage.window, span * runs, rng).reshape(span, -1)
+                return windows(rows.traces, pool, stage.window, span * runs, rng).reshape(span, -1)
+
+            index = np.stack([*map(drawn, pool)]) if isinstance(pool, tuple) else drawn(pool)
             return self._prepared, index.astype(np.int32), steps
         batches = list(itertools.islice(self._source.batches, steps))
         if not batches:

@@ -6,7 +6,8 @@ import pytest
 
 import ivope
 from ivope.core import moments, traces
-from ivope.core.features import Polynomial
+from ivope.core.features import Fourier, Joined, Polynomial
+from ivope.core.networks import Network, Neural, Widened
 from ivope.core.rows import Part, Query, Rows, Space
 from tests.worlds import first_action, steps
 
@@ -26,6 +27,25 @@ def test_moments_are_those_of_the_traced_instrument(shared, monkeypatch):
     found = moments.sum_moments(rows, index, x, z)
     assert found.zx == pytest.approx(instrument.T @ rows.transform(x.design))
     assert found.zy == pytest.approx(instrument.T @ rows.outcome)
+
+
+@pytest.mark.parametrize(("heads", "draws"), [(3, 1), (1, 4)])
+def test_features_that_are_kept_or_not_give_the_same_sums(heads, draws, monkeypatch):
+    monkeypatch.setattr(moments, "_CHUNK_NUMBERS", 1)
+    monkeypatch.setattr(moments, "_KEPT_NUMBERS", 2 * 512 * 25)  # Only the first chunk.
+    rng, n, space = np.random.default_rng(0), 1300, Space((Part("s", "vector", (2,)),), heads)
+    known = Query((rng.normal(size=(n, 1, 2)),), np.eye(heads)[rng.integers(heads, size=(n, 1))])
+    noisy = Query((rng.normal(size=(n, draws, 2)),), -rng.random((n, draws, heads)) / 4)
+    ties = traces.Traces(rng.random(n), rng.random(n), np.ones(n), np.zeros(n, bool))
+    rows, network = Rows(rng.normal(size=n), known, noisy, known, ties), Network(space, (8,))
+    parts = Neural(network, network.init(rng)), Fourier.sample(space, 16, 0.1, rng)
+    plain, theta = Joined(parts), rng.normal(size=(25 * heads, 2))
+    expanded = moments.Expanded(rows, Widened(*parts))
+    found, wanted = expanded.moments(), moments.sum_moments(rows, np.arange(n), plain, plain)
+    for name in ("zz", "zx", "zy"):
+        assert getattr(found, name) == pytest.approx(getattr(wanted, name), abs=2e-3)
+    for terms, query in zip(expanded.predict(theta), (known, noisy), strict=True):
+        assert terms == pytest.approx(plain.predict(query, theta), abs=1e-4)
 
 
 def test_a_window_sums_what_follows_within_it():

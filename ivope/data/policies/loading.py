@@ -100,14 +100,17 @@ def _importing_from(folder: Path, siblings: dict[str, ModuleType]) -> Iterator[N
     They leave `sys.modules` afterwards because two policies may each have their own `model.py`.
     """
     sys.path.insert(0, str(folder))
-    before = set(sys.modules)
-    sys.modules.update({name: siblings[name] for name in siblings.keys() - before})
+    lent = {name: module for name, module in siblings.items() if name not in sys.modules}
+    sys.modules.update(lent)
+    before = sys.modules.copy()
     try:
         yield
     finally:
         sys.path.remove(str(folder))
-        for name in sys.modules.keys() - before:
+        # Rollouts call a policy too often to compare all the names. A new one would come last.
+        same = len(sys.modules) == len(before) and next(reversed(sys.modules)) in before
+        for name in [*lent, *(() if same else sys.modules.keys() - before.keys())]:
             top = name.partition(".")[0]
             local = (folder / f"{top}.py").exists() or (folder / top / "__init__.py").exists()
-            if local and top not in before:
+            if local and (top in lent or top not in before) and name in sys.modules:
                 siblings[name] = sys.modules.pop(name)

@@ -66,6 +66,7 @@ class Stage:
             of earlier stages. It runs outside `jit`, so it may call the policy.
         window: Batches are made of runs of so many consecutive rows, if those have traces.
         start: Changes the first parameters, given the snapshots of earlier stages.
+        on_host: Whether the algorithm's `init` works in NumPy, and so isn't compiled.
     """
 
     name: str
@@ -75,6 +76,7 @@ class Stage:
     prepare: Callable[[Rows, tuple[Snapshots, ...], np.random.Generator], Any] = _as_they_are
     window: int = 1
     start: Callable[[Params, tuple[Snapshots, ...]], Params] | None = None
+    on_host: bool = False
 
 
 @dataclass(frozen=True, eq=False)

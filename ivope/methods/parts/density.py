@@ -1,7 +1,6 @@
 """A mixture density network for X given Z, which also predicts the mean outcome."""
 
 from dataclasses import dataclass
-from functools import partial
 from typing import Generic, NamedTuple
 
 import jax
@@ -11,7 +10,7 @@ from jaxtyping import Array, Float
 from scipy import special
 
 from ivope.core.features import Function
-from ivope.core.networks import Network, Neural, Params, compiled, in_batches
+from ivope.core.networks import Key, Network, Neural, Params, in_batches, members_outputs
 from ivope.core.rows import A, Inputs, Part, Query, Rows, Space, take
 from ivope.errors import FitError
 from ivope.methods.parts.base import Snapshots, State
@@ -19,6 +18,7 @@ from ivope.problems.problem import Draws, Problem
 
 _SCALE_FLOOR = 0.01
 _SCORED_ROWS = 4096
+Noise = float | np.ndarray  # Scales a model's Gaussian noise, in all rows or in each.
 
 
 class Examples(NamedTuple, Generic[A]):
@@ -27,6 +27,18 @@ class Examples(NamedTuple, Generic[A]):
     inputs: Inputs[A]
     draws: Draws[A]
     outcome: Float[A, " rows"]
+
+
+class Ensemble(NamedTuple):
+    """Stands for parameters, where runs of rows each have their own.
+
+    Attributes:
+        members: Those parameters, stacked.
+        sizes: The number of rows of each member, in order.
+    """
+
+    members: Params
+    sizes: np.ndarray
 
 
 class _Mixture(NamedTuple, Generic[A]):
@@ -64,7 +76,7 @@ class Density:
         weights = instrument.weights[:, 0]
         return instrument.points() + (weights.argmax(1).astype(np.int32),) * (weights.shape[1] > 1)
 
-    def init(self, key: Array) -> Params:
+    def init(self, key: Key) -> Params:
         return self.network.init(key)
 
     def _split(self, outputs: A) -> _Mixture[A]:
@@ -100,7 +112,7 @@ class Density:
         held = take(held, slice(_SCORED_ROWS))
         losses = []
         for params in snapshots:
-            surprise, squares = in_batches(partial(_held_terms, self, params), held)
+            surprise, squares = in_batches(_held_terms, self, params, held)
             # One row that no component reaches would otherwise decide alone.
             capped = np.minimum(surprise, np.median(surprise) + 20 * (1 + self.columns))
             losses.append(capped.mean() + np.log(np.mean(squares) + _SCALE_FLOOR**2) / 2)
@@ -115,21 +127,27 @@ class Density:
         values = np.einsum("nk,nkc->nc", special.softmax(mixture.logits, 1), mixture.means)
         return np.column_stack([values, mixture.outcome[:, 1]])
 
+    def _outputs(self, params: Params, inputs: Inputs) -> np.ndarray:
+        if not isinstance(params, Ensemble):
+            return Neural(self.network, params).outputs(inputs)
+        return members_outputs(self.network, *params, inputs)
+
     def sample(
         self,
         params: Params,
         instrument: Query,
         draws: int,
         rng: np.random.Generator,
-        noise: float = 1.0,
+        noise: Noise = 1.0,
     ) -> tuple[np.ndarray, list[Draws]]:
         """Gives each row's mean outcome, standardised, and independent draws of its X."""
-        mixture = self._split(Neural(self.network, params).outputs(self.inputs(instrument)))
+        mixture = self._split(self._outputs(params, self.inputs(instrument)))
         rows, drawn = np.arange(len(mixture.outcome)), []
         for _ in range(draws):
             label, which = _choose(mixture.label_logits, rng), _choose(mixture.logits, rng)
             scales = _SCALE_FLOOR + np.exp(np.minimum(mixture.scales[rows, which], 3))
-            shocks = noise * rng.standard_normal(scales.shape, np.float32)
+            shocks = rng.standard_normal(scales.shape, np.float32)
+            shocks *= np.reshape(noise, (-1, 1))
             drawn.append(
                 Draws(label, mixture.means[rows, which] + scales * shocks, np.ones(len(rows), bool))
             )
@@ -137,7 +155,6 @@ class Density:
         return first * mixture.outcome[:, 0] + (1 - first) * mixture.outcome[:, 1], drawn
 
 
-@partial(compiled, static_argnums=0)
 def _held_terms(density: Density, params: Params, batch: Examples[Array]) -> tuple[Array, Array]:
     return density._terms(density.network.apply(params, batch.inputs)[1], batch)
 
@@ -185,10 +202,10 @@ class Model:
         instrument: Query,
         draws: int,
         rng: np.random.Generator,
-        noise: float = 1.0,
+        noise: Noise = 1.0,
     ) -> tuple[np.ndarray, Query]:
         """Gives each row's mean outcome in the user's units, and its simulated noisy term."""
         outcome, drawn = self.density.sample(params, instrument, draws, rng, noise)
         each = [self.problem.randomness.noisy(instrument, draw, rng) for draw in drawn]
-        noisy = jax.tree.map(lambda *xs: np.concatenate(xs, 1), *each)
+        noisy = each[0] if draws == 1 else jax.tree.map(lambda *xs: np.concatenate(xs, 1), *each)
         return self._center + self._scale * outcome, noisy._replace(weights=noisy.weights / draws)

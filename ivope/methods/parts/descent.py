@@ -8,14 +8,14 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, Float
 
-from ivope.core.networks import Params
+from ivope.core.networks import Key, Params
 from ivope.methods.parts.base import Metrics, State
 
 
 class Objective(Protocol):
     """A loss and the parameters it is a function of. It must hash by value."""
 
-    def init(self, key: Array) -> Params:
+    def init(self, key: Key) -> Params:
         """Draws the first parameters."""
 
     def loss(self, params: Params, state: State, batch: Any) -> Float[Array, ""]:

@@ -9,11 +9,20 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from ivope.core.networks import Network, Params
+from ivope.core.networks import Key, Network, Params
 from ivope.core.rows import Batch, Query, Rows, count
 from ivope.core.traces import SHORT_WINDOW, Traces, window_weights, within_windows
-from ivope.methods.parts.base import Metrics, NeuralMethod, Snapshots, Stage, State, scaled_steps
+from ivope.methods.parts.base import (
+    Algorithm,
+    Metrics,
+    NeuralMethod,
+    Snapshots,
+    Stage,
+    State,
+    scaled_steps,
+)
 from ivope.methods.parts.descent import Descent
+from ivope.methods.parts.soap import Soap
 from ivope.problems.bellman import Bellman
 from ivope.problems.problem import Problem
 
@@ -27,7 +36,7 @@ class _Regression:
 
     network: Network
 
-    def init(self, key: Array) -> Params:
+    def init(self, key: Key) -> Params:
         return self.network.init(key)
 
     def loss(
@@ -45,7 +54,7 @@ class _TracedTD:
         descent: Makes those steps.
     """
 
-    descent: Descent
+    descent: Algorithm
     network: Network
 
     def init(self, key: Array) -> State:
@@ -69,10 +78,10 @@ class _TracedTD:
 
 
 def traced_td(
-    problem: Bellman, network: Network, steps: int, batch_size: int, rate: float
+    problem: Bellman, network: Network, steps: int, batch_size: int, rate: float, soap: bool = False
 ) -> Stage:
     """The stage that trains a network for Q, on the rows of a problem with traces."""
-    descent = Descent(_Regression(network), rate, steps)
+    descent = (Soap if soap else Descent)(_Regression(network), rate, steps)
     # The bounds travel with the data, so that other rewards need no new compilation.
     bounds = (np.array(problem.possible_returns()) - problem.level) / problem.spread
 
@@ -81,9 +90,8 @@ def traced_td(
         return bare, rows.traces, np.broadcast_to(bounds.astype(np.float32), (count(rows), 2))
 
     rows = _WINDOW * math.ceil(_PASSES * batch_size / _WINDOW)
-    return Stage(
-        "q", _TracedTD(descent, network), math.ceil(steps / _PASSES), rows, prepare, _WINDOW
-    )
+    algorithm, updates = _TracedTD(descent, network), math.ceil(steps / _PASSES)
+    return Stage("q", algorithm, updates, rows, prepare, _WINDOW, on_host=soap)
 
 
 def warm_started(

@@ -65,13 +65,18 @@ def cell_fit(problem: Problem) -> Counted:
     return Counted(Linear(cells, solution.theta), cells, solution, solve_cells, diagnostics=facts)
 
 
-def moments_of(problem: Problem, index: np.ndarray, x: DenseFeatures, z: DenseFeatures) -> Moments:
-    """Sums moments, unless their matrices would be too large to solve."""
+def check_size(x: DenseFeatures, z: DenseFeatures) -> None:
+    """Refuses features whose matrices would be too large to solve."""
     if max(x.size, z.size) > MAX_COEFFICIENTS:
         raise InputError(
             f"{max(x.width, z.width):,} features for each of {x.space.heads:,} action(s) is past "
             f"the limit of {MAX_COEFFICIENTS:,} coefficients. Lower `size`, `degree` or `widths`."
         )
+
+
+def moments_of(problem: Problem, index: np.ndarray, x: DenseFeatures, z: DenseFeatures) -> Moments:
+    """Sums moments, unless their matrices would be too large to solve."""
+    check_size(x, z)
     return sum_moments(problem.rows, index, x, z)
 
 
