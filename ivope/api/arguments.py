@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from ivope.auto.bandits import BanditAuto
 from ivope.auto.episodes import Auto
 from ivope.auto.tables import TableAuto
+from ivope.data.policies.series import checkpoints_in
 from ivope.data.tables.table import Table
 from ivope.errors import InputError
 from ivope.estimators.back_door import BackDoorDR
@@ -106,13 +107,20 @@ def make_runner(
 
 
 def named_policies(policy: Any) -> list[tuple[str | None, Any]]:
-    """Lists one policy or several, with the names that the user gave them."""
+    """Lists the policies, and the checkpoints of any folder or glob, with the user's names."""
     haiku_pair = isinstance(policy, tuple) and len(policy) == 2 and hasattr(policy[0], "apply")
     named: list[tuple[str | None, Any]] = [(None, policy)]
     if isinstance(policy, Mapping):
         named = [(str(name), each) for name, each in policy.items()]
     elif isinstance(policy, list | tuple) and not haiku_pair:
         named = [(None, each) for each in policy]
+    named = [pair for name, each in named for pair in _expanded(name, each)]
     if not 1 <= len(named) <= MAX_POLICIES:
         raise InputError(f"{len(named):,} policies were given. Give from 1 to {MAX_POLICIES:,}.")
     return named
+
+
+def _expanded(name: str | None, policy: Any) -> list[tuple[str | None, Any]]:
+    if (found := checkpoints_in(policy)) is None:
+        return [(name, policy)]
+    return [(name and f"{name} {each}", each) for each in found]

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -29,7 +30,7 @@ from ivope.inference.bandit import logged_mean, policy_value
 from ivope.inference.weighted import mean_answer, outcome_range, within_range
 from ivope.methods.registry import TABLE_METHODS
 from ivope.problems.bandit import act, read_context
-from ivope.results.assembly import Valuations
+from ivope.results.assembly import Valuations, valued
 from ivope.results.evaluation import Evaluation
 from ivope.results.fitted_function import FittedFunction
 from ivope.results.ranking import unique_names
@@ -114,14 +115,15 @@ def _without_proxies(method: str | Sequence[str]) -> list[str]:
 
 def _by_weights(data: Decisions, policy: Any, choices: list[Choice], runner: Runner) -> Evaluation:
     policies = [Acting.of(each, name, data) for name, each in named_policies(policy)]
-    valuations = Valuations(FittedFunction.of)
+    values = []
     for name, acting in zip(unique_names(each.name for each in policies), policies, strict=True):
         assess = Assessor(BanditValue(data, acting), runner, None)
         for choice in choices:
-            valuations.add(name, assess(choice.estimator), Findings(data.notices()))
+            given = Findings(data.notices())
+            values.append(valued(name, assess(choice.estimator), given, {}, FittedFunction.of))
     outcomes = data.outcome.values
     logged = within_range(mean_answer(outcomes, data.groups), outcome_range(outcomes), len(data))
-    return valuations.evaluation(
+    return Valuations(values).evaluation(
         logged, data=data.facts(), logged_return=logged.value, seed=runner.seed
     )
 
@@ -140,14 +142,16 @@ def _by_proxies(
     actions = {
         n: act(data, f, contexts, runner.seed) for n, f in zip(names, functions, strict=True)
     }
-    problem, valuations = identify(data), Valuations(FittedFunction.of)
+    problem, values = identify(data), []
     for name, acted in actions.items():
-        covered, valuations.pictures[name] = extrapolation.of_actions(problem, acted)
+        covered, picture = extrapolation.of_actions(problem, acted)
         question = TableQuestion(data, problem, partial(policy_value, actions=acted))
         assess = Assessor(question, runner, referee(data))
         for choice in choices:
-            valuations.add(name, assess(choice.estimator), Findings(list(data.notices)) + covered)
+            given = Findings(list(data.notices)) + covered
+            found = valued(name, assess(choice.estimator), given, {}, FittedFunction.of)
+            values.append(replace(found, picture=found.picture or picture))
     logged = logged_mean(problem)
-    return valuations.evaluation(
+    return Valuations(values).evaluation(
         logged, data=data.facts(), logged_return=logged.value, seed=runner.seed
     )

@@ -2,38 +2,28 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
 from ivope.api.arguments import METHODS, Choice, choose_methods, make_runner, named_policies
+from ivope.api.finished import Finished
+from ivope.api.job import Job, Metric, Outcome, Posed
 from ivope.api.states import States
+from ivope.api.workers import spread, worth_spreading
 from ivope.auto.episodes import Auto
 from ivope.auto.settings import Effort
-from ivope.checks.findings import Findings
-from ivope.checks.steps import check_steps
 from ivope.data import Logs, bind_policy, load_starts
 from ivope.data.logs import usable
 from ivope.data.logs.archive import open_archive
 from ivope.data.logs.proxies import Columns
-from ivope.data.logs.segments import Segments, segments_of
+from ivope.data.logs.segments import segments_of
 from ivope.data.logs.sums import check_discount, check_horizon
-from ivope.data.policies.policy import is_columns
-from ivope.errors import FitError, InputError
-from ivope.estimators.assessment import Assessor
-from ivope.estimators.episodes import PolicyValue
-from ivope.estimators.segments import by_segment, within_reach
-from ivope.inference.answer import Answer
-from ivope.inference.logging_policy import logging_value
-from ivope.problems.bellman import Bellman, bellman
-from ivope.problems.horizon import up_to_horizon
+from ivope.data.policies.policy import Policy, is_columns
+from ivope.errors import InputError
 from ivope.results.assembly import Valuations, of_metrics
 from ivope.results.evaluation import Evaluation
-from ivope.results.q_function import QFunction
 from ivope.results.ranking import unique_names
 from ivope.training.runner import Grid, Progress, Runner
-from ivope.training.sweep import Sweep
 
 
 def evaluate(
@@ -63,8 +53,8 @@ def evaluate(
     Args:
         logs: A path, a mapping of arrays, `Logs`, or anything else that `load_logs` takes; or a
             list or glob of files, each of whole episodes.
-        policy: A batched function or "FILE.py:NAME" (docs/policies.md has all forms), a list of
-            policies, or a mapping from names to policies.
+        policy: A batched function or "FILE.py:NAME" (docs/policies.md has all forms), a folder or
+            glob of checkpoints, a list of policies, or a mapping from names to policies.
         discount: γ, from 0 to 1. It may be 1 if episodes terminate, and is 1 by default if there
             is a horizon.
         horizon: The number of steps after which the sum stops.
@@ -81,9 +71,11 @@ def evaluate(
         checks: Whether other methods are checked against `auto`, which then always runs. Without
             it, only closed-form methods have an interval, and it covers sampling noise alone.
         seed: Seeds every draw.
-        checkpoints: A folder in which training is saved as it goes, and resumed from.
+        checkpoints: A folder in which training is saved as it goes, and resumed from. Policies
+            that are done are skipped.
         progress: Is called with what is being done, and the share of it that is.
-        client: A Dask client, whose workers sum over the files. They must see those and the policy.
+        client: A Dask client, whose workers share the policies or, for one policy, the files. They
+            must see the files of both.
         **log_options: How to read the logs, as in `load_logs`. With several columns as
             `reward_column`, each has its own estimates.
 
@@ -98,9 +90,8 @@ def evaluate(
         raise InputError("--by groups the logs' own starts, so it can't go with --starts.")
     states = States.checked(history, outcome_proxies, treatment_proxies, by)
     in_columns = any(is_columns(each) for _, each in named)
-    archive = open_archive(
-        logs, log_options | states.log_options, discount, runner.seed, tables=in_columns
-    )
+    options = log_options | states.log_options
+    archive = open_archive(logs, options, discount, runner.seed, in_columns, bool(checkpoints))
     logs, own_starts = usable.for_horizon(archive.sample, horizon), starts is None
     if horizon is None:
         check_discount(discount, logs)
@@ -123,82 +114,63 @@ def evaluate(
     states, logs = states.usable(logs, policies)
     segments = None if by is None else segments_of(logs, by)
 
-    metrics: dict[str | None, Logs] = {name: logs.of_metric(name) for name in logs.metrics or ()}
-    runs = {}
-    for metric, own in (metrics or {None: logs}).items():
-        reached = archive if is_plain and own is archive.sample else archive.in_memory(own)
-        sweep = Sweep(reached, runner.seed, runner.progress, client)
-        runs[metric] = _Metric(own, sweep, runner.afresh(), segments, states)
-    for name, bound in zip(names, policies, strict=True):
-        (seen, acting, begins), steps = states.situation(logs, bound, starts, runner.seed)
-        if horizon is None:
-            problem = bellman(seen, acting, discount, begins, runner.seed)
-        else:
-            problem = up_to_horizon(seen, acting, discount, int(horizon), begins, runner.seed)
-        for k, (metric, run) in enumerate(runs.items()):
-            problem = problem.with_rewards(seen.of_metric(metric)) if k and metric else problem
-            run.value(name, problem, choices, auto if checks else None, own_starts, steps)
-    return of_metrics(
-        {
-            metric: run.valuations.evaluation(
-                run.logging,
-                run.logging_within,
-                data=data,
-                logged_return=(
-                    archive.logged_return if is_plain else run.logs.mean_return(discount, horizon)
-                ),
-                discount=discount,
-                horizon=None if horizon is None else int(horizon),
-                by=segments and segments.column,
-                seed=runner.seed,
-            )
-            for metric, run in runs.items()
-        }
+    by_metric: dict[str | None, Logs] = {name: logs.of_metric(name) for name in logs.metrics or ()}
+    metrics = tuple(
+        Metric(name, own, archive if is_plain and own is archive.sample else archive.in_memory(own))
+        for name, own in (by_metric or {None: logs}).items()
     )
+    job = Job(
+        logs=logs,
+        metrics=metrics,
+        discount=discount,
+        horizon=None if horizon is None else int(horizon),
+        starts=starts,
+        own_starts=own_starts,
+        states=states,
+        segments=segments,
+        choices=choices,
+        referee=auto if checks else None,
+        seed=runner.seed,
+    )
+    first = job.pose(policies[0])
+    outcomes = _value_all(job, dict(zip(names, policies, strict=True)), first, runner, client)
+    evaluations = {}
+    for k, (metric, own, _) in enumerate(metrics):
+        valuations = Valuations(each for name in names for each in outcomes[name][k])
+        evaluations[metric] = valuations.evaluation(
+            *job.logging(first.problems[k]),
+            data=data,
+            logged_return=archive.logged_return if is_plain else own.mean_return(discount, horizon),
+            discount=discount,
+            horizon=job.horizon,
+            by=segments and segments.column,
+            seed=runner.seed,
+        )
+    return of_metrics(evaluations)
 
 
-@dataclass(eq=False)
-class _Metric:
-    """Values policies by one reward column."""
+def _value_all(
+    job: Job, policies: dict[str, Policy], first: Posed, runner: Runner, client: Any
+) -> dict[str, Outcome]:
+    """Takes each policy from the checkpoints if it is done, or else from a worker, or values it."""
+    finished = Finished(runner.checkpoints, job)
+    outcomes = {name: x for name, each in policies.items() if (x := finished.load(name, each))}
+    left = {name: each for name, each in policies.items() if name not in outcomes}
+    if worth_spreading(client, job, len(left)):
+        for name, outcomes[name] in spread(client, job, left, runner):
+            finished.save(name, outcomes[name])
+    runners = [runner.afresh() for _ in job.metrics]
+    for k, (name, policy) in enumerate(policies.items()):
+        if name not in outcomes:
+            place = f"policy {k + 1} of {len(policies)}, " * (len(policies) > 1)
+            own = [_labelled(each, place) for each in runners]
+            outcomes[name] = job.value(name, job.pose(policy) if k else first, own, client)
+            finished.save(name, outcomes[name])
+    return outcomes
 
-    logs: Logs
-    sweep: Sweep
-    runner: Runner
-    segments: Segments | None
-    states: States
-    valuations: Valuations = field(default_factory=lambda: Valuations(QFunction.of))
-    logging: Answer[float] | None = None
-    logging_within: dict[str, Answer[float]] = field(default_factory=dict)
 
-    def value(
-        self,
-        name: str,
-        problem: Bellman,
-        choices: list[Choice],
-        referee: Auto | None,
-        own_starts: bool,
-        history: int,
-    ) -> None:
-        # A policy with memory has states of its own, so it can share no fit with the others.
-        runner = self.runner.afresh() if problem.policy.remembers else self.runner
-        question = PolicyValue(problem, self.sweep)
-        assess = Assessor(self.states.question(question, runner), runner, referee)
-        given = check_steps(problem) + Findings([*self.logs.notices, *problem.policy.notices])
-        given.measured |= {"history": history} if history or self.states.given else {}
-        # A Q of more than the observation is of no use without the encoding of that.
-        plain = not (history or problem.policy.remembers)
-        for choice in choices:
-            assessed = within_reach(problem, assess(self.states.serving(choice.estimator)))
-            within = self.segments and by_segment(question, assessed, self.segments)
-            lacking = Findings()
-            if self.segments and not within:
-                lacking.warn("no_segments", "This estimate couldn't be split. Try another method.")
-            self.valuations.add(name, assessed, given + lacking, within or {}, plain)
-        if self.logging is None:
-            self.logging = _logging(problem, own_starts)
-            for label, mask in self.segments.masks.items() if self.segments else ():
-                if found := _logging(problem, own_starts, mask):
-                    self.logging_within[label] = found
+def _labelled(runner: Runner, place: str) -> Runner:
+    return replace(runner, progress=lambda label, share: runner.progress(place + label, share))
 
 
 def _choose(
@@ -213,15 +185,3 @@ def _choose(
         return auto, choose_methods(METHODS, names, others, grid)
     choices = choose_methods(METHODS, names, {"effort": effort, **settings}, grid)
     return choices[names.index("auto")].config, choices
-
-
-def _logging(
-    problem: Bellman, own_starts: bool, among: np.ndarray | None = None
-) -> Answer[float] | None:
-    if own_starts and not problem.countdown:  # In a sample too, their logged returns are known.
-        starts = problem.domain.states(problem.logs.start_observations)
-        problem = replace(problem, starts=starts, start_groups=problem.logs.start_episode)
-    try:
-        return logging_value(problem, among)
-    except FitError:
-        return None

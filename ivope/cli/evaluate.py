@@ -14,8 +14,8 @@ from ivope.cli.log_options import log_options
 @click.argument("logs", nargs=-1, required=True)
 @click.option(
     "--policy", "policies", multiple=True, required=True, metavar="FILE.py:NAME",
-    help="The policy; also module:NAME, FILE.onnx, or columns:COLS if it is in the table. Repeat "
-    "it to rank several.",
+    help="The policy; also module:NAME, FILE.onnx, or columns:COLS if it is in the table. To rank "
+    "several, repeat it or give a folder or quoted glob of checkpoints.",
 )  # fmt: skip
 @click.option("--horizon", type=int, metavar="H", help="The sum stops after H steps.")
 @click.option(
@@ -37,7 +37,7 @@ from ivope.cli.log_options import log_options
 @click.option(
     "--checks/--no-checks", default=True, help="Whether to check other methods against auto."
 )
-@click.option("--workers", type=int, metavar="N", help="Local Dask workers, to sum over files.")
+@click.option("--workers", type=int, metavar="N", help="Local Dask workers to share the work.")
 @click.option("--scheduler", metavar="ADDRESS", help="A running Dask cluster for that.")
 @fit_options
 @log_options
@@ -59,10 +59,12 @@ def command(
     ips, snips and dr; and the baselines fqe, dfqe and dbrm.
     """
     from ivope.api.evaluate import evaluate
+    from ivope.data.policies.series import checkpoints_in
 
     check_outputs(report, save)
-    # A report sets the estimates beside FQE's. The JSON holds only what was asked for.
-    beside = ["fqe"] if report and methods == ("auto",) and not as_json else []
+    # A report sets a few estimates beside FQE's. The JSON holds only what was asked for.
+    few = not any(map(checkpoints_in, policies))
+    beside = ["fqe"] if report and few and methods == ("auto",) and not as_json else []
     with ExitStack() as stack:
         if workers is not None or scheduler is not None:
             from ivope.experiments.clusters import Cluster

@@ -1,7 +1,7 @@
 """From assessments to the entries of a result."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -66,61 +66,77 @@ def as_curve(
     )
 
 
-class Valuations:
-    """Gathers the values of policies, and keeps no more of each fit than its result needs.
+@dataclass(frozen=True, eq=False)
+class Valued:
+    """One method's value of one policy, with no more of the fit than a result needs.
 
     Attributes:
-        estimates: The entries so far.
+        answer: Its errors by source, for comparisons. None if the fit failed.
+        within: The same for each segment, by its label.
+        picture: Points that show the policy's coverage.
+    """
+
+    estimate: Estimate
+    answer: Answer[float] | None = None
+    within: dict[str, Answer[float]] = field(default_factory=dict)
+    picture: dict[str, Any] | None = None
+
+
+def valued(
+    policy: str,
+    assessed: Assessment[Any, float],
+    given: Findings,
+    segments: Mapping[str, Segment],
+    wrap: Callable[[Fitted[Any]], Any] | None,
+) -> Valued:
+    """`wrap` gives the function that users get of a fit, if they get one."""
+    method, settings, found, seconds = assessed
+    if isinstance(found, FitError):
+        return Valued(Estimate.failure(policy, method, found, settings, seconds))
+    answer, fields = found.answer, _fields(assessed, given, wrap or (lambda _: None))
+    if answer.has_errors:
+        fields |= {"interval": answer.interval, "stderr": answer.stderr}
+    spread = found.fitted.problem.spread if found.fitted else found.spread
+    facts = (fields.get("interval"), spread, fields["warnings"], found.modelled)
+    fields["grade"] = grade(answer.value, *facts)
+    fields["candidates"] = tuple(jsonable(each._asdict()) for each in found.candidates)
+    if found.fitted:
+        fields["curve"] = tuple(map(float, found.fitted.fit.curve))
+    fields["segments"] = {}
+    for label, (own, episodes) in segments.items():
+        interval, stderr = (own.interval, own.stderr) if own.has_errors else (None, None)
+        errors = {"interval": interval, "stderr": stderr, "episodes": episodes}
+        fields["segments"][label] = {"value": own.value, **errors}
+    within = {label: segment.answer for label, segment in segments.items()}
+    estimate = Estimate(policy=policy, value=answer.value, **fields)
+    return Valued(estimate, answer, within, found.picture)
+
+
+class Valuations:
+    """Gathers the values of policies.
+
+    Attributes:
+        estimates: The entries.
         answers: Their values and errors, by method and then by policy.
         within: The same for each segment, by its label and method.
         pictures: Points that show each policy's coverage.
     """
 
-    def __init__(self, wrap: Callable[[Fitted[Any]], Any]) -> None:
-        """`wrap` gives the function that users get of a fit."""
-        self._wrap = wrap
+    def __init__(self, values: Iterable[Valued]) -> None:
         self.estimates: list[Estimate] = []
         self.answers: dict[str, dict[str, Answer[float]]] = {}
         self.within: dict[tuple[str, str], dict[str, Answer[float]]] = {}
         self.pictures: dict[str, dict[str, Any]] = {}
-
-    def add(
-        self,
-        policy: str,
-        assessed: Assessment[Any, float],
-        given: Findings,
-        segments: Mapping[str, Segment] | None = None,
-        with_function: bool = True,
-    ) -> None:
-        """Adds one method's value of one policy."""
-        wrap = self._wrap if with_function else lambda _: None
-        found, fields = assessed.outcome, _fields(assessed, given, wrap)
-        answers = self.answers.setdefault(assessed.method, {})
-        if isinstance(found, FitError):
-            self.estimates.append(
-                Estimate.failure(
-                    policy, assessed.method, found, assessed.settings, assessed.seconds
-                )
-            )
-            return
-        answer = answers[policy] = found.answer
-        if answer.has_errors:
-            fields |= {"interval": answer.interval, "stderr": answer.stderr}
-        spread = found.fitted.problem.spread if found.fitted else found.spread
-        facts = (fields.get("interval"), spread, fields["warnings"], found.modelled)
-        fields["grade"] = grade(answer.value, *facts)
-        fields["candidates"] = tuple(jsonable(each._asdict()) for each in found.candidates)
-        if found.fitted:
-            fields["curve"] = tuple(map(float, found.fitted.fit.curve))
-        fields["segments"] = {}
-        for label, (own, episodes) in (segments or {}).items():
-            self.within.setdefault((label, assessed.method), {})[policy] = own
-            interval, stderr = (own.interval, own.stderr) if own.has_errors else (None, None)
-            errors = {"interval": interval, "stderr": stderr, "episodes": episodes}
-            fields["segments"][label] = {"value": own.value, **errors}
-        if found.picture:
-            self.pictures[policy] = found.picture
-        self.estimates.append(Estimate(policy=policy, value=answer.value, **fields))
+        for each in values:
+            policy, method = each.estimate.policy, each.estimate.method
+            self.estimates.append(each.estimate)
+            answers = self.answers.setdefault(method, {})
+            if each.answer:
+                answers[policy] = each.answer
+            for label, own in each.within.items():
+                self.within.setdefault((label, method), {})[policy] = own
+            if each.picture:
+                self.pictures[policy] = each.picture
 
     def evaluation(
         self,

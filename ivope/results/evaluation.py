@@ -8,6 +8,7 @@ from ivope.results import text
 from ivope.results.advice import advice
 from ivope.results.base import Entry, Result, failed, jsonable
 from ivope.results.segments import segment_rows
+from ivope.results.selection import Best, best_of
 from ivope.results.text import number, span, table
 
 if TYPE_CHECKING:
@@ -146,6 +147,11 @@ class Evaluation(Result[Estimate], entry=Estimate):
         values = {e.policy: e.value for e in own if e.value is not None}
         return sorted(values, key=lambda policy: -values[policy])
 
+    def best(self) -> Best | None:
+        """The first method's highest supported estimate, and those that can't be told from it."""
+        first = self.parts()[0]
+        return best_of(first.results, first.comparisons)
+
     def headline(self) -> str:
         """What was read, in one line."""
         numbers = {k.replace("_", " "): n for k, n in self.data.items() if isinstance(n, int)}
@@ -249,6 +255,7 @@ class Evaluation(Result[Estimate], entry=Estimate):
             "data": copy.deepcopy(self.data),
             "results": [estimate.to_dict() for estimate in self],
             "advice": self.advice(),
+            "best": jsonable(self.best()),
             "ranking": self.ranking(),
             "comparisons": [jsonable(c) | {"verdict": c.verdict} for c in self.comparisons],
             "logged_return": self.logged_return,

@@ -1,5 +1,6 @@
 """The best of several policies, allowing for the luck that the highest of many estimates has."""
 
+import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -85,7 +86,7 @@ def _luck(names: Sequence[str], values: np.ndarray, pairs: _Pairs) -> float:
     """
     size = len(names)
     variances = np.zeros((size, size))
-    for i, j in zip(*np.triu_indices(size, 1), strict=True):
+    for i, j in itertools.combinations(range(size), 2):
         if (pair := pairs.get((names[i], names[j]))) and pair.interval:
             width = pair.interval[1] - pair.interval[0]
             variances[i, j] = variances[j, i] = (width / 2 / special.ndtri(_TAIL)) ** 2

@@ -45,27 +45,28 @@ class Runner:
         seed: Seeds splits, features and training.
         progress: Hears how far the work is.
         checkpoints: A folder in which training is saved as it goes, and resumed from.
+        shared: What `once` has kept.
     """
 
     seed: int = 0
     progress: Progress = lambda label, share: None
     checkpoints: Path | None = None
-    _shared: dict[Hashable, Any] = field(default_factory=dict)
+    shared: dict[Hashable, Any] = field(default_factory=dict)
 
     def once(self, key: Hashable, work: Callable[[], _Shared]) -> _Shared:
         """Does work that the policies or methods of a call share, and keeps it or its failure."""
-        if key not in self._shared:
+        if key not in self.shared:
             try:
-                self._shared[key] = work()
+                self.shared[key] = work()
             except FitError as error:
-                self._shared[key] = error
-        if isinstance(self._shared[key], FitError):
-            raise self._shared[key]
-        return self._shared[key]
+                self.shared[key] = error
+        if isinstance(self.shared[key], FitError):
+            raise self.shared[key]
+        return self.shared[key]
 
     def afresh(self) -> "Runner":
         """A runner that shares no work with this one, as for other rewards."""
-        return replace(self, _shared={})
+        return replace(self, shared={})
 
     def reseeded(self, number: int) -> "Runner":
         """A runner with a seed of its own, derived from this one's."""

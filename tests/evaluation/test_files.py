@@ -4,6 +4,7 @@ import base64
 import errno
 import os
 import re
+import shutil
 import tempfile
 import warnings
 
@@ -36,6 +37,7 @@ def flipped(content, at):
 
 def test_a_damaged_checkpoint_is_refused(tmp_path):
     evaluate(checkpoints=tmp_path)
+    shutil.rmtree(tmp_path / "policies-1")  # As if it had been stopped at the last moment.
     (path,) = tmp_path.iterdir()
     whole = path.read_bytes()
     for at in (len(whole) - 9, whole.index(b"checksum"), re.search(rb"stage\D+", whole).end()):
@@ -59,9 +61,10 @@ def test_a_damaged_result_is_refused(name, tmp_path):
 def test_a_fit_outlives_a_full_disk(tmp_path, monkeypatch):
     expected = evaluate().value
     monkeypatch.setattr(type(tmp_path), "write_bytes", failing(errno.ENOSPC))
-    with pytest.warns(RuntimeWarning, match="Can't write a checkpoint.*No space left"):
+    with pytest.warns(RuntimeWarning, match="Can't write.*No space left") as caught:
         assert evaluate(checkpoints=tmp_path).value == expected
-    assert list(tmp_path.iterdir()) == []
+    assert "a checkpoint" in str(caught[0].message)
+    assert [path for path in tmp_path.rglob("*") if path.is_file()] == []
 
 
 def test_a_read_only_folder_is_refused_before_the_fit(tmp_path, monkeypatch):

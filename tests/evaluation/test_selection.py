@@ -68,7 +68,7 @@ def test_value_is_drawn_against_the_number_in_the_name(tmp_path):
 
 def test_folders_and_globs_are_listed_in_natural_order(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    for name in "a/s10.onnx a/s9.onnx a/notes.txt b/10/m.onnx b/9/m.onnx c/net.py".split():
+    for name in ("a/s10.onnx", "a/s9.onnx", "a/x.txt", "b/10/m.onnx", "b/9/m.onnx", "c/net.py"):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).touch()
     for step in (10, 9):

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from ivope.data import limits, trees
+from ivope.data.fingerprint import fingerprint
 from ivope.data.logs.loading import load_logs
 from ivope.data.logs.logs import Logs
 from ivope.data.logs.pieces import piece_rows, pieces
@@ -33,6 +34,7 @@ class Archive:
         starts: The start states of all episodes, or a large random choice of them.
         counts: As `Logs.counts` gives them, of all episodes.
         logged_return: The mean discounted return of all episodes that are logged from their start.
+        fingerprint: A hash of all episodes, if one was asked for.
     """
 
     sources: tuple[Any, ...]
@@ -41,6 +43,7 @@ class Archive:
     starts: Tree
     counts: dict[str, int]
     logged_return: float | None
+    fingerprint: str = ""
 
     @property
     def complete(self) -> bool:
@@ -57,34 +60,46 @@ class _OtherLevels(Exception):
 
 
 def open_archive(
-    source: Any, options: Mapping[str, Any], discount: float, seed: int, tables: bool = False
+    source: Any,
+    options: Mapping[str, Any],
+    discount: float,
+    seed: int,
+    tables: bool = False,
+    hashed: bool = False,
 ) -> Archive:
     """Reads and checks all the logs, holding no more than two pieces at a time.
 
-    With `tables`, step tables are kept whole, for the policies in their columns.
+    With `tables`, step tables are kept whole, for the policies in their columns. With `hashed`,
+    the archive has a fingerprint.
     """
     sources = _sources(source, options)
     options = options if isinstance(sources[0], Path) else {}
     try:
-        return _read(sources, options, discount, seed, tables)
+        return _read(sources, options, discount, seed, tables, hashed)
     except _OtherLevels:
         found = [load_logs(each, **options).schema for each in sources]
         if len(schemas := [schema for schema in found if schema]) < len(found):
             raise InputError("Only some files hold text or names. Give logs of one task.") from None
         schema = functools.reduce(lambda first, second: first.joined(second), schemas)
-        return _read(sources, {**options, "schema": schema}, discount, seed, tables)
+        return _read(sources, {**options, "schema": schema}, discount, seed, tables, hashed)
 
 
 def _read(
-    sources: tuple[Any, ...], options: Mapping[str, Any], discount: float, seed: int, tables: bool
+    sources: tuple[Any, ...],
+    options: Mapping[str, Any],
+    discount: float,
+    seed: int,
+    tables: bool,
+    hashed: bool,
 ) -> Archive:
     rng = np.random.default_rng(seed)
-    counts, earned, started = Counter[str](), 0.0, 0
+    counts, earned, started, seen = Counter[str](), 0.0, 0, ""
     samples: list[Logs] = []  # These two hold one item, once a piece has been read.
     starts: list[Tree] = []
     ranks = start_ranks = np.zeros(0)
     for piece in _alike(sources, options):
         piece = piece if tables else replace(piece, tables=())
+        seen = fingerprint([seen, replace(piece, tables=(), start_cells=None)]) if hashed else ""
         counts.update(piece.counts())
         limits.check_size(rows=counts["transitions"], most_rows=limits.MAX_STREAMED_ROWS)
         returns = piece.returns(discount)[piece.start_episode[piece.start_episode >= 0]]
@@ -101,7 +116,7 @@ def _read(
         starts = [trees.take(trees.concatenate([*starts, piece.start_observations]), kept)]
         start_ranks = start_ranks[kept]
     mean = float(earned / started) if started else None
-    return Archive(sources, dict(options), samples[0], starts[0], dict(counts), mean)
+    return Archive(sources, dict(options), samples[0], starts[0], dict(counts), mean, seen)
 
 
 def _lowest(ranks: np.ndarray, sizes: np.ndarray, limit: int) -> np.ndarray:
