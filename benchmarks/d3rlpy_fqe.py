@@ -1,12 +1,14 @@
 """d3rlpy's FQE with its default settings, on a folder as benchmarks/cases.py describes it.
 
-It runs in an environment of its own, which has d3rlpy and not ivope.
+It runs in an environment of its own, which has d3rlpy and not ivope. Given fewer steps after
+the folder, it also says how many more CPU seconds the rest would take at the same rate.
 """
 
 import inspect
 import json
 import runpy
 import sys
+import time
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -17,7 +19,7 @@ import torch
 STEPS = 50_000
 
 
-def main(folder: Path) -> None:
+def main(folder: Path, steps: int = STEPS) -> None:
     discount = json.loads((folder / "case.json").read_bytes())["discount"]
     policy, rng = runpy.run_path(str(folder / "policy.py"))["policy"], np.random.default_rng(0)
     logs = dict(np.load(folder / "logs.npz"))
@@ -45,12 +47,13 @@ def main(folder: Path) -> None:
     config = d3rlpy.ope.FQEConfig(gamma=discount, observation_scaler=scaler)
     fqe = (d3rlpy.ope.DiscreteFQE if discrete else d3rlpy.ope.FQE)(agent, config, device="cpu:0")
     quiet = d3rlpy.logging.NoopAdapterFactory()
-    fqe.fit(data, n_steps=STEPS, n_steps_per_epoch=STEPS, logger_adapter=quiet, show_progress=False)
+    began = time.process_time()
+    fqe.fit(data, n_steps=steps, n_steps_per_epoch=steps, logger_adapter=quiet, show_progress=False)
+    left = (time.process_time() - began) * (STEPS / steps - 1)
     starts = np.repeat([episode.observations[0] for episode in data.episodes], 10, axis=0)
-    print(
-        json.dumps({"results": [{"value": float(fqe.predict_value(starts, act(starts)).mean())}]})
-    )
+    value = None if left else float(fqe.predict_value(starts, act(starts)).mean())
+    print(json.dumps({"results": [{"value": value}], "seconds_left": left}))
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+    main(Path(sys.argv[1]), *map(int, sys.argv[2:]))

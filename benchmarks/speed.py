@@ -1,4 +1,4 @@
-"""Times whole processes, each on the one core that is the lowest this one may use (Linux)."""
+"""Times whole processes, each on one core unless it has workers (Linux)."""
 
 import json
 import os
@@ -12,6 +12,7 @@ from pathlib import Path
 import click
 import numpy as np
 import pandas as pd
+from scipy import special
 
 IVOPE = [sys.executable, "-m", "ivope"]
 POLICY = """
@@ -19,58 +20,106 @@ import numpy as np
 def policy(observations):
     return 0.85 * np.eye(3)[1 - np.sign(observations[:, 0]).astype(int)] + 0.05
 """
+# Stands for a checkpoint: an agent that misreads its observations, less so as training goes on.
+CHECKPOINT = """
+import functools, runpy
+import numpy as np
+agent = runpy.run_path({file!r})[{name!r}]
+@functools.wraps(agent)
+def policy(observations, *args, **kwargs):
+    error = np.random.default_rng({step}).standard_normal(observations.shape[1:])
+    return agent(observations * (1 + 0.3 * 0.85**{step} * error).astype("f4"), *args, **kwargs)
+"""
 # A table of this many rows is drawn in a process of its own, to keep this one small.
 TABLE = "import ivope, sys; ivope.generate_table(sys.argv[1], 10**6).table.to_parquet(sys.argv[2])"
+CORES = sorted(os.sched_getaffinity(0))
 
 
-def measure(label: str, *command: object) -> None:
-    """Prints the seconds and peak memory of a command, and the first value in its JSON."""
+def measure(label: str, *command: object, cores: int = 1) -> list[dict]:
+    """Prints the times and peak memory of a command and its first value, and gives its results."""
+    os.sched_setaffinity(0, CORES[-cores:])
     began = time.perf_counter()
     process = subprocess.Popen(list(map(str, command)), stdout=subprocess.PIPE, text=True)
     last = process.stdout.read().strip().rpartition("\n")[2]
     _, status, usage = os.wait4(process.pid, 0)
     if status:
         raise click.ClickException(f"{label} failed.")
-    seconds = time.perf_counter() - began
-    value = json.loads(last)["results"][0].get("value") if last.startswith("{") else None
+    found = json.loads(last) if last.startswith("{") else {"results": [{}]}
+    times = time.perf_counter() - began, usage.ru_utime + usage.ru_stime
+    seconds, cpu = (each + found.get("seconds_left", 0) for each in times)
+    value = found["results"][0].get("value")
     shown = "" if value is None else f"{value:.4g}"
-    click.echo(f"| {label} | {seconds:.1f} | {usage.ru_maxrss / 1e6:.2f} | {shown} |")
+    click.echo(f"| {label} | {seconds:.1f} | {cpu:.1f} | {usage.ru_maxrss / 1e6:.2f} | {shown} |")
+    return found["results"]
 
 
 @click.group(help=__doc__)
 @click.pass_context
 def main(context: click.Context) -> None:
-    os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
     context.obj = Path(context.with_resource(tempfile.TemporaryDirectory()))
     os.environ["JAX_COMPILATION_CACHE_DIR"] = str(context.obj / "cache")
-    click.echo("| run | seconds | peak GB | value |\n" + "|---" * 4 + "|")
+    click.echo("| run | seconds | CPU seconds | peak GB | value |\n" + "|---" * 5 + "|")
+
+
+def _evaluate(folder: Path) -> list[object]:
+    discount = json.loads((folder / "case.json").read_bytes())["discount"]
+    return [*IVOPE, "evaluate", folder / "logs.npz", "--discount", discount, "--json"]
 
 
 @main.command()
 @click.argument("folders", nargs=-1, required=True, type=click.Path(exists=True, path_type=Path))
 @click.option("--d3rlpy", "python", help="The Python of an environment that has d3rlpy.")
+@click.option("--steps", default=50_000, help="Time only so many of its steps, and scale them up.")
 @click.pass_obj
-def fqe(scratch: Path, folders: list[Path], python: str | None) -> None:
-    """Auto, for one policy and for ten, against d3rlpy's FQE. See cases.py for FOLDERS."""
+def fqe(scratch: Path, folders: list[Path], python: str | None, steps: int) -> None:
+    """Auto on one policy, against d3rlpy's FQE. See cases.py for FOLDERS."""
     for k, folder in enumerate(folders):
         os.environ["JAX_COMPILATION_CACHE_DIR"] = str(scratch / f"cache{k}")
-        discount = json.loads((folder / "case.json").read_bytes())["discount"]
-        call = [*IVOPE, "evaluate", folder / "logs.npz", "--discount", discount, "--json"]
-        policy = ["--policy", f"{folder}/policy.py:policy"]
-        measure(f"{folder.name}: auto, empty cache", *call, *policy)
-        measure(f"{folder.name}: auto", *call, *policy)
-        measure(f"{folder.name}: auto, ten policies", *call, *policy * 10)
+        call = [*_evaluate(folder), "--policy", f"{folder}/policy.py:policy"]
+        measure(f"{folder.name}: auto, empty cache", *call)
+        measure(f"{folder.name}: auto", *call)
         if python:
-            measure(
-                f"{folder.name}: d3rlpy", python, Path(__file__).with_name("d3rlpy_fqe.py"), folder
-            )
+            script = Path(__file__).with_name("d3rlpy_fqe.py")
+            measure(f"{folder.name}: d3rlpy", python, script, folder, steps)
     measure("--help", *IVOPE, "--help")
     measure("inspect", *IVOPE, "inspect", folders[0] / "logs.npz")
 
 
-def _drifting(episodes: int, length: int = 200) -> Iterator[tuple[str, np.ndarray]]:
+@main.command()
+@click.argument("policy")
+@click.option("--workers", default=0, help="Also on so many cores, and then with one policy more.")
+@click.pass_obj
+def sweep(scratch: Path, policy: str, workers: int) -> None:
+    """Sixteen checkpoints made from POLICY, a FILE.py:NAME beside logs.npz and case.json."""
+    (file, _, name), run = policy.rpartition(":"), scratch / "run"
+    call = [*_evaluate(Path(file).parent), "--policy"]
+
+    def write(step: int) -> None:
+        text = CHECKPOINT.format(file=str(Path(file).resolve()), name=name, step=step)
+        (run / f"step_{step}.py").write_text(text)
+
+    def numbers(results: list[dict]) -> list[tuple]:
+        return [(each["value"], each["interval"]) for each in results]
+
+    run.mkdir()
+    for step in range(1, 17):
+        write(step)
+    measure("one, empty cache", *call, run / "step_16.py:policy")
+    alone = numbers(measure("one", *call, run / "step_16.py:policy"))
+    together = numbers(measure("sixteen", *call, run))
+    checks = {"all differ": len(dict(together)) == 16, "as alone": together[-1:] == alone}
+    if workers:
+        call += [run, "--checkpoints", scratch / "kept"]
+        spread = measure(f"sixteen, {workers} workers", *call, "--workers", workers, cores=workers)
+        write(17)
+        resumed = measure("one more", *call)
+        checks |= {"as on workers": numbers(spread) == together, "kept": resumed[:16] == spread}
+    click.echo(checks)
+
+
+def _drifting(episodes: int, seed: int, length: int = 200) -> Iterator[tuple[str, np.ndarray]]:
     """Eight numbers drift back to 0. The action pushes the first, whose size is the cost."""
-    rng = np.random.default_rng(0)
+    rng = np.random.default_rng(seed)
     states = rng.standard_normal((episodes, length + 1, 8), np.float32)
     actions = rng.integers(3, size=(episodes, length))
     for t in range(length):
@@ -84,25 +133,52 @@ def _drifting(episodes: int, length: int = 200) -> Iterator[tuple[str, np.ndarra
     yield "timeouts", np.arange(actions.size) % length == length - 1
 
 
+def _true_value(discount: float) -> float:
+    """That of `POLICY`, by dynamic programming on a fine grid of the first number."""
+    edges = np.linspace(-6, 6, 2401)
+    states, pushes = (edges[1:] + edges[:-1]) / 2, np.array([-0.2, 0, 0.2])
+    chances = 0.85 * np.eye(3)[1 - np.sign(states).astype(int)] + 0.05
+    below = special.ndtr((edges - (0.95 * states[:, None] + pushes)[..., None]) / 0.2)
+    moves = np.einsum("sa,sat->st", chances, np.diff(below))
+    values = np.linalg.solve(np.eye(len(states)) - discount * moves, -np.abs(states))
+    return float(np.diff(special.ndtr(edges)) @ values)
+
+
 @main.command(hidden=True)
-@click.argument("rows", type=int)
-@click.argument("path")
-def write(rows: int, path: str) -> None:
-    np.savez(path, **dict(_drifting(rows // 200)))
+@click.argument("files", type=int)
+@click.argument("folder", type=Path)
+def write(files: int, folder: Path) -> None:
+    for k in range(files):
+        np.savez(folder / f"part-{k}.npz", **dict(_drifting(5000, k)))
+    (folder / "truth.txt").write_text(str(_true_value(0.99)))
+
+
+@main.command()
+@click.argument("millions", nargs=-1, required=True, type=int)
+@click.pass_obj
+def scale(scratch: Path, millions: list[int]) -> None:
+    """Auto on so many files of a million transitions, which take 80 MB each."""
+    (scratch / "policy.py").write_text(POLICY)
+    writer = [sys.executable, __file__, "write", str(max(millions)), scratch]
+    subprocess.run(writer, check=True, capture_output=True)
+    truth = float((scratch / "truth.txt").read_text())
+    for files in millions:
+        logs = (scratch / f"part-{k}.npz" for k in range(files))
+        call = ["evaluate", *logs, "--policy", f"{scratch}/policy.py:policy", "--discount", 0.99]
+        (found,) = measure(f"auto, {files} million transitions", *IVOPE, *call, "--json")
+        whole = {"name": "auto", "value": found["value"], "weight": 1}
+        for each in [whole | {"error": np.ptp(found["interval"]) / 3.92}, *found["candidates"]]:
+            error, stated = (each["value"] - truth) / abs(truth), each["error"] / abs(truth)
+            click.echo(
+                f"  {each['name']}: {error:+.2%} ± {stated:.2%}, weight {each['weight']:.0%}"
+            )
 
 
 @main.command()
 @click.pass_obj
-def scale(scratch: Path) -> None:
-    """Auto on 1 and 10 million transitions, and the closed forms on tables of a million rows."""
-    (scratch / "policy.py").write_text(POLICY)
-    logs, table = scratch / "logs.npz", scratch / "table.parquet"
-    for rows in (10**6, 10**7):
-        subprocess.run(
-            [sys.executable, __file__, "write", str(rows), logs], check=True, capture_output=True
-        )
-        call = ["evaluate", logs, "--policy", f"{scratch}/policy.py:policy", "--discount", 0.99]
-        measure(f"auto, {rows:,} transitions", *IVOPE, *call, "--json")
+def tables(scratch: Path) -> None:
+    """The closed forms on tables of a million rows."""
+    table = scratch / "table.parquet"
     demand = "--outcome sales --treatment price --instruments cost --covariates time,group"
     proxies = (
         "--outcome revenue --treatment price --treatment-proxies cost* --outcome-proxies views"
