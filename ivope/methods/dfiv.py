@@ -40,8 +40,8 @@ stop = jax.lax.stop_gradient
 _CURVE_ROWS = 20_000
 _SAMPLE_ROWS = 10_000
 _FORGETTING = 0.2
-# On a table, stage 2's ridge grows with the residuals' variance. Otherwise the features learn that
-# noise, in directions that the instruments hardly move, and the closing solve takes it for signal.
+# On a table of numbers, stage 2's ridge grows with the residuals' variance. Otherwise the features
+# learn noise where the instruments hardly move them, and the closing solve takes it for signal.
 _RIDGE_BY_NOISE = 0.1
 
 
@@ -74,6 +74,7 @@ class _TwoStageLoss:
         context: A network on the leading parts of X, if Z holds them too. Its features need no
             stage 1, and multiply those that `value` gives of the other parts.
         share: Whether the features of the known term join the instrument's.
+        ridge_by_noise: What each unit of the residuals' variance adds to stage 2's ridge.
     """
 
     value: Network
@@ -82,6 +83,7 @@ class _TwoStageLoss:
     share: bool
     stage1_ridge: float
     stage2_ridge: float
+    ridge_by_noise: float
 
     def init(self, key: Array) -> Params:
         first, second = jax.random.split(key)
@@ -128,7 +130,7 @@ class _TwoStageLoss:
             moments = _moments(design, outcome[two])
             fitted = outer(context[two], regressors[two]) @ _solve(*moments, self.stage2_ridge)
             noise = jnp.mean((outcome[two] - fitted) ** 2)
-            second = stop(_solve(*moments, self.stage2_ridge + _RIDGE_BY_NOISE * noise))
+            second = stop(_solve(*moments, self.stage2_ridge + self.ridge_by_noise * noise))
             stage2 = jnp.mean((outcome[two] - design @ second) ** 2)
             misfit = stop(regressors[one]) - phi[one] @ stop(first)
             felt = outer(stop(context[one]), misfit) @ second
@@ -203,6 +205,7 @@ class DFIV(NeuralMethod[Problem], TracedMethod[Problem]):
             self.share_features and (table is not None or problem.exogenous),
             self.stage1_ridge,
             self.stage2_ridge / problem.horizon**2,
+            _RIDGE_BY_NOISE if table and not table.has_images else 0.0,
         )
         steps = self.steps or usual_steps(
             problem, episodes=6000 if problem.rows.traces else 70_000, tables=1000
