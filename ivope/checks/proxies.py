@@ -23,7 +23,7 @@ def check_bridge(problem: Bridge, answer: Answer[float], solved: Jackknifed) -> 
             "interval allows for that, so go by it and not by the estimate. Name better proxies, "
             "add --treatment-proxies, or log more episodes.",
         )
-    if solved.violated and solved.misfit > material / 5:
+    elif solved.violated and solved.misfit > material / 5:
         found.warn(
             "moment_violation",
             "No bridge fits the logs: the past still predicts its residuals. The proxies may be "

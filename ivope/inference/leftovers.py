@@ -24,17 +24,17 @@ def few_columns(values: np.ndarray, most: int = 16) -> np.ndarray:
     return (values @ axes.astype(np.float32) - center @ axes).astype(np.float32)
 
 
-def smooth_basis(columns: np.ndarray) -> np.ndarray:
+def smooth_basis(columns: np.ndarray, size: int = _FEATURES) -> np.ndarray:
     """Indicators if rows take few values, and else the constant, the columns and random waves."""
     columns = columns if columns.size else np.zeros((len(columns), 1), np.float32)
-    if len(distinct_rows(columns[:: 1 + len(columns) // 2000])[0]) <= _FEATURES:
+    if len(distinct_rows(columns[:: 1 + len(columns) // 2000])[0]) <= size:
         distinct, codes = distinct_rows(columns)
-        if len(distinct) <= _FEATURES:
+        if len(distinct) <= size:
             return (codes[:, None] == np.arange(len(distinct))).astype(np.float32)
     space = Space((Part("present", "vector", columns.shape[1:]),))
-    widths = 2 * columns.var(0).sum() * np.geomspace(0.25, 4, _FEATURES)
-    waves = Fourier.sample(space, _FEATURES, widths, np.random.default_rng(0)).expand((columns,))
-    return np.column_stack([np.ones(len(columns)), columns, 7 * waves]).astype(np.float32)
+    widths = 2 * columns.var(0).sum() * np.geomspace(0.25, 4, size)
+    waves = Fourier.sample(space, size, widths, np.random.default_rng(0)).expand((columns,))
+    return np.column_stack([np.ones(len(columns), np.float32), columns, waves * size**0.5]).astype(np.float32)
 
 
 class Regression:

@@ -3,30 +3,48 @@
 Where the observation is the whole state, Q has nothing to gain from the past. So the Bellman
 equation is solved twice for what a fitted Q leaves of the rewards: on features of the present, and
 with features of the past beside them. The two solves then differ by noise alone.
+
+A logger that saw the hidden state can bias a value which the past barely moves, since its actions
+tell that state better than the past does. But then whatever the past predicts of the residuals
+differs between the actions, and the implied weights turn that difference into a value.
 """
 
-import functools
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from ivope.core.features import Function
 from ivope.core.moments import Moments
 from ivope.core.rows import Query, Rows, Space, count, subsample, take
-from ivope.core.solve import TwoStage
+from ivope.core.solve import TwoStage, ridge
 from ivope.inference.answer import Answer
 from ivope.inference.leftovers import Regression, few_columns, smooth_basis
 from ivope.problems.bellman import Bellman
 from ivope.problems.past import Past
 from ivope.problems.problem import FEW_GROUPS
 
-_ROWS = 40_000
+_ROWS = 30_000
 _NUMBERS = 20_000_000
 _FEWEST_PAIRS = 200
 _STARTS = 1000
 _DECAYS = (0.0, 0.7)
-_HEADS = 3  # With more actions, these many combinations of them have features of their own.
+_HEADS = 3  # With more actions, this many combinations of them have features of their own.
 _RUN = 200
+
+
+class Shifts(NamedTuple):
+    """What the past does to one value, in the user's units.
+
+    Attributes:
+        value: The second solve's value less the first's.
+        confounding: How it would move, were the actions independent of what the past tells.
+        share: That of the residuals' variance which the past explains, less what chance would.
+    """
+
+    value: Answer[float]
+    confounding: Answer[float]
+    share: float
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,12 +56,16 @@ class PastShift:
         units: Their independent units.
         before: Features of the steps before each.
         after: The same one step later.
+        beyond_state: What the observation leaves of `before`.
+        beyond_action: What the observation and the action leave of it.
     """
 
     index: np.ndarray
     units: np.ndarray
     before: np.ndarray
     after: np.ndarray
+    beyond_state: np.ndarray
+    beyond_action: np.ndarray
 
     @classmethod
     def of(cls, problem: Bellman) -> "PastShift | None":
@@ -56,10 +78,9 @@ class PastShift:
         past = Past(logs.steps()[kept], np.ones(len(kept), bool))
         if np.count_nonzero(past.age) < _FEWEST_PAIRS:
             return None
-        states = Space(
-            problem.x.parts[: countdown.place] if countdown else problem.domain.states.parts
-        )
-        signs = _signs(states, take(rows, kept), logs.actions[kept], logs.rewards[kept])
+        parts = problem.domain.states.parts
+        seen = Space(parts[: countdown.place] if countdown else parts)
+        signs = _signs(seen, take(rows, kept), logs.actions[kept], logs.rewards[kept])
         before = [past.fading(signs, decay) for decay in _DECAYS]
         after = [d * x + (1 - d) * signs for d, x in zip(_DECAYS, before, strict=True)]
         source = countdown.source if countdown else np.arange(len(logs))
@@ -67,52 +88,64 @@ class PastShift:
         place, episodes = np.searchsorted(kept, source[index]), logs.episode[kept]
         many = len(np.unique(episodes)) >= 2 * FEW_GROUPS
         units = np.unique(episodes[place] if many else place // _RUN, return_inverse=True)[1]
-        later = (past.age > 0)[place, None]
-        return cls(
-            index,
-            units,
-            np.hstack([later, *(x[place] for x in before)], dtype="f4"),
-            np.hstack([later | True, *(x[place] for x in after)], dtype="f4"),
-        )
+        earlier = np.column_stack([past.age > 0, *before]).astype(np.float32)[place]
+        later = np.column_stack([np.ones(len(kept)), *after]).astype(np.float32)[place]
 
-    def of_value(self, problem: Bellman, q: Function) -> Answer[float]:
-        """The second solve's value less the first's, in the user's units."""
-        rows, rng = take(problem.rows, self.index), np.random.default_rng(0)
-        starts = take(problem.target, subsample(np.arange(count(problem.target)), _STARTS, rng))
-        queries = [rows.instrument, rows.noisy.draw(0), starts.draw(0)]
+        logged = take(problem.rows.instrument, index)
+        heads = logged.weights[:, 0].argmax(1)
+        states = both = _basis(Space(parts).matrix(problem.domain.state_of(logged)))
+        if not problem.policy.discrete:
+            both = np.hstack([states, _basis(problem.x.matrix(logged.points()))])
+        left = Regression(states, 0 * heads).left_of(earlier), Regression(both, heads).left_of(earlier)
+        return cls(index, units, earlier, later, *left)
+
+    def of_value(self, problem: Bellman, q: Function) -> Shifts:
+        """Measures both for a policy's fitted Q."""
+        rows, n = take(problem.rows, self.index), len(self.index)
+        some = subsample(np.arange(count(problem.target)), _STARTS, np.random.default_rng(0))
+        queries = [rows.instrument, rows.noisy.draw(0), take(problem.target, some).draw(0)]
         points = np.vstack([problem.x.matrix(query.points()) for query in queries])
-        present = np.split(
-            smooth_basis(few_columns(points, 48)), [len(self.index), 2 * len(self.index)]
-        )
-        pasts = [self.before, self.after, np.zeros((count(starts), self.before.shape[1]), "f4")]
+        present = np.split(_basis(points), [n, 2 * n])
+        pasts = [self.before, self.after, np.zeros((len(some), self.before.shape[1]), np.float32)]
+        values = [q(query) for query in queries]
         # Q is a feature too, so that the solves can at least rescale it.
-        spread = functools.partial(_by_action, _mixtures(problem.x.heads))
         known, noisy, target = (
-            np.hstack([q(query)[:, None], spread(query, own), spread(query, past)], dtype="f4")
-            for query, own, past in zip(queries, present, pasts, strict=True)
+            np.hstack([value[:, None], _by_action(query, own), _by_action(query, past)], dtype="f4")
+            for value, query, own, past in zip(values, queries, present, pasts, strict=True)
         )
-        design, left, n = known + noisy, rows.residual(q), len(known)
-        sums = [(known.T @ x).astype(float) for x in (known, design, left.astype("f4"))]
+        design, left = known + noisy, rows.outcome - values[0] - values[1]
+        sums = [(known.T @ x).astype(float) for x in (known, design, left.astype(np.float32))]
         solves = []
-        for size in (known.shape[1], known.shape[1] - spread(starts, pasts[2]).shape[1]):
+        for size in (known.shape[1], known.shape[1] - _by_action(queries[2], pasts[2]).shape[1]):
             moments = Moments(n, sums[0][None, :size, :size], sums[1][:size, :size], sums[2][:size])
             solved = TwoStage(moments, 1e-4).solve(1 / (n * problem.horizon**2))
             wanted = target[:, :size].mean(0, dtype=float)
-            weights = known[:, :size] @ solved.dual(wanted).astype("f4")
-            residuals = left - design[:, :size] @ solved.theta.astype("f4")
-            terms = problem.spread * np.bincount(self.units, weights * residuals) / n
-            solves.append(Answer(problem.spread * float(wanted @ solved.theta), {"units": terms}))
-        return solves[0] - solves[1]
+            weights = known[:, :size] @ solved.dual(wanted).astype(np.float32)
+            residuals = left - design[:, :size] @ solved.theta.astype(np.float32)
+            solves.append(self._answer(problem, wanted @ solved.theta, weights * residuals))
+
+        past, gram = self.beyond_action, self.beyond_action.T @ self.beyond_action / n
+        slopes = ridge(gram, past.T @ left / n, 1e-4)
+        tilt, told = weights @ self.beyond_state / n, past @ slopes
+        terms = weights * (self.beyond_state @ slopes) - tilt @ slopes
+        terms += past @ ridge(gram, tilt, 1e-4) * (left - told)
+        share = told.var() / (left.var() + 1e-12) - past.shape[1] / n
+        return Shifts(solves[0] - solves[1], self._answer(problem, -tilt @ slopes, -terms), float(share))
 
     def logger_remembers(self, problem: Bellman) -> bool:
         """Whether the past predicts the logged action, beyond the observation."""
-        logged, states = take(problem.rows.instrument, self.index), problem.domain.states.parts
-        seen = Space(states).matrix(problem.domain.state_of(logged))
-        regression = Regression(smooth_basis(few_columns(seen, 48)), np.zeros(len(seen), int))
-        done = logged.weights[:, 0] if problem.policy.discrete else logged.inputs[-1][:, 0]
-        past, done = regression.left_of(self.before), regression.left_of(few_columns(done))
-        correlations = past.T @ done / np.sqrt(np.outer((past**2).sum(0), (done**2).sum(0)) + 1e-9)
-        return bool(np.abs(correlations).max(initial=0) > max(0.03, 5 / np.sqrt(len(seen))))
+        logged, past = take(problem.rows.instrument, self.index), self.beyond_state
+        done = few_columns(logged.weights[:, 0] if problem.policy.discrete else logged.inputs[-1][:, 0])
+        correlations = past.T @ done / len(past) / (past.std(0)[:, None] + 1e-3)
+        return bool(np.abs(correlations).max(initial=0) > max(0.03, 5 / np.sqrt(len(past))))
+
+    def _answer(self, problem: Bellman, value: float, terms: np.ndarray) -> Answer[float]:
+        errors = problem.spread * np.bincount(self.units, terms) / len(terms)
+        return Answer(problem.spread * float(value), {"units": errors})
+
+
+def _basis(points: np.ndarray) -> np.ndarray:
+    return smooth_basis(few_columns(points, 48), 48)
 
 
 def _signs(states: Space, rows: Rows, actions: np.ndarray, rewards: np.ndarray) -> np.ndarray:
@@ -126,15 +159,11 @@ def _signs(states: Space, rows: Rows, actions: np.ndarray, rewards: np.ndarray) 
     return np.hstack([few_columns(change, 8), few_columns(done, 6), few_columns(rewards[:, None])])
 
 
-def _mixtures(heads: int) -> np.ndarray:
-    """The actions themselves if they are few, and else their sum and random combinations."""
-    if heads <= _HEADS:
-        return np.eye(heads, dtype="f4")
-    drawn = np.random.default_rng(0).standard_normal((heads, _HEADS - 1))
-    return np.column_stack([np.ones(heads), drawn]).astype("f4")
-
-
-def _by_action(mixtures: np.ndarray, query: Query, features: np.ndarray) -> np.ndarray:
-    weights = query.weights[:, 0]
-    blocks = (weights @ mixtures)[:, :, None] * features[:, None]
-    return np.hstack([weights[:, len(mixtures.T) :], blocks.reshape(len(weights), -1)])
+def _by_action(query: Query, features: np.ndarray) -> np.ndarray:
+    """Features for each action if those are few, and else for their sum and random mixtures."""
+    weights = mixed = query.weights[:, 0]
+    if weights.shape[1] > _HEADS:
+        drawn = np.random.default_rng(0).standard_normal((weights.shape[1], _HEADS - 1), np.float32)
+        mixed = np.column_stack([weights.sum(1), weights @ drawn])
+    blocks = mixed[:, :, None] * features[:, None]
+    return np.hstack([weights[:, _HEADS:64], blocks.reshape(len(weights), -1)])

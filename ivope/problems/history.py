@@ -15,6 +15,7 @@ from ivope.problems.encoding import Encoder, takes_few_values
 from ivope.problems.past import Past, Situation, with_more_seen
 
 MAX_HISTORY = 64
+_DECAYS = (0.6, 1.0)
 
 
 def check_history(history: Any) -> int | None:
@@ -84,7 +85,10 @@ def with_history(situation: Situation, steps: int) -> Situation:
     def window(ahead: int) -> Tree:
         lags = range(1 - ahead, steps + 1 - ahead)
         known = np.minimum(past.age + ahead, steps)[:, None]
-        numbers = np.hstack([known, *(past.earlier(trail.left, k) for k in lags)], dtype="f4")
+        each = [past.earlier(trail.left, k) for k in lags]
+        # Effects that build up are far easier to learn from a sum than from its many terms.
+        sums = [np.tensordot(decay ** np.arange(steps), each, 1) for decay in _DECAYS * (steps > 2)]
+        numbers = np.hstack([known, *each, *sums], dtype=np.float32)
         stacks = (np.concatenate([past.earlier(x, k) for k in lags], 3) for x in trail.images)
         return numbers, *stacks
 
