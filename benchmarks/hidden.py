@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import click
+import gymnasium
 import numpy as np
 import pandas as pd
 
@@ -13,6 +14,7 @@ from ivope.simulators.hidden import ward
 from ivope.simulators.pomdp import FinitePOMDP
 
 DISCOUNT = 0.9
+SHOWN = ["policy", "method", "error", "half_width", "holds", "grade", "warnings", "seconds"]
 # Hidden states, actions, levels of the proxy, levels of an exact column, how often the proxy
 # tells the state, and how often the state lasts.
 KINDS = {
@@ -142,8 +144,49 @@ def cases(folders: list[Path], methods: list[str], proxies: bool) -> None:
             method=methods,
             outcome_proxies=case["outcome_proxies"] if proxies else None,
         )
-        shown = ["policy", "method", "error", "half_width", "holds", "grade", "warnings", "seconds"]
-        click.echo(measured(result, case["true_values"])[shown].round(3).to_string(index=False))
+        click.echo(measured(result, case["true_values"])[SHOWN].round(3).to_string(index=False))
+
+
+@main.command()
+@click.option("--seed", default=0)
+def history(seed: int) -> None:
+    """CartPole without its velocities, and the generated fatigue, with `history` and without."""
+
+    def blind():
+        space = gymnasium.spaces.Box(-np.inf, np.inf, (2,), np.float32)
+        env = gymnasium.make("CartPole-v1", max_episode_steps=-1)
+        return gymnasium.wrappers.TransformObservation(env, lambda seen: seen[[0, 2]], space)
+
+    def pushing(right, noise):
+        return (1 - noise) * np.eye(2)[right.astype(int)] + noise / 2
+
+    def by_angle(noise):
+        return lambda seen: pushing(seen[:, 1] > 0, noise)
+
+    def by_turning(noise):
+        def policy(seen, state):
+            turn = 0 if state is None else seen[:, 1] - state
+            return pushing(seen[:, 1] + 20 * turn > 0, noise), seen[:, 1]
+
+        return policy
+
+    loggers = [(by_angle(0.6), 1000), (by_turning(0.6), 400)]
+    logs = ivope.Logs.joined(
+        [ivope.record(blind, f, episodes=n, time_limit=200, seed=seed) for f, n in loggers]
+    )
+    policies = {"by_angle": by_angle(0.2), "by_turning": by_turning(0.4)}
+    truth = {
+        name: ivope.true_value(blind, policy, discount=0.98, episodes=2000)[0]
+        for name, policy in policies.items()
+    }
+    pole = ivope.Episodes(replace(logs, propensities=None), policies, truth, {"discount": 0.98}, {})
+    for world in (pole, ivope.generate_episodes("fatigue", seed=seed)):
+        for length in (None, "auto"):
+            result = ivope.evaluate(world.logs, world.policies, history=length, **world.question)
+            rows = measured(
+                result, world.truth, history=[e.diagnostics.get("history") for e in result]
+            )
+            click.echo(rows[["history", *SHOWN]].round(3).to_string(index=False))
 
 
 @main.command()

@@ -35,7 +35,9 @@ class Auto(AutoSettings):
         weights = found.weights
         answer, tails = allow_for_tails(problem, found.answer, weights)
         past = runner.once("past", lambda: PastShift.of(problem))
-        answer, hidden = allow_for_the_past(problem, past, found.fit.function, answer, isinstance(found.fit, Counted))
+        answer, hidden = allow_for_the_past(
+            problem, past, found.fit.function, answer, isinstance(found.fit, Counted)
+        )
         covered, picture = check_coverage(problem, found.occupancy, answer.value, found.unseen)
         effective = np.abs(weights).sum() ** 2 / max(np.sum(weights**2), 1e-300)
         covered.measured["effective_rows"] = float(effective)

@@ -34,7 +34,9 @@ def smooth_basis(columns: np.ndarray, size: int = _FEATURES) -> np.ndarray:
     space = Space((Part("present", "vector", columns.shape[1:]),))
     widths = 2 * columns.var(0).sum() * np.geomspace(0.25, 4, size)
     waves = Fourier.sample(space, size, widths, np.random.default_rng(0)).expand((columns,))
-    return np.column_stack([np.ones(len(columns), np.float32), columns, waves * size**0.5]).astype(np.float32)
+    return np.column_stack([np.ones(len(columns), np.float32), columns, waves * size**0.5]).astype(
+        np.float32
+    )
 
 
 class Regression:

@@ -96,7 +96,10 @@ class PastShift:
         states = both = _basis(Space(parts).matrix(problem.domain.state_of(logged)))
         if not problem.policy.discrete:
             both = np.hstack([states, _basis(problem.x.matrix(logged.points()))])
-        left = Regression(states, 0 * heads).left_of(earlier), Regression(both, heads).left_of(earlier)
+        left = (
+            Regression(states, 0 * heads).left_of(earlier),
+            Regression(both, heads).left_of(earlier),
+        )
         return cls(index, units, earlier, later, *left)
 
     def of_value(self, problem: Bellman, q: Function) -> Shifts:
@@ -130,12 +133,16 @@ class PastShift:
         terms = weights * (self.beyond_state @ slopes) - tilt @ slopes
         terms += past @ ridge(gram, tilt, 1e-4) * (left - told)
         share = told.var() / (left.var() + 1e-12) - past.shape[1] / n
-        return Shifts(solves[0] - solves[1], self._answer(problem, -tilt @ slopes, -terms), float(share))
+        return Shifts(
+            solves[0] - solves[1], self._answer(problem, -tilt @ slopes, -terms), float(share)
+        )
 
     def logger_remembers(self, problem: Bellman) -> bool:
         """Whether the past predicts the logged action, beyond the observation."""
         logged, past = take(problem.rows.instrument, self.index), self.beyond_state
-        done = few_columns(logged.weights[:, 0] if problem.policy.discrete else logged.inputs[-1][:, 0])
+        done = few_columns(
+            logged.weights[:, 0] if problem.policy.discrete else logged.inputs[-1][:, 0]
+        )
         correlations = past.T @ done / len(past) / (past.std(0)[:, None] + 1e-3)
         return bool(np.abs(correlations).max(initial=0) > max(0.03, 5 / np.sqrt(len(past))))
 
