@@ -204,7 +204,8 @@ class Controls:
         """The share of each column's variance about a line in the covariates that curves leave."""
         if not self.curves:
             return np.ones(values.shape[1])
-        return _shares(self.residuals(values), self.linear.split(values)[0])
+        left = self.linear.split(values)[0]
+        return _shares(left - self._cross_fit(left, self.penalties), left)
 
     def residuals_of(self, matrices: Sequence[np.ndarray]) -> list[np.ndarray]:
         """`residuals` of several matrices, in one pass."""
