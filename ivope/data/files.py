@@ -9,7 +9,7 @@ from types import ModuleType
 from ivope.errors import InputError
 
 _EXTRAS = {
-    "dask": "distributed dask-jobqueue",
+    "dask": "distributed dask-jobqueue cryptography",
     "dm-control": "dm-control (on Python 3.12 or earlier)",
     "hdf5": "h5py pillow",
     "onnx": "onnxruntime",
