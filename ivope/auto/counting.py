@@ -23,7 +23,7 @@ def count(problem: Bellman, sweep: Sweep) -> Found:
     # Two policies share this error only as far as they leave the logs at the same places.
     parts = error * np.sqrt(steps / (total or 1))
     biases = {f"unseen action {k}": part for k, part in enumerate(parts.T) if part.any()}
-    recipe = f"an exact solve on a table of {cells.size:,} states and actions"
+    recipe = f"an exact solve for {cells.size:,} pairs of a state and an action"
     return Found(
         fit=replace(fit, diagnostics={"recipe": recipe, **fit.diagnostics}),
         answer=replace(answer, biases=biases),

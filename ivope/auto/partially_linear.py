@@ -39,7 +39,7 @@ _TARGETS = 4
 
 
 class PartiallyLinear(Method[TableProblem]):
-    """Fits the line, and the shapes that the instruments bear out.
+    """Fits the line, and the shapes that the instruments support.
 
     Attributes:
         varying: Whether the effect may vary with the covariates.
@@ -105,8 +105,8 @@ def _fit(problem: TableProblem, wanted: Collection[str], seed: int) -> tuple[Par
             moments = ShapeMoments(controls, shapes, learned)
             solved = moments.solve(chosen)
     slopes = moments.corrected(solved)
-    if doubted := [k for k in open_shapes if shapes[k].modifiers is None]:
-        rival = moments.solve(chosen + doubted)
+    if untaken := [k for k in open_shapes if shapes[k].modifiers is None]:
+        rival = moments.solve(chosen + untaken)
         slopes, solved = _allowing_for(slopes, solved, moments.corrected(rival), rival, shapes)
     features = [shapes[k].options[j] for k, j in solved.priors]
     fit = whole_fit(controls, logged(solved), slopes, features)
@@ -118,7 +118,7 @@ def _fit(problem: TableProblem, wanted: Collection[str], seed: int) -> tuple[Par
         facts["additive_covariates"] = True
     if controls.curves and not chosen and (lined_terms := _if_linear(controls, fit)):
         facts["with_linear_covariates"] = lined_terms
-    fit = replace(fit, straight=not chosen, tested=bool(doubted), diagnostics=facts)
+    fit = replace(fit, straight=not chosen, tested=bool(untaken), diagnostics=facts)
     return fit, [shapes[k].name for k in chosen]
 
 

@@ -30,7 +30,7 @@ _KERNEL_FACTS = ("size", "bandwidth", "stage1_ridge", "stage2_ridge", "stage1_mi
 
 
 # The kernel and the network that are tried.
-_FAMILIES = {
+_KERNEL_AND_NETWORK = {
     "instruments": ("kiv", "dfiv"),
     "proxies": ("kpv", "dfpv"),
     "covariates": ("kernel", "neural"),
@@ -42,7 +42,7 @@ def referee(table: Table) -> "Searched[TableProblem] | TableAuto":
     """The estimator that checks those whose own errors are incomplete."""
     if can_drift(identified(table)):
         return TableAuto()
-    return Searched(TABLE_METHODS[table.design][_FAMILIES[table.design][0]])
+    return Searched(TABLE_METHODS[table.design][_KERNEL_AND_NETWORK[table.design][0]])
 
 
 class _Made(NamedTuple):
@@ -72,7 +72,7 @@ class TableAuto(Config):
         self, question: TableQuestion[Value], runner: Runner
     ) -> Estimation[TableProblem, Value]:
         found, chosen, recipe, scores = self._estimate(question, runner)
-        unscored = dict.fromkeys(("2sls", *_FAMILIES[question.table.design]))
+        unscored = dict.fromkeys(("2sls", *_KERNEL_AND_NETWORK[question.table.design]))
         facts = {"recipe": recipe, "chosen": chosen, "scores": unscored | scores}
         findings = Findings(measured=dict.fromkeys(_KERNEL_FACTS) | facts)
         return replace(found, settings=self.settings(), findings=findings + found.findings)
@@ -99,11 +99,13 @@ class TableAuto(Config):
                 "no images, and a term among the instruments or treatment proxies for each "
                 "confounded one. Leave them out, or change the roles."
             )
-        kernel, network = (TABLE_METHODS[table.design][name] for name in _FAMILIES[table.design])
+        kernel, network = (
+            TABLE_METHODS[table.design][name] for name in _KERNEL_AND_NETWORK[table.design]
+        )
         method, scores, rivals = runner.once(
             self, lambda: _choose(self, problem, kernel, network, runner)
         )
-        why = f", the simplest of {', '.join(scores)} that held-out rows bear out" * bool(scores)
+        why = f", the simplest of {', '.join(scores)} that fits held-out rows" * bool(scores)
         found = question.answer_with(method, {}, runner, rivals)
         return _Made(found, method.name, method.name + why, scores)
 

@@ -22,7 +22,7 @@ def allow_for_the_past(
     """Warns, and widens the interval, if the past surely moves the value by enough to matter.
 
     A few features of the past undo only a part of what is hidden, so a fifth of a material error
-    is enough, unless the interval holds twice the shift anyway. `exact` says that Q is a table.
+    is enough, unless the interval holds twice the shift anyway. `exact` says that Q is tabular.
     """
     found = Findings(measured={"history_share": None, "history_shift": None})
     if past is None:

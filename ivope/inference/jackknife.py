@@ -32,7 +32,7 @@ class Jackknifed:
         unidentified: How far the shrunk directions would move the value, for each unit of their
             size in the bridge.
         misfit: The error in the value if its own moment fails by as much as the spare ones do.
-        violated: Whether those fail beyond doubt.
+        violated: Whether those fail beyond noise.
     """
 
     answer: Answer[float]
@@ -46,8 +46,8 @@ class Jackknifed:
 def jackknifed(problem: Bridge, x: DenseFeatures, z: DenseFeatures, seed: int) -> Jackknifed:
     """Solves on features whose sizes are a prior for the bridge, in the problem's units."""
     folds, n = [split.held for split in problem.folds(_FOLDS, seed)], len(problem)
-    sums, scatter = zip(*(_sums(problem, fold, x, z) for fold in folds), strict=True)
-    sizes, axes = np.linalg.eigh(linalg.block_diag(*np.sum(scatter, axis=0)) / n)
+    sums, squares = zip(*(_sums(problem, fold, x, z) for fold in folds), strict=True)
+    sizes, axes = np.linalg.eigh(linalg.block_diag(*np.sum(squares, axis=0)) / n)
     # An instrument that rests on a handful of rows is left out.
     kept = sizes > 1e-9 * sizes[-1]
     whitening = axes[:, kept] / np.sqrt(sizes[kept] + 1e-2 / n)
@@ -87,10 +87,10 @@ def jackknifed(problem: Bridge, x: DenseFeatures, z: DenseFeatures, seed: int) -
     unidentified = problem.spread * size * ridge * float(np.linalg.norm(inverse @ target))
 
     products = np.triu(missed @ missed.T, 1)
-    doubt = np.sqrt(np.sum(products**2))
-    excess = 2 * max(products.sum() - doubt, 0) / max(len(total) - told, 1)
+    scatter = np.sqrt(np.sum(products**2))
+    excess = 2 * max(products.sum() - scatter, 0) / max(len(total) - told, 1)
     misfit = problem.spread * np.sqrt(excess * np.mean((weights * problem.shares) ** 2))
-    violated = bool(products.sum() > _SURE * doubt)
+    violated = bool(products.sum() > _SURE * scatter)
     return Jackknifed(found, function, weights, unidentified, float(misfit), violated)
 
 
