@@ -115,6 +115,20 @@ def coverage(first: int, runs: int) -> None:
 
 @main.command()
 @click.option("--first", default=0)
+@click.option("--runs", default=10)
+def level(first: int, runs: int) -> None:
+    """The same on the generated level, which is continuous."""
+    rows = []
+    for seed in range(first, first + runs):
+        world = ivope.generate_episodes("level", seed=seed)
+        # These settings shorten only the plain estimate.
+        options = world.question | world.remedy | {"settings": {"model": False, "steps": 200}}
+        rows.append(measured(ivope.evaluate(world.logs, world.policies, **options), world.truth))
+    show(pd.concat(rows), ["policy"])
+
+
+@main.command()
+@click.option("--first", default=0)
 @click.option("--runs", default=20)
 def warnings(first: int, runs: int) -> None:
     """`auto` without proxies: on those worlds, and on the same with the whole state seen."""

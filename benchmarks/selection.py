@@ -14,11 +14,16 @@ from scipy import stats
 import ivope
 
 
-def measure(folder: Path, methods: list[str], seed: int, settings: dict) -> pd.DataFrame:
+def measure(
+    folder: Path, methods: list[str], seed: int, settings: dict, logged: bool = False
+) -> pd.DataFrame:
     """A row for each policy and method, with errors and half-widths as shares of the truth."""
     case = json.loads((folder / "case.json").read_bytes())
     truths = case["true_values"]
-    policies = {name: f"{folder}/policies.py:{name}" for name in truths}
+    policies = {
+        name: f"{folder}/policies.py:{name}"
+        for name in (case["logging_agents"] if logged else truths)
+    }
     options = {"discount": case["discount"], "seed": seed, "settings": settings}
     rows = ivope.evaluate(folder / "logs.npz", policies, method=methods, checks=False, **options)
     rows = rows.to_frame().astype({"low": float, "high": float})
@@ -70,9 +75,14 @@ def summary(rows: pd.DataFrame) -> str:
 @click.option("--method", "methods", multiple=True, default=["auto", "fqe"])
 @click.option("--seed", default=0)
 @click.option("--settings", default="{}", help="Settings of the methods, as JSON.")
+@click.option("--logged", is_flag=True, help="Only the policies that logged.")
 @click.option("--out", type=click.Path(path_type=Path), help="A CSV file for every estimate.")
-def main(folders: list[Path], methods: list[str], seed: int, settings: str, out: Path) -> None:
-    rows = pd.concat([measure(folder, methods, seed, json.loads(settings)) for folder in folders])
+def main(
+    folders: list[Path], methods: list[str], seed: int, settings: str, logged: bool, out: Path
+) -> None:
+    rows = pd.concat(
+        [measure(folder, methods, seed, json.loads(settings), logged) for folder in folders]
+    )
     if out:
         rows.to_csv(out, index=False)
     shown = ["task", "policy", "method", "error", "half_width", "grade", "warnings", "seconds"]
