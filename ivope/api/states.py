@@ -21,7 +21,7 @@ from ivope.methods.registry import BRIDGE_METHODS
 from ivope.problems.bridge import bridge, forecasts_of
 from ivope.problems.history import check_history, with_history
 from ivope.problems.memory import remembered
-from ivope.problems.past import Situation, with_known_past
+from ivope.problems.past import Situation, noting_unknown_past, unknown_past, without_rows
 from ivope.training.runner import Runner
 
 
@@ -32,12 +32,14 @@ class States:
     Attributes:
         history: The number of earlier steps in the state, or None while that is to be chosen.
         given: Whether the user asked for a history, be it of no steps.
+        fixed: Whether they gave its length.
         outcome: The outcome proxies.
         treatment: The treatment proxies.
     """
 
     history: int | None
     given: bool
+    fixed: bool
     outcome: list[str]
     treatment: list[str]
 
@@ -45,7 +47,14 @@ class States:
     def checked(cls, history: Any, outcome: Any, treatment: Any, by: str | None) -> "States":
         """Refuses arguments that don't go together."""
         steps = 0 if history is None else check_history(history)
-        states = cls(steps, history is not None, proxies.listed(outcome), proxies.listed(treatment))
+        given = history is not None
+        states = cls(
+            steps,
+            given,
+            given and steps is not None,
+            proxies.listed(outcome),
+            proxies.listed(treatment),
+        )
         if states.treatment and not states.outcome:
             raise InputError("--treatment-proxies needs --outcome-proxies. Name those too.")
         if states.outcome and steps != 0:
@@ -70,21 +79,21 @@ class States:
         return self.history == 0 and not (self.outcome or policy.remembers)
 
     def usable(self, logs: Logs, policies: list[Policy]) -> "tuple[States, Logs]":
-        """Settles the history's length, and leaves out steps whose past is needed but unknown."""
+        """Settles the history's length, and notes the steps whose past is needed but unknown."""
         remembering = [each for each in policies if each.remembers]
         if self.outcome:
             roles = self._roles(logs)
             for each in policies:
                 _check_reading(each, logs, roles)
-            return self, with_known_past(logs, 0, "--outcome-proxies")
+            return self, noting_unknown_past(logs, 0, "--outcome-proxies")
         if remembering:
-            logs = with_known_past(logs, None, "A policy with memory")
-        elif self.history != 0:
-            logs = with_known_past(logs, 0, "--history")
-        steps = shortest_history(logs) if self.history is None else self.history
-        return replace(self, history=steps), with_known_past(
-            logs, steps, "--history"
-        ) if steps else logs
+            logs = noting_unknown_past(logs, None, "A policy with memory")
+            logs = without_rows(logs, unknown_past(logs, None))
+        if self.history == 0:
+            return self, logs
+        logs = noting_unknown_past(logs, 0, "--history")
+        steps = self.history or shortest_history(logs)
+        return replace(self, history=steps), noting_unknown_past(logs, steps, "--history")
 
     def situation(
         self, logs: Logs, policy: Policy, starts: Tree, seed: int
@@ -94,7 +103,7 @@ class States:
         if policy.remembers:
             found = remembered(logs, policy, starts, seed)
             # An actor doesn't show its state, so earlier steps must stand in for that.
-            if isinstance(policy.function.cued, Acting) and not (self.given and steps):
+            if isinstance(policy.function.cued, Acting) and not self.fixed:
                 steps = max(steps, shortest_history(found.logs))
         return with_history(found, steps), steps
 

@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from ivope.methods.parts.two_stage import Counted
 from ivope.auto.bridged import bridged
 from ivope.auto.counting import count
 from ivope.auto.found import Found
@@ -19,6 +18,7 @@ from ivope.estimators.bridged import BridgedValue
 from ivope.estimators.episodes import PolicyValue, Valuation
 from ivope.estimators.protocol import Estimation, Fitted
 from ivope.inference.past_shift import PastShift
+from ivope.methods.parts.two_stage import Counted
 from ivope.training.runner import Runner
 
 _UNSEEN_TO_GENERALISE = 0.02

@@ -24,7 +24,9 @@ def shortest_history(logs: Logs) -> int:
         return 1
     index = subsample(np.arange(len(logs)), _ROWS, rng)
     change = few_columns(trail.after - trail.now) * ~logs.terminals[:, None]
-    targets = np.column_stack([logs.rewards, logs.terminals, change])[index]
+    targets = np.column_stack(
+        [logs.rewards, *(logs.metrics or {}).values(), logs.terminals, change]
+    )[index]
     left = few_columns(trail.left)
     heads = logs.actions[index] if logs.discrete else np.zeros(len(index), int)
     present = few_columns(trail.now, 64)[index]

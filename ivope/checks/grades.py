@@ -32,6 +32,7 @@ _ROUGH = {
     "methods_disagree",
     "moment_violation",
     "not_converged",
+    "observe_failed",
     "policy_reads_more",
     "pooled_labels",
     "propensities_unused",

@@ -13,6 +13,7 @@ from scipy import linalg
 
 from ivope.core.features import DenseFeatures, Linear
 from ivope.core.rows import chunks, count, take
+from ivope.errors import FitError
 from ivope.inference.answer import Answer
 from ivope.inference.influence import answer
 from ivope.problems.bridge import Bridge
@@ -50,6 +51,8 @@ def jackknifed(problem: Bridge, x: DenseFeatures, z: DenseFeatures, seed: int) -
     sizes, axes = np.linalg.eigh(linalg.block_diag(*np.sum(squares, axis=0)) / n)
     # An instrument that rests on a handful of rows is left out.
     kept = sizes > 1e-9 * sizes[-1]
+    if not kept.any():
+        raise FitError("The policy takes none of the logged actions, so they can't tell its value.")
     whitening = axes[:, kept] / np.sqrt(sizes[kept] + 1e-2 / n)
     each = whitening.T @ np.array(sums) / n
     total, pairs = each.sum(0), 1 - sum((len(fold) / n) ** 2 for fold in folds)

@@ -12,7 +12,7 @@ from ivope.data.policies.policy import on_first_part
 from ivope.data.trees import Tree
 from ivope.errors import InputError
 from ivope.problems.encoding import Encoder, takes_few_values
-from ivope.problems.past import Past, Situation, with_more_seen
+from ivope.problems.past import Past, Situation, unknown_past, with_more_seen, without_rows
 
 MAX_HISTORY = 64
 _DECAYS = (0.6, 1.0)
@@ -99,6 +99,7 @@ def with_history(situation: Situation, steps: int) -> Situation:
         return trees.map_leaves(lambda x: np.zeros((count, *x.shape[1:]), x.dtype), now)
 
     paired = with_more_seen(logs, now, window(1), blank(logs.start_observations))
+    paired = without_rows(paired, unknown_past(logs, steps))
     return Situation(
         paired, on_first_part(policy), None if starts is None else (starts, blank(starts))
     )

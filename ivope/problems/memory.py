@@ -8,7 +8,7 @@ from ivope.data import trees
 from ivope.data.logs.episodes import run_ends
 from ivope.data.logs.logs import Logs
 from ivope.data.policies.policy import Policy, PolicyFunction
-from ivope.data.policies.replay import Visits, as_known, replay
+from ivope.data.policies.replay import Visits, as_known, no_action, replay
 from ivope.data.trees import Tree
 from ivope.problems.past import Situation, with_more_seen
 
@@ -28,7 +28,7 @@ def remembered(logs: Logs, policy: Policy, starts: Tree, seed: int) -> Situation
 
     def at_first(observations: Tree) -> Tree:
         count = trees.num_rows(observations)
-        nothing = np.zeros((count, *whole.actions.shape[1:]), whole.actions.dtype)
+        nothing = no_action(logs).repeat(count, 0)
         return _seen(
             policy, Visits(observations, np.ones(count, bool), nothing, np.zeros(count)), rng
         )

@@ -40,10 +40,15 @@ class Past:
         before = trees.take(logs.next_observations, slice(-1))
         linked = trees.equal_rows(trees.take(logs.observations, slice(1, None)), before)
         follows = np.append(False, linked & (np.diff(logs.episode) == 0))
+        unbroken = np.ones(len(logs), bool) if logs.after_gap is None else ~logs.after_gap
+        follows &= unbroken
         first = np.maximum.accumulate(rows * ~follows)
         leading = np.searchsorted(logs.episode, logs.start_episode)
         starts = trees.equal_rows(trees.take(logs.observations, leading), logs.start_observations)
-        return cls(rows - first, np.isin(first, leading[starts & (logs.start_episode >= 0)]))
+        return cls(
+            rows - first,
+            np.isin(first, leading[starts & unbroken[leading] & (logs.start_episode >= 0)]),
+        )
 
     def earlier(self, values: np.ndarray, lag: int) -> np.ndarray:
         """The values of so many steps before each row, or 0 if there was no such step."""
@@ -57,26 +62,31 @@ class Past:
         return ((1 - decay) * sums).astype(np.float32)
 
 
-def with_known_past(logs: Logs, steps: int | None, needs: str) -> Logs:
-    """Leaves out the rows of which so many earlier steps, or all, were taken but aren't logged.
+def unknown_past(logs: Logs, steps: int | None) -> np.ndarray:
+    """Flags rows of `with_last_steps` for which so many earlier steps, or all, aren't logged."""
+    past = Past.of(logs.with_last_steps()[0])
+    return ~past.whole & (True if steps is None else past.age < steps)
 
-    `needs` names what needs those steps.
-    """
-    past = Past.of(logs)
-    unknown = ~past.whole & (True if steps is None else past.age < steps)
-    if unknown.all() or not (past.age.any() or logs.terminals.all() or logs.last_steps):
+
+def without_rows(logs: Logs, flagged: np.ndarray) -> Logs:
+    """Leaves out flagged rows of `with_last_steps`."""
+    return logs.without(flagged[~logs.with_last_steps()[1]], flagged) if flagged.any() else logs
+
+
+def noting_unknown_past(logs: Logs, steps: int | None, needs: str) -> Logs:
+    """Notes how many rows `unknown_past` flags, or refuses if that is all. `needs` says why."""
+    unknown = unknown_past(logs, steps)[~logs.with_last_steps()[1]]
+    if unknown.all() or not (Past.of(logs).age.any() or logs.terminals.all() or logs.last_steps):
         raise InputError(
             f"{needs} needs episodes whose steps are logged in order, from their start, and these "
             "logs have none. Give each row its episode and step."
         )
-    if not unknown.any():
-        return logs
     message = (
         f"{needs} needs the steps before each one, which aren't logged for {unknown.sum():,} of "
         f"{len(logs):,}. Those were left out. Log whole episodes to use them."
     )
-    logs = logs.without(unknown)
-    return replace(logs, notices=(*logs.notices, Notice("unknown_past", message)))
+    notices = (*logs.notices, Notice("unknown_past", message))
+    return replace(logs, notices=notices) if unknown.any() else logs
 
 
 def with_more_seen(logs: Logs, now: Tree, after: Tree, starts: Tree) -> Logs:

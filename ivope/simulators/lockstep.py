@@ -97,6 +97,9 @@ def play(
     idle, running, started = list(envs[:episodes]), list[_Running](), 0
     bound, state, asked = None, None, list[trees.Tree]()
     function = PolicyFunction(policy).numbered(choices_of(spec))
+    if function.cued:
+        shape = (1,) if is_discrete(spec) else (1, int(np.prod(spec.shape)))
+        function.cued.no_action = np.zeros(shape, spec.dtype)
     if isinstance(function.cued, Acting):  # An actor can follow one episode at a time.
         idle = idle[:1]
     while running or started < episodes:

@@ -81,7 +81,8 @@ def test_fqe_reaches_its_own_wrong_value():
     )
     assert confounded("always") < 0.85 * truth("always")
     assert found.value == pytest.approx(confounded("always"), rel=0.03)
-    assert "baseline" in codes(found[0]) and found.grade == "unsupported"
+    assert "baseline" in codes(found[0])
+    assert found.grade == "unsupported"
 
 
 @pytest.mark.parametrize(
@@ -102,7 +103,8 @@ def test_a_horizon():
 def test_without_proxies_the_warning_names_them():
     found = ivope.evaluate(logs(), POLICIES["never"], discount=DISCOUNT)
     (warning,) = found.warnings
-    assert warning.code == "hidden_state" and "--outcome-proxies" in warning.message
+    assert warning.code == "hidden_state"
+    assert "--outcome-proxies" in warning.message
     assert found.grade != "solid"
 
 
@@ -123,7 +125,8 @@ def test_a_logger_that_saw_nothing_more_changes_nothing():
 def test_weak_proxies_give_a_warning_and_an_interval_that_holds(change, seed):
     world = replace(WORLD, **change)
     found = bridged(world.logs(1000, 10, seed), POLICIES["never"])
-    assert "weak_proxies" in codes(found[0]) and found.grade == "unsupported"
+    assert "weak_proxies" in codes(found[0])
+    assert found.grade == "unsupported"
     assert found.interval[0] < truth("never", world=world) < found.interval[1]
 
 
@@ -136,7 +139,8 @@ def test_a_treatment_proxy_stands_in_for_a_past_that_says_nothing():
     steps |= {"rewards": WORLD.rewards[sick, action], "pulse": pulse}
     assert "weak_proxies" in codes(bridged(steps, POLICIES["never"])[0])
     found = bridged(steps, POLICIES["never"], treatment_proxies="pulse")
-    assert codes(found[0]) == set() and found.value == pytest.approx(1.5, abs=0.08)
+    assert codes(found[0]) == set()
+    assert found.value == pytest.approx(1.5, abs=0.08)
 
     steps["observations"] = np.column_stack([pulse, test])
     inside = {"outcome_proxies": 1, "treatment_proxies": 0}

@@ -4,6 +4,7 @@ import functools
 
 import dm_env
 import numpy as np
+import pandas as pd
 import pytest
 from dm_env import specs
 
@@ -87,7 +88,8 @@ def test_without_history_the_value_is_wrong_and_the_warning_says_what_to_try():
     found = evaluate(always)
     assert found.value > 1.3 * earned([1] * STEPS)
     (warning,) = found.warnings
-    assert warning.code == "hidden_state" and "Try --history" in warning.message
+    assert warning.code == "hidden_state"
+    assert "Try --history" in warning.message
     assert found.grade != "solid"
 
 
@@ -186,3 +188,69 @@ def test_the_generated_fatigue_has_the_values_of_its_own_logs():
     tiring = ivope.generate_episodes("fatigue", episodes=20_000, steps=3)
     sent = tiring.logs.actions.reshape(-1, 3).all(1)
     assert tiring.logs.returns(1)[sent].mean() == pytest.approx(tiring.truth["always"], rel=0.02)
+
+
+def coin_flips(drop=lambda step, episode: step < 0):
+    """The same world, seen through an observation that doesn't tell the step."""
+    step = arrays()["observations"][:, 0]
+    episode = np.arange(len(step)) // STEPS
+    logs = arrays() | {"step": step, "episode": episode, "terminals": 0 * step}
+    logs["observations"] = np.random.default_rng(0).integers(2, size=(len(step), 1))
+    return {key: x[~drop(step, episode)] for key, x in logs.items()}
+
+
+@pytest.mark.parametrize(
+    "drop",
+    [
+        lambda step, episode: (step < 2) & (episode % 4 > 0),
+        lambda step, episode: (step == 3) & (episode % 4 > 0),
+    ],
+    ids=["logged late", "a gap"],
+)
+def test_a_row_whose_past_is_missing_does_not_pass_for_a_start(drop):
+    found = evaluate(always, coin_flips(drop), history=1, discount=0.5)
+    assert found.value == pytest.approx(3 + 1.5, rel=1e-4)
+
+
+def test_the_last_action_alone_is_memory_and_comes_by_its_name():
+    logs = coin_flips()
+    table = pd.DataFrame({key: x.ravel() for key, x in logs.items()})
+    table["actions"] = np.array(["rest", "send"])[logs["actions"]]
+
+    def policy(observations, last_action):
+        return np.where(last_action == "send", "rest", "send")
+
+    found = ivope.evaluate(table, policy, horizon=4, history=1)
+    assert found.value == pytest.approx(earned([1, 0, 1, 0]), rel=1e-4)
+
+
+def test_memory_that_shows_only_in_chances_or_after_a_rare_event():
+    class Cautious(Alternating):
+        rng = np.random.default_rng(0)
+
+        def select_action(self, observation):
+            return int(self.rng.random() < (0.3 if self.last else 0.6))
+
+    class Quitter(Alternating):
+        def observe(self, action, next_timestep):
+            self.last |= next_timestep.reward < 0
+
+    logs = coin_flips()
+    logs["rewards"][2000::50] = -1
+    for actor in (Cautious(), Quitter()):
+        assert ivope.bind_policy(actor, ivope.load_logs(logs)).remembers
+
+
+def test_policies_that_only_look_as_if_they_had_memory():
+    class Deaf(Alternating):
+        def observe(self, action, next_timestep):
+            raise RuntimeError("no replay")
+
+    def seeded(observations):
+        return np.random.default_rng(0).random(len(observations)) < 0.5
+
+    logs = ivope.load_logs(arrays(200))
+    for policy in (seeded, lambda x, state: state.integers(2, size=len(x)), Deaf()):
+        assert not ivope.bind_policy(policy, logs).remembers
+    assert [notice.code for notice in ivope.bind_policy(Deaf(), logs).notices] == ["observe_failed"]
+    assert ivope.true_value(Inbox, Deaf(), discount=1, episodes=2)[0] == earned([1] * STEPS)

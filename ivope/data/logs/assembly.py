@@ -63,6 +63,8 @@ def assemble(
         "metrics": steps.metrics,
         "treatment_proxies": steps.treatment_proxies,
     }
+    if steps.before_gap is not None and (gaps := steps.before_gap & ~ends).any():
+        columns["after_gap"] = np.roll(gaps, 1)
     columns = {name: column for name, column in columns.items() if column is not None}
     last = ends & ~usable & (renumbered[numbers] >= 0)
     return trees.take(columns, rows) | {

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 _COLUMNS = (
     *("observations", "actions", "rewards", "next_observations"),
     *("terminals", "timeouts", "episode", "propensities", "metrics", "treatment_proxies"),
+    "after_gap",
 )
 
 
@@ -56,6 +57,7 @@ class Logs:
         tables: The step tables themselves, in which a policy's columns may be.
         start_cells: Their row for each start.
         treatment_proxies: Further columns to use as instruments, if any were named.
+        after_gap: Flags the rows before which steps are missing, if there are any.
     """
 
     observations: Tree
@@ -78,6 +80,7 @@ class Logs:
     tables: tuple[StepTable, ...] = ()
     start_cells: "pd.DataFrame | None" = None
     treatment_proxies: np.ndarray | None = None
+    after_gap: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.rewards)
@@ -127,14 +130,18 @@ class Logs:
         order = np.argsort(columns["episode"], kind="stable")
         return replace(self, **trees.take(columns, order), last_steps=None), order >= len(self)
 
-    def without(self, rows: np.ndarray) -> "Logs":
-        """The logs less some rows. Those that end their episodes join `last_steps`."""
+    def without(self, rows: np.ndarray, useless: np.ndarray | None = None) -> "Logs":
+        """The logs less some rows. Those that end their episodes join `last_steps`.
+
+        `useless` flags the rows of `with_last_steps` that must not even be there.
+        """
         whole, unlinked = self.with_last_steps()
         unlinked[~unlinked] = rows
         left = np.bincount(whole.episode, ~unlinked) > 0
         number = np.append(np.where(left, left.cumsum() - 1, -1), -1)
         columns = whole._columns() | {"episode": number[whole.episode]}
         last = unlinked & run_ends(whole.episode) & left[whole.episode]
+        last = last if useless is None else last & ~useless
         kept = trees.take(columns, ~unlinked)
         return replace(
             self,
@@ -174,6 +181,8 @@ class Logs:
         if len({part.propensities is None for part in parts}) > 1:
             notice = Notice("propensities_ignored", "Only some logs have them, so none is used.")
             parts = [replace(p, propensities=None, notices=(*p.notices, notice)) for p in parts]
+        if any(part.after_gap is not None for part in parts):
+            parts = [part._with_gaps_marked() for part in parts]
         offsets = list(zip(parts, np.cumsum([0, *(p.num_episodes for p in parts)]), strict=False))
         notices = {notice.code: notice for part in parts[::-1] for notice in part.notices}
         columns = trees.concatenate([p._columns() | {"episode": p.episode + k} for p, k in offsets])
@@ -197,6 +206,13 @@ class Logs:
             origin=parts[0].origin,
             choices=parts[0].choices,
         )
+
+    def _with_gaps_marked(self) -> "Logs":
+        if self.after_gap is not None:
+            return self
+        last = self.last_steps
+        last = last and last | {"after_gap": np.zeros(len(last["episode"]), bool)}
+        return replace(self, after_gap=np.zeros(len(self), bool), last_steps=last)
 
     def counts(self) -> dict[str, int]:
         """The numbers of episodes and transitions, and how the episodes ended."""
@@ -289,7 +305,7 @@ class Logs:
         kept = trees.equal_rows(trees.take(self.observations, rows), self.start_observations)
         is_first = np.isin(np.arange(len(self)), rows[kept & (self.start_episode >= 0)])
         actions = self.actions + shift(self.choices)
-        columns = replace(self, metrics=None, treatment_proxies=None)._columns()
+        columns = replace(self, metrics=None, treatment_proxies=None, after_gap=None)._columns()
         return columns | {"actions": actions, "is_first": is_first}
 
 

@@ -60,9 +60,9 @@ def roles_of(logs: "Logs", outcome: Sequence[str], treatment: Sequence[str]) -> 
             f"or grids. These have shape {trees.describe_shapes(logs.observations)}. Summarise "
             "them in a few columns."
         )
-    proxies = _places(names, outcome, "--outcome-proxies")
+    proxies = _places(logs, outcome, "--outcome-proxies")
     also = set(logs.origin.get("treatment_proxies", ()))
-    instruments = _places(names, treatment, "--treatment-proxies")
+    instruments = _places(logs, treatment, "--treatment-proxies")
     instruments |= {k for k, name in enumerate(names) if name in also}
     for k in proxies & instruments:
         raise InputError(
@@ -84,18 +84,21 @@ def _names(logs: "Logs") -> list[str]:
     return [path for path, shape in shapes.items() for _ in range(math.prod(shape))]
 
 
-def _places(names: list[str], wanted: Sequence[str], flag: str) -> set[int]:
+def _places(logs: "Logs", wanted: Sequence[str], flag: str) -> set[int]:
+    names = _names(logs)
+    widths = [v.width for v in logs.schema.variables] if logs.schema else []
+    numbers = np.repeat(np.arange(len(widths)), widths) if widths else np.arange(len(names))
     found: set[int] = set()
     for each in wanted:
         own = {k for k, name in enumerate(names) if name == each}
         own = own or {k for k, name in enumerate(names) if fnmatchcase(name.lower(), each.lower())}
-        if not own and each.isdecimal() and int(each) < len(names):
-            own = {int(each)}
+        if not own and each.isdecimal():
+            own = {k for k, number in enumerate(numbers) if number == int(each)}
         if not own:
             named = ", ".join(filter(None, dict.fromkeys(names)))
             raise InputError(
                 f"{flag} names `{each}`, which is no part of the observation. Give "
-                f"{f'some of {named}, or ' * bool(named)}numbers from 0 to {len(names) - 1}."
+                f"{f'some of {named}, or ' * bool(named)}numbers from 0 to {numbers[-1]}."
             )
         found |= own
     return found

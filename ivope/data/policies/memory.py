@@ -6,7 +6,6 @@ rows are. Untold, it takes every row for a first step.
 
 import inspect
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,6 +16,7 @@ from ivope.data.trees import Tree
 from ivope.errors import InputError
 
 _STATE_NAMES = ("state", "memory", "carry")
+_LAST = {"last_action", "last_reward"}
 _SURE = 5  # Standard errors.
 
 
@@ -26,7 +26,7 @@ class Cue:
 
     Attributes:
         first: Flags first steps.
-        actions: The action of the step before, as the policy knows it, or 0 at a first step.
+        actions: The action of the step before, as the policy knows it.
         rewards: What that earned.
         state: What a function returned for these episodes at that step. The call replaces it.
     """
@@ -38,45 +38,59 @@ class Cue:
 
 
 class Cued:
-    """A batched function that reads `cue`, if one is set."""
+    """A batched function that reads `cue`, if one is set.
+
+    Attributes:
+        no_action: What stands for the action before a first step, as a batch of one.
+    """
 
     cue: Cue | None = None
+    no_action: np.ndarray = np.zeros(1, np.int64)
 
 
 class Recurrent(Cued):
     """Runs `function(observations, state)`, which returns its answer and its new state."""
 
-    def __init__(self, function: Callable[..., Any], name: str) -> None:
-        """`name` is that of the parameter for the state."""
+    def __init__(self, function: Callable[..., Any], name: str | None) -> None:
+        """`name` is that of the parameter for the state, if there is one."""
         self._function, self._name = function, name
         self._parameters = inspect.signature(function).parameters
         self.density = getattr(function, "density", None)
         first = next(iter(self._parameters.values()))
         rng = inspect.Parameter("rng", inspect.Parameter.KEYWORD_ONLY)
         self.__signature__ = inspect.Signature([first, rng])
-        self.carries = False  # Until it returns a state.
+        self.carries = bool(_LAST & self._parameters.keys())  # Or once it returns a state.
 
     @classmethod
     def around(cls, function: Callable[..., Any]) -> Callable[..., Any]:
-        """The function itself, unless it has a parameter for a state."""
+        """The function itself, unless it has a parameter for a state or for the step before."""
         try:
             names = list(inspect.signature(function).parameters)[1:]
         except (TypeError, ValueError):  # Compiled functions may have no signature.
             return function
-        return next((cls(function, name) for name in names if name in _STATE_NAMES), function)
+        name = next((name for name in names if name in _STATE_NAMES), None)
+        return cls(function, name) if name or _LAST & set(names) else function
 
     def __call__(self, observations: Any, rng: np.random.Generator) -> Any:
         rows = len(observations) if hasattr(observations, "iloc") else trees.num_rows(observations)
-        cue = self.cue or Cue(np.ones(rows, bool), np.zeros(rows, int), np.zeros(rows))
+        cue = self.cue or Cue(np.ones(rows, bool), self.no_action.repeat(rows, 0), np.zeros(rows))
         offered = {"rng": rng, "last_action": cue.actions, "last_reward": cue.rewards}
         given: dict[str, Any] = {key: offered[key] for key in offered if key in self._parameters}
+        if self._name is None:
+            return self._function(observations, **given)
         if cue.state is not None:
             given[self._name] = trees.map_leaves(np.array, cue.state)
         elif hasattr(self._function, "initial_state"):
             given[self._name] = self._function.initial_state(rows)
         elif self._parameters[self._name].default is inspect.Parameter.empty:
             given[self._name] = None
-        result = self._function(observations, **given)
+        try:
+            result = self._function(observations, **given)
+        except AttributeError as error:
+            if error.obj is not None or not hasattr(rng, error.name or ""):
+                raise
+            # The parameter is for the generator, which goes to a second one of any name.
+            return self._function(observations, **given | {self._name: rng})
         if not (isinstance(result, tuple) and len(result) == 2):
             return result
         if result[1] is not None:
@@ -101,10 +115,15 @@ def _checked(state: Tree, rows: int) -> Tree:
 
 
 class Acting(Cued):
-    """Runs an `acme.Actor` a row at a time. With a cue, the rows are its episodes in order."""
+    """Runs an `acme.Actor` a row at a time. With a cue, the rows are its episodes in order.
+
+    Attributes:
+        failure: What its `observe` raised, if anything. An actor that only acts needn't have one.
+    """
 
     def __init__(self, actor: Any) -> None:
         self._actor = actor
+        self.failure: Exception | None = None
 
     def __call__(self, observations: Tree) -> list[Any]:
         import dm_env
@@ -114,9 +133,12 @@ class Acting(Cued):
             seen = trees.take(observations, k)
             if cue.first[k] if cue else k == 0:
                 actor.observe_first(dm_env.restart(seen))  # Acme's actors set up their state here.
-            elif cue and hasattr(actor, "observe"):
-                with suppress(NotImplementedError):
-                    actor.observe(cue.actions[k], dm_env.transition(cue.rewards[k], seen))
+            elif cue and not self.failure:
+                try:
+                    observe = getattr(actor, "observe", lambda *_: None)
+                    observe(cue.actions[k], dm_env.transition(cue.rewards[k], seen))
+                except Exception as error:
+                    self.failure = error
             chosen.append(actor.select_action(seen))
         return chosen
 

@@ -15,8 +15,8 @@ from ivope.data import limits, trees
 from ivope.data.logs.choices import Renumbered
 from ivope.data.logs.logs import Logs
 from ivope.data.policies.loading import PolicyFault, load_function
-from ivope.data.policies.memory import Cue, Cued
-from ivope.data.policies.replay import remembers
+from ivope.data.policies.memory import Acting, Cue, Cued
+from ivope.data.policies.replay import no_action, remembers
 from ivope.data.trees import Tree
 from ivope.errors import InputError, Notice
 
@@ -229,6 +229,8 @@ def bind_policy(policy: Any, logs: Logs, name: str | None = None, starts: Tree =
     if is_columns(policy):
         return _bind_columns(policy, logs, name)
     function = PolicyFunction(policy, name, logs.schema, logs.action_names()).numbered(logs.choices)
+    if function.cued:
+        function.cued.no_action = no_action(logs)
     rng = np.random.default_rng(0)
     probe = trees.take(logs.observations, rng.permutation(len(logs))[:_PROBE_ROWS])
     unused_state = rng.bit_generator.state
@@ -241,7 +243,8 @@ def bind_policy(policy: Any, logs: Logs, name: str | None = None, starts: Tree =
     facts: dict[str, Any] = {"stochastic": stochastic, "remembers": remembers(function, logs, rng)}
     if not logs.discrete:
         bound = continuous_policy(function, output, logs.actions.shape[1])
-        return replace(bound, notices=_range_notices(function.name, output, logs.actions), **facts)
+        notices = _range_notices(function.name, output, logs.actions)
+        return replace(bound, notices=notices + _actor_notices(function), **facts)
 
     bound = discrete_policy(function, output, len(logs.action_names()))
     if bound.gives_probabilities:
@@ -254,7 +257,9 @@ def bind_policy(policy: Any, logs: Logs, name: str | None = None, starts: Tree =
         chosen = np.concatenate([unbounded.sample(part, rng) for part in asked])
         usage = np.bincount(chosen, minlength=bound.num_actions)
     notices = _unlogged_notices(function.name, usage / usage.sum(), logs)
-    return replace(bound, num_actions=len(usage), notices=notices, **facts)
+    return replace(
+        bound, num_actions=len(usage), notices=notices + _actor_notices(function), **facts
+    )
 
 
 def on_first_part(policy: Policy) -> Policy:
@@ -358,6 +363,17 @@ def _as_numbered(output: np.ndarray, num_actions: int, function: PolicyFunction)
             "are amounts, pass --action-type continuous."
         )
     return actions.astype(np.int64)
+
+
+def _actor_notices(function: PolicyFunction) -> tuple[Notice, ...]:
+    failure = function.cued.failure if isinstance(function.cued, Acting) else None
+    if failure is None or isinstance(failure, NotImplementedError):
+        return ()
+    message = (
+        f"The actor {function.name} raised {type(failure).__name__} in `observe`: {failure}. It "
+        "was run without that, so any memory which it keeps there is missing."
+    )
+    return (Notice("observe_failed", message),)
 
 
 def _unlogged_notices(name: str, usage: np.ndarray, logs: Logs) -> tuple[Notice, ...]:

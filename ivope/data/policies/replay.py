@@ -10,13 +10,13 @@ from ivope.data.logs.choices import shift
 from ivope.data.logs.logs import Logs
 from ivope.data.policies.memory import Acting, Cue, Recurrent, differ
 from ivope.data.trees import Tree
-from ivope.errors import InputError
 
 if TYPE_CHECKING:
     from ivope.data.policies.policy import PolicyFunction
 
 _AT_ONCE = 4096
 _PROBE_ROWS = 512
+_ACTOR_ROWS = 50_000
 _REPLAYS = 100
 _REPLAYED_ROWS = 24
 
@@ -34,13 +34,21 @@ class Visits(NamedTuple):
         """Some logged rows, which make up whole episodes or their beginnings."""
         first, before = (logs.steps() == 0)[rows], np.arange(len(logs))[rows] - 1
         actions, rewards = as_known(logs, logs.actions[before]), logs.rewards[before] * ~first
-        actions[first] = 0
+        actions[first] = no_action(logs)
         return cls(trees.take(logs.observations, rows), first, actions, rewards)
 
 
 def as_known(logs: Logs, actions: np.ndarray) -> np.ndarray:
-    """Logged actions in the environment's own numbers."""
+    """Logged actions under their names, or in the environment's own numbers."""
+    if logs.schema and logs.schema.actions:
+        return np.array(logs.schema.actions, object)[actions]
     return actions + shift(logs.choices)
+
+
+def no_action(logs: Logs) -> np.ndarray:
+    """What stands for the action before a first step, as a batch of one: 0, or None for a name."""
+    example = as_known(logs, logs.actions[:1])
+    return np.full_like(example, None if isinstance(example.flat[0], str) else 0)
 
 
 def replay(
@@ -80,47 +88,62 @@ def remembers(function: "PolicyFunction", logs: Logs, rng: np.random.Generator) 
     """Whether a policy has memory. Refuses one whose memory can't follow the logs."""
     if isinstance(function.cued, Recurrent) and function.cued.carries:
         return _follows_the_logs(function, logs, rng)
-    visits = Visits.of(logs, slice(_PROBE_ROWS))
-    if not isinstance(function.cued, Acting):
-        refuse_own_state(function, visits.observations, rng)
-        return False
-    in_order, shuffled = _orders(function, visits.observations, rng)
-    try:
-        found = differ(lambda: replay(function, visits, rng)[0], shuffled)
-    except InputError:  # An actor that only acts needn't be able to observe.
-        if found := differ(in_order, shuffled):
-            raise
-    return found and _follows_the_logs(function, logs, rng)
+    if isinstance(function.cued, Acting):
+        return _actor_remembers(function, logs, rng) and _follows_the_logs(function, logs, rng)
+    refuse_own_state(function, trees.take(logs.observations, slice(_PROBE_ROWS)), rng)
+    return False
+
+
+def _actor_remembers(function: "PolicyFunction", logs: Logs, rng: np.random.Generator) -> bool:
+    """Sets its answers along the episodes against those that it gives to rows in no order."""
+
+    def ways(visits: Visits) -> tuple[Callable[[], np.ndarray], Callable[[], np.ndarray]]:
+        order = rng.permutation(len(visits.first))
+        return (
+            lambda: replay(function, visits, rng)[0].astype(float),
+            lambda: function(trees.take(visits.observations, order), rng)[np.argsort(order)],
+        )
+
+    along, apart = ways(Visits.of(logs, slice(_PROBE_ROWS)))
+    if differ(along, apart):
+        return True
+    draws = not np.array_equal(along(), along())
+    # Memory may show only after a rare event, or only in how often an action is drawn.
+    rows = np.arange(min(len(logs), _ACTOR_ROWS))
+    along, apart = ways(Visits.of(logs, rows))
+    answers = along()
+    gaps = answers - apart()
+    if not draws:
+        return int(np.sum(np.abs(gaps).max(1) > 1e-4 * np.abs(answers).max())) > 1
+    done = logs.actions[rows - 1]
+    done = done[:, None] == np.arange(min(done.max() + 1, 16)) if logs.discrete else done
+    seen = trees.as_matrix(
+        trees.map_leaves(lambda x: x.reshape(len(x), -1)[rows - 1, :16], logs.observations)
+    )
+    past = np.column_stack([done, logs.rewards[rows - 1], seen, logs.steps()[rows]])
+    past = np.column_stack([np.ones(len(rows)), past - past.mean(0)])
+    return bool(np.any(np.abs(past.T @ gaps) > 4 * np.sqrt((past**2).T @ gaps**2)))
 
 
 def refuse_own_state(
     function: "PolicyFunction", observations: Tree, rng: np.random.Generator
 ) -> None:
     """Refuses a plain function whose answers depend on what else it was asked."""
-    if differ(*_orders(function, observations, rng)):
+    size = trees.num_rows(observations)
+    earlier, kept = rng.permutation(size), np.arange(size) % 2 == 1
+
+    def after(before: np.ndarray, beside: np.ndarray) -> np.ndarray:
+        function(trees.take(observations, before), rng)
+        return function(trees.take(observations, np.where(kept, own, beside)), rng)[kept]
+
+    own = np.arange(size)
+    if size > 1 and differ(lambda: after(own, own), lambda: after(earlier, earlier)):
         raise function.error(
             "answers differently for the same observation, depending on what else it was asked. "
             "It seems to keep a state of its own, which would pass between unrelated rows. Write "
             "it as policy(observations, state), returning its answer and its new state, or as an "
             "acme.Actor. If it draws at random, draw for each row apart."
         )
-
-
-def _orders(
-    function: "PolicyFunction", observations: Tree, rng: np.random.Generator
-) -> tuple[Callable[[], np.ndarray], Callable[[], np.ndarray]]:
-    """Two ways to ask about the same rows, each after other calls and other rows."""
-    earlier, order = (rng.permutation(trees.num_rows(observations)) for _ in range(2))
-
-    def in_order() -> np.ndarray:
-        function(observations, rng)
-        return function(observations, rng)
-
-    def shuffled() -> np.ndarray:
-        function(trees.take(observations, earlier), rng)
-        return function(trees.take(observations, order), rng)[np.argsort(order)]
-
-    return in_order, shuffled
 
 
 def _follows_the_logs(function: "PolicyFunction", logs: Logs, rng: np.random.Generator) -> bool:

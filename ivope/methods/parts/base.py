@@ -210,7 +210,10 @@ def table_steps(problem: Problem, usual: int) -> int:
 
 def usual_steps(problem: Problem, episodes: int, tables: int) -> int:
     """The number of updates of a method that serves both."""
-    return scaled_steps(problem, episodes) if problem.bootstraps else table_steps(problem, tables)
+    if not problem.bootstraps:
+        return table_steps(problem, tables)
+    # A bridge has few inputs, and its noise limits it long before its training does.
+    return scaled_steps(problem, episodes if problem.exogenous else episodes // 3)
 
 
 def scaled_steps(problem: Problem, usual: int) -> int:

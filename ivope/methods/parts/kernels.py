@@ -74,6 +74,9 @@ def cross_validated(
     validation = CrossValidation(problem, _SEARCH_ROWS, seed)
     first = STAGE1_RIDGE if method.stage1_ridge is None else method.stage1_ridge
     given = method.stage2_ridge
+    if given is None and not problem.exogenous:
+        # The score can't see what a ridge takes from a weak instrument, which leaves the bias in.
+        given = 0.1 / len(problem)
     ridges = list(_RIDGES / problem.horizon**2) if given is None else [given]
     candidates = []
     for bandwidth in [method.bandwidth] if method.bandwidth else bandwidths:
