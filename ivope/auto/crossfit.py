@@ -6,11 +6,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ivope.auto.settings import AutoSettings
+from ivope.core.ensembles import unstacked
 from ivope.core.features import Average, DenseFeatures, Fourier, Linear
 from ivope.core.moments import Expanded
-from ivope.core.networks import Network, Neural, Params, Widened, unstacked
+from ivope.core.networks import Network, Neural, Params
 from ivope.core.rows import Query, Rows, instrumented, select, take
 from ivope.core.traces import Traces
+from ivope.core.widened import Widened
 from ivope.inference.answer import Answer
 from ivope.inference.influence import answer, implied_weights, unfitted
 from ivope.methods.parts.base import Plan, Solved, Stage, scaled_steps

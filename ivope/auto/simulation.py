@@ -8,8 +8,9 @@ import numpy as np
 
 from ivope.auto.backtest import Nearest
 from ivope.auto.clone import fit_clone
+from ivope.core.ensembles import unstacked
 from ivope.core.features import Function
-from ivope.core.networks import Params, unstacked
+from ivope.core.networks import Params
 from ivope.core.rows import Query, point_query, take
 from ivope.methods.parts.base import Plan, Stage
 from ivope.methods.parts.density import Model, Noise

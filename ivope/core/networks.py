@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,8 +12,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from ivope.core.features import DenseFeatures, Fourier, Linear
-from ivope.core.rows import Inputs, Part, Query, Space, count
+from ivope.core.compiling import compiled, in_batches
+from ivope.core.features import DenseFeatures, Linear
+from ivope.core.rows import Inputs, Part, Query, Space
 from ivope.errors import InputError
 
 Params = Any
@@ -21,8 +22,6 @@ Key = Any  # One of JAX's, or on the host a NumPy generator.
 Trunk = Callable[..., Array]
 
 _HEAD = "head"
-_BLOCK, _BLOCKS = 128, 8
-_WIDE_ROW = 1024  # Rows of more numbers, such as images, are too dear to pad far.
 
 
 def _convolve(images: Array) -> Array:
@@ -162,20 +161,6 @@ class Network:
         return Linear(Neural(self, params), blocks.T.ravel())
 
 
-def compiled(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
-    """`jax.jit`, with matrix products in full float32.
-
-    TensorFloat-32, a GPU's default, is too coarse for the difference of two close values of Q.
-    """
-
-    @functools.wraps(function)
-    def precisely(*args: Any) -> Any:
-        with jax.default_matmul_precision("highest"):
-            return function(*args)
-
-    return jax.jit(precisely, **options)
-
-
 @functools.lru_cache(64)
 def _initial_scales(network: Network) -> list[tuple[str, str, Sequence[int], float]]:
     """Each parameter's module, name, shape and first spread, found by tracing alone."""
@@ -197,74 +182,7 @@ def _initial_scales(network: Network) -> list[tuple[str, str, Sequence[int], flo
     return found
 
 
-def stacked(trees: Sequence[Any]) -> Any:
-    """Joins several networks' parameters or states along a new first axis."""
-    return jax.tree.map(lambda *xs: np.stack(xs), *trees)
-
-
-def unstacked(params: Params) -> list[Params]:
-    """Undoes `stacked`."""
-    return [jax.tree.map(lambda x, k=k: x[k], params) for k in range(count(params))]
-
-
-def in_batches(function: Callable[..., Any], form: Hashable, params: Params, inputs: Any) -> Any:
-    """Gives `function(form, params, inputs)`, compiled once for any number of rows."""
-    leaves, shape = jax.tree.flatten(inputs)
-    rows, parts = len(leaves[0]), []
-    capacity = _BLOCK * (_BLOCKS if sum(x[:1].size for x in leaves) <= _WIDE_ROW else 1)
-    for start in range(0, rows, capacity):
-        size = min(capacity, rows - start)
-        chunk = jax.tree.unflatten(shape, [_filled(x[start:][:size], capacity) for x in leaves])
-        found = _in_blocks(function, form, params, chunk, np.int32(-(-size // _BLOCK)))
-        found, outputs = jax.tree.flatten(found)
-        parts.append([np.asarray(x)[:size] for x in found])
-    return jax.tree.unflatten(outputs, map(np.concatenate, zip(*parts, strict=True)))
-
-
-def _filled(values: np.ndarray, rows: int) -> np.ndarray:
-    if len(values) == rows:
-        return values
-    filled = np.zeros((rows, *values.shape[1:]), values.dtype)
-    filled[: len(values)] = values
-    return filled
-
-
 _init = compiled(Network.init, static_argnums=0)
-
-
-@functools.partial(compiled, static_argnums=(0, 1))
-def _in_blocks(
-    function: Callable[..., Any], form: Hashable, params: Params, inputs: Any, blocks: Array
-) -> Any:
-    """Works on the first few blocks of rows. One block at a time stays in the CPU's cache."""
-    inputs = jax.tree.map(lambda x: x.reshape(len(x) // _BLOCK, _BLOCK, *x.shape[1:]), inputs)
-    apply = jax.jit(lambda k: function(form, params, jax.tree.map(lambda x: x[k], inputs)))
-
-    def fill(k: Array, outputs: Any) -> Any:
-        return jax.tree.map(lambda old, new: old.at[k].set(new), outputs, apply(k))
-
-    most = count(inputs)
-    empty = jax.tree.map(lambda x: jnp.zeros((most, *x.shape), x.dtype), apply.eval_shape(blocks))
-    outputs = jax.lax.fori_loop(0, blocks, fill, empty)
-    return jax.tree.map(lambda x: x.reshape(most * _BLOCK, *x.shape[2:]), outputs)
-
-
-def members_outputs(
-    network: Network, params: Params, sizes: np.ndarray, inputs: Inputs
-) -> np.ndarray:
-    """The outputs of several networks, whose parameters are stacked, each for its run of rows."""
-    blocks = -(-sizes // _BLOCK)
-    member = np.arange(len(sizes), dtype=np.int32).repeat(_BLOCK * blocks)
-    place = np.arange(len(member)) - _BLOCK * (blocks.cumsum() - blocks)[member]
-    real = place < sizes[member]
-    if not real.all():
-        inputs = tuple(x[real.cumsum() - 1] for x in inputs)
-    return in_batches(_own_outputs, network, params, (inputs, member))[real]
-
-
-def _own_outputs(network: Network, params: Params, block: tuple[Inputs[Array], Array]) -> Array:
-    inputs, member = block
-    return _outputs(network, jax.tree.map(lambda x: x[member[0]], params), inputs)
 
 
 def _features(network: Network, params: Params, inputs: Inputs[Array]) -> Array:
@@ -296,40 +214,3 @@ class Neural(DenseFeatures):
     def outputs(self, inputs: Inputs) -> np.ndarray:
         """Gives the network's own outputs, shape (points, heads, outputs)."""
         return in_batches(_outputs, self.network, self.params, inputs)
-
-
-@dataclass(frozen=True, eq=False)
-class Widened(DenseFeatures):
-    """A network's features and then random Fourier features, in one compiled call."""
-
-    neural: Neural
-    fourier: Fourier
-
-    @property
-    def space(self) -> Space:  # type: ignore[override]
-        return self.neural.space
-
-    @property
-    def width(self) -> int:
-        return self.neural.width + self.fourier.width - 1
-
-    def expand(self, inputs: Inputs) -> np.ndarray:
-        params = self.neural.params, self.fourier.frequencies, self.fourier.phases
-        return in_batches(_widened, self.neural.network, params, inputs)
-
-
-def _widened(network: Network, params: Params, inputs: Inputs[Array]) -> Array:
-    own, frequencies, phases = params
-    pairs = zip(network.space.parts, inputs, strict=True)
-    matrix = jnp.hstack([part.numeric(x).reshape(len(x), -1) for part, x in pairs])
-    waves = _cosine(matrix @ frequencies + phases) * math.sqrt(2 / len(phases))
-    return jnp.hstack([_features(network, own, inputs), waves])
-
-
-def _cosine(angles: Array) -> Array:
-    """As a polynomial, good to 1e-6. On a CPU, XLA's own takes one number at a time."""
-    turns = angles / (2 * math.pi)
-    series = np.polynomial.Chebyshev.interpolate(lambda x: np.cos(2 * np.pi * x**0.5), 6, (0, 0.25))
-    coefficients = series.convert(kind=np.polynomial.Polynomial).coef[::-1].tolist()
-    squares = (turns - jnp.floor(turns + 0.5)) ** 2
-    return functools.reduce(lambda total, each: total * squares + each, coefficients)

@@ -8,7 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from ivope.core.networks import Network, Neural, Params, compiled
+from ivope.core.compiling import compiled
+from ivope.core.networks import Network, Neural, Params
 from ivope.core.rows import A, Inputs, Part, Rows, Space, point_query, take
 from ivope.methods.parts.adjusted import Latent
 from ivope.methods.parts.base import Fit, NeuralMethod, Plan, Snapshots, Stage, State, table_steps

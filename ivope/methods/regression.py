@@ -8,8 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from ivope.core.compiling import compiled
 from ivope.core.features import DenseFeatures
-from ivope.core.networks import Network, Neural, Params, compiled
+from ivope.core.networks import Network, Neural, Params
 from ivope.core.products import Product, outputs_of
 from ivope.core.rows import Batch, take
 from ivope.methods.dbrm import ResidualProduct

@@ -13,7 +13,8 @@ import numpy as np
 from acme.utils import counting, loggers
 from jaxtyping import Array
 
-from ivope.core.networks import compiled, stacked
+from ivope.core.compiling import compiled
+from ivope.core.ensembles import stacked
 from ivope.core.rows import Rows, count, take
 from ivope.core.traces import windows
 from ivope.errors import FitError, InputError

@@ -7,7 +7,9 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from ivope.core.networks import Network, compiled, members_outputs, stacked, unstacked
+from ivope.core.compiling import compiled
+from ivope.core.ensembles import members_outputs, stacked, unstacked
+from ivope.core.networks import Network
 from ivope.core.rows import Part, Rows, Space, point_query
 from ivope.methods.parts.base import Plan, Stage
 from ivope.methods.parts.soap import Soap

@@ -7,8 +7,9 @@ import pytest
 import ivope
 from ivope.core import moments, traces
 from ivope.core.features import Fourier, Joined, Polynomial
-from ivope.core.networks import Network, Neural, Widened
+from ivope.core.networks import Network, Neural
 from ivope.core.rows import Part, Query, Rows, Space
+from ivope.core.widened import Widened
 from tests.worlds import first_action, steps
 
 

@@ -9,8 +9,10 @@ import numpy as np
 from jaxtyping import Array, Float
 from scipy import special
 
+from ivope.core.compiling import in_batches
+from ivope.core.ensembles import members_outputs
 from ivope.core.features import Function
-from ivope.core.networks import Key, Network, Neural, Params, in_batches, members_outputs
+from ivope.core.networks import Key, Network, Neural, Params
 from ivope.core.rows import A, Inputs, Part, Query, Rows, Space, take
 from ivope.errors import FitError
 from ivope.methods.parts.base import Snapshots, State
@@ -120,12 +122,6 @@ class Density:
             raise FitError("The density model collapsed. Lower `model_learning_rate`.")
         best = int(np.nanargmin(losses))
         return snapshots[best], float(losses[best])
-
-    def means(self, params: Params, batch: Examples) -> np.ndarray:
-        """Gives each row's mean values and then its mean outcome, given a label other than 0."""
-        mixture = self._split(Neural(self.network, params).outputs(batch.inputs))
-        values = np.einsum("nk,nkc->nc", special.softmax(mixture.logits, 1), mixture.means)
-        return np.column_stack([values, mixture.outcome[:, 1]])
 
     def _outputs(self, params: Params, inputs: Inputs) -> np.ndarray:
         if not isinstance(params, Ensemble):

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 import jax
 import numpy as np
 
+from ivope.core.ensembles import stacked
 from ivope.core.features import Function
-from ivope.core.networks import Params, stacked
+from ivope.core.networks import Params
 from ivope.core.rows import Query, count, take
 from ivope.methods.parts.density import Ensemble, Model, Noise
 from ivope.problems.bellman import Bellman
