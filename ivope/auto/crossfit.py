@@ -28,6 +28,7 @@ from ivope.training.runner import Runner
 _FOURIER = 128
 _COEFFICIENTS = 2000
 _STEPS = 2400
+_FROM_SCRATCH = 1.5  # The logger's Q has nothing to start from, so it takes longer.
 _LOGGERS_TRACE = 0.85  # Whole returns would be too noisy to tell the actions apart.
 
 
@@ -133,7 +134,8 @@ def loggers_q(config: AutoSettings, problem: Bellman, runner: Runner) -> Params:
     network = _network(config, problem)
 
     def train() -> Params:
-        plan = Plan((_stage(config, problem, network),), lambda stages: stages[0][-1])
+        stage = _stage(config, problem, network, _FROM_SCRATCH)
+        plan = Plan((stage,), lambda stages: stages[0][-1])
         pools = tuple(split.train for split in _splits(config, problem, runner))
         source = Resident(_as_logged(problem), pools)
         return runner.reseeded(0).run(plan, source, "auto: logger's Q", _identity(config, network))
@@ -158,8 +160,8 @@ def _identity(config: AutoSettings, network: Network) -> object:
     return [config.settings(), network.trunk and network.program()]
 
 
-def _stage(config: AutoSettings, problem: Bellman, network: Network) -> Stage:
-    steps = q_steps(config, problem)
+def _stage(config: AutoSettings, problem: Bellman, network: Network, length: float = 1) -> Stage:
+    steps = math.ceil(length * q_steps(config, problem))
     return traced_td(problem, network, steps, config.batch_size, config.learning_rate, soap=True)
 
 

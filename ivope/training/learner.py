@@ -263,6 +263,8 @@ class Learner(acme.Learner, Generic[Result]):
                 return windows(rows.traces, pool, stage.window, span * runs, rng).reshape(span, -1)
 
             index = np.stack([*map(drawn, pool)]) if isinstance(pool, tuple) else drawn(pool)
+            # Batches that are never used let fits of similar length share a compilation.
+            index = np.pad(index, [(0, 0)] * (index.ndim - 2) + [(0, -span % 32), (0, 0)])
             return self._prepared, index.astype(np.int32), steps
         batches = list(itertools.islice(self._source.batches, steps))
         if not batches:
