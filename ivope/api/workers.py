@@ -4,6 +4,9 @@ The job, with its logs, is sent once. Workers first divide the fits that all pol
 each other's once. Then each takes a policy whenever it is free.
 """
 
+import ctypes
+import os
+import platform
 import threading
 import warnings
 from collections.abc import Iterator, Mapping
@@ -22,6 +25,8 @@ from ivope.training.runner import Runner
 
 _Packed = tuple[Any, list[bytes]]
 _SHARED_TASKS = 2
+# M_TRIM_THRESHOLD and M_MMAP_THRESHOLD, at the most that glibc raises them to by itself.
+_MALLOC_OPTIONS = {-1: 2**26, -3: 2**25}
 _LOOK_SECONDS = 2  # Between looks for workers that have joined.
 # Loading a policy changes the import path, which a worker's threads share.
 _ONE_AT_A_TIME = threading.Lock()
@@ -126,7 +131,15 @@ def _opened(packed: _Packed, source: str) -> Job:
         return _unpacked(packed)  # type: ignore[no-any-return]
 
 
+def _keep_freed_memory() -> None:
+    """Dask has glibc give back each array of over 128 kB, which doubles the time of a fit."""
+    if "MALLOC_TRIM_THRESHOLD_" in os.environ and platform.libc_ver()[0] == "glibc":
+        for option, size in _MALLOC_OPTIONS.items():
+            ctypes.CDLL(None).mallopt(option, size)
+
+
 def _runners(job: Job, checkpoints: Path | None) -> list[Runner]:
+    _keep_freed_memory()
     return [Runner(job.seed, checkpoints=checkpoints) for _ in job.metrics]
 
 
