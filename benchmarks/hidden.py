@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import click
@@ -131,7 +132,7 @@ def level(first: int, runs: int) -> None:
 @click.option("--first", default=0)
 @click.option("--runs", default=20)
 def warnings(first: int, runs: int) -> None:
-    """`auto` without proxies: on those worlds, and on the same with the whole state seen."""
+    """`auto` without proxies: on those worlds, with a blind logger, and with nothing hidden."""
 
     def seen(kind: str, seed: int) -> FinitePOMDP:
         world = random_world(kind, seed)
@@ -139,8 +140,12 @@ def warnings(first: int, runs: int) -> None:
         return replace(world, emissions=np.eye(states), observations=np.arange(states)[:, None])
 
     seeds, kinds = range(first, first + runs), ["plain", "exact column"]
-    hidden = finite_runs(kinds, seeds, random_world).assign(state="hidden")
-    show(pd.concat([hidden, finite_runs(kinds, seeds, seen).assign(state="seen")]), ["state"])
+    worlds = {"confounded": random_world, "unconfounded": partial(random_world, confounded=False)}
+    runs = [
+        finite_runs(kinds, seeds, f).assign(state=name)
+        for name, f in (worlds | {"whole": seen}).items()
+    ]
+    show(pd.concat(runs), ["state"])
 
 
 @main.command()

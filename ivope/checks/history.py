@@ -14,42 +14,52 @@ from ivope.problems.bellman import Bellman
 _BEYOND = 1.5  # Times the reach of the 95% interval: about three standard errors.
 # The past also tells what a network missed of the present. On whole states, that stays below this.
 _MOST_APPROXIMATION = 0.04
+_CHANCE = 100  # Chance explains far less than this over the number of rows.
 
 
 def allow_for_the_past(
     problem: Bellman, past: PastShift | None, q: Function, answer: Answer[float], exact: bool
 ) -> tuple[Answer[float], Findings]:
-    """Warns, and widens the interval, if the past surely moves the value by enough to matter.
+    """Widens the interval by any error that the past shows, and warns if that matters.
 
-    A few features of the past undo only a part of what is hidden, so a fifth of a material error
-    is enough, unless the interval holds twice the shift anyway. `exact` says that Q is tabular.
+    A few features of the past undo only a part of what is hidden, so half of a material error is
+    enough, unless the interval holds twice as much anyway. `exact` says that Q is tabular.
     """
     found = Findings(measured={"history_share": None, "history_shift": None})
     if past is None:
         return answer, found
     moved, confounding, share = past.of_value(problem, q)
-    least = max(material_error(problem, answer.value) / 5, answer.half_width / 2)
-    shifts = [moved, *[confounding] * (exact or share > _MOST_APPROXIMATION)]
-    sure = [each for each in shifts if abs(each.value) > max(_BEYOND * each.half_width, least)]
-    shift = max(sure or [moved], key=lambda each: abs(each.value))
-    found.measured = {"history_share": max(share, 0.0), "history_shift": shift.value}
-    found.measured["history_shift_stderr"] = shift.stderr
-    if not sure:
-        return answer, found
-    found.warn(
-        "hidden_state",
-        "A part of the state is hidden: allowing for the steps before moves the value by "
-        f"{shift.value:+.3g} ± {shift.half_width:.2g}, and the whole error may be larger. "
-        + _remedy(problem, past),
-    )
-    return replace(answer, unshared=float(np.hypot(answer.unshared, shift.value))), found
+    found.measured = {"history_share": max(share, 0.0), "history_shift": moved.value}
+    found.measured["history_shift_stderr"] = moved.stderr
+    least = max(material_error(problem, answer.value), answer.half_width) / 2
+    hidden = share > max(_CHANCE / len(past.index), 0.0 if exact else _MOST_APPROXIMATION)
+    error, seen = hidden * float(np.hypot(moved.value, moved.stderr)), ""
+    if abs(moved.value) > max(_BEYOND * moved.half_width, least):
+        error = max(error, abs(moved.value))
+        seen = (
+            f"using the steps before moves the value by {moved.value:+.3g} ± {moved.half_width:.2g}"
+        )
+    remembers = past.logger_remembers(problem)
+    if remembers and hidden:
+        # The past shows that share of the residuals, and the logger may have seen them all.
+        possible = (abs(confounding.value) + confounding.stderr) / share
+        if possible > max(least, bool(seen) * error):
+            error = max(error, possible / 2)
+            seen = (
+                f"the steps before explain {share:.0%} of Q's residuals, and confounding could "
+                f"move the value by {possible:.2g}"
+            )
+    if seen:
+        remedy = _remedy(remembers, problem.policy.discrete)
+        found.warn("hidden_state", f"A part of the state is hidden: {seen}. {remedy}")
+    return replace(answer, unshared=float(np.hypot(answer.unshared, error))), found
 
 
-def _remedy(problem: Bellman, past: PastShift) -> str:
-    if not past.logger_remembers(problem):
+def _remedy(logger_remembers: bool, discrete: bool) -> str:
+    if not logger_remembers:
         return "The logger seems not to have seen it. Try --history auto, or a longer --history."
     saw = "The past predicts the logger's actions too, so it may have seen what is hidden. "
-    if not problem.policy.discrete:
+    if not discrete:
         return f"{saw}Log that, or its propensities. If the past tells it, try --history auto."
     return (
         f"{saw}Try --outcome-proxies, naming the observations that are noisy signs of it. If the "
