@@ -47,9 +47,17 @@ def main(folder: Path, steps: int = STEPS) -> None:
     config = d3rlpy.ope.FQEConfig(gamma=discount, observation_scaler=scaler)
     fqe = (d3rlpy.ope.DiscreteFQE if discrete else d3rlpy.ope.FQE)(agent, config, device="cpu:0")
     quiet = d3rlpy.logging.NoopAdapterFactory()
-    began = time.process_time()
-    fqe.fit(data, n_steps=steps, n_steps_per_epoch=steps, logger_adapter=quiet, show_progress=False)
-    left = (time.process_time() - began) * (STEPS / steps - 1)
+    clock: list[float] = []
+    fqe.fit(
+        data,
+        n_steps=steps,
+        n_steps_per_epoch=steps,
+        logger_adapter=quiet,
+        show_progress=False,
+        callback=lambda *_: clock.append(time.process_time()),
+    )
+    # The rate leaves out fitting the scaler, and the first steps, which are slow.
+    left = (STEPS - steps) * float(np.diff(clock[steps // 10 :]).mean())
     starts = np.repeat([episode.observations[0] for episode in data.episodes], 10, axis=0)
     value = None if left else float(fqe.predict_value(starts, act(starts)).mean())
     print(json.dumps({"results": [{"value": value}], "seconds_left": left}))
