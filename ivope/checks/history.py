@@ -34,7 +34,8 @@ def allow_for_the_past(
     least = max(material_error(problem, answer.value), answer.half_width) / 2
     hidden = share > max(_CHANCE / len(past.index), 0.0 if exact else _MOST_APPROXIMATION)
     error, seen = hidden * float(np.hypot(moved.value, moved.stderr)), ""
-    if abs(moved.value) > max(_BEYOND * moved.half_width, least):
+    beyond = _BEYOND if exact or hidden else 2 * _BEYOND
+    if abs(moved.value) > max(beyond * moved.half_width, least):
         error = max(error, abs(moved.value))
         seen = (
             f"using the steps before moves the value by {moved.value:+.3g} ± {moved.half_width:.2g}"
