@@ -24,6 +24,8 @@ _CONFIG = {
     "distributed.admin.large-graph-warning-threshold": "100GB",  # Logs travel in the graph.
     "distributed.admin.tick.limit": "10m",
     "distributed.worker.profile.enabled": False,
+    # Dask would have glibc give back each large array at once, which doubles the time of a fit.
+    "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": None,
     **{f"distributed.nanny.pre-spawn-environ.{name}": n for name, n in ONE_THREAD.items()},
 }
 
