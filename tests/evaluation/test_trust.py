@@ -83,9 +83,14 @@ def test_too_few_steps():
 
 
 def test_a_hidden_velocity():
-    logs = CART.logs()
+    """Speed pays, and a steady push of 0.5 takes its mean to 1.25 · (1 − 0.8ᵗ)."""
+    logs, truth = CART.logs(), (2 + 1.25) / (1 - 0.9) - 1.25 / (1 - 0.9 * 0.8)
+    logs["rewards"] = 2 + logs["observations"][:, 1]
     logs |= {key: logs[key][:, :1] for key in ("observations", "next_observations")}
-    assert "hidden_state" in codes(logs, lambda position: -0.6 * position, effort="quick")
+    options = {"discount": 0.9, "effort": "quick", "settings": {"model": False}}
+    found = ivope.evaluate(logs, lambda position: 0 * position + 0.5, **options)
+    assert found.value < 0.9 * truth
+    assert "hidden_state" in {warning.code for warning in found.warnings}
 
 
 def test_a_hidden_context_that_lasts_for_an_episode():

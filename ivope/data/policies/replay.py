@@ -1,24 +1,34 @@
 """Runs a policy with memory along logged episodes, and finds out whether one has any."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, NamedTuple
+from contextlib import AbstractContextManager
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from ivope.data import limits, trees
 from ivope.data.logs.choices import shift
 from ivope.data.logs.logs import Logs
-from ivope.data.policies.memory import Acting, Cue, Recurrent, differ
+from ivope.data.policies.memory import Acting, Cue, Cued, Recurrent, differ
 from ivope.data.trees import Tree
-
-if TYPE_CHECKING:
-    from ivope.data.policies.policy import PolicyFunction
 
 _AT_ONCE = 4096
 _PROBE_ROWS = 512
 _ACTOR_ROWS = 50_000
 _REPLAYS = 100
 _REPLAYED_ROWS = 24
+
+
+class Checked(Protocol):
+    """What is needed here of a `PolicyFunction`."""
+
+    cued: Cued | None
+
+    def __call__(self, observations: Tree, rng: np.random.Generator) -> np.ndarray: ...
+
+    def following(self, cue: Cue) -> AbstractContextManager[None]: ...
+
+    def error(self, problem: str) -> Exception: ...
 
 
 class Visits(NamedTuple):
@@ -52,7 +62,7 @@ def no_action(logs: Logs) -> np.ndarray:
 
 
 def replay(
-    function: "PolicyFunction", visits: Visits, rng: np.random.Generator
+    function: Checked, visits: Visits, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
     """The policy's answer at each visit, and the state that it then holds, if it shows that."""
     size, begins = len(visits.first), np.flatnonzero(visits.first)
@@ -84,7 +94,7 @@ def replay(
     return trees.take(trees.concatenate(found), np.argsort(np.concatenate(order)))  # type: ignore[no-any-return]
 
 
-def remembers(function: "PolicyFunction", logs: Logs, rng: np.random.Generator) -> bool:
+def remembers(function: Checked, logs: Logs, rng: np.random.Generator) -> bool:
     """Whether a policy has memory. Refuses one whose memory can't follow the logs."""
     if isinstance(function.cued, Recurrent) and function.cued.carries:
         return _follows_the_logs(function, logs, rng)
@@ -94,7 +104,7 @@ def remembers(function: "PolicyFunction", logs: Logs, rng: np.random.Generator) 
     return False
 
 
-def _actor_remembers(function: "PolicyFunction", logs: Logs, rng: np.random.Generator) -> bool:
+def _actor_remembers(function: Checked, logs: Logs, rng: np.random.Generator) -> bool:
     """Sets its answers along the episodes against those that it gives to rows in no order."""
 
     def ways(visits: Visits) -> tuple[Callable[[], np.ndarray], Callable[[], np.ndarray]]:
@@ -125,9 +135,7 @@ def _actor_remembers(function: "PolicyFunction", logs: Logs, rng: np.random.Gene
     return bool(np.any(np.abs(past.T @ gaps) > 4 * np.sqrt((past**2).T @ gaps**2)))
 
 
-def refuse_own_state(
-    function: "PolicyFunction", observations: Tree, rng: np.random.Generator
-) -> None:
+def refuse_own_state(function: Checked, observations: Tree, rng: np.random.Generator) -> None:
     """Refuses a plain function whose answers depend on what else it was asked."""
     size = trees.num_rows(observations)
     earlier, kept = rng.permutation(size), np.arange(size) % 2 == 1
@@ -146,7 +154,7 @@ def refuse_own_state(
         )
 
 
-def _follows_the_logs(function: "PolicyFunction", logs: Logs, rng: np.random.Generator) -> bool:
+def _follows_the_logs(function: Checked, logs: Logs, rng: np.random.Generator) -> bool:
     """Refuses a policy that remembers its own draws, which the logger didn't make."""
     once = np.arange(min(len(logs), _REPLAYED_ROWS))
     visits = Visits.of(logs, np.tile(once, _REPLAYS))
