@@ -4,7 +4,7 @@ import click
 import numpy as np
 
 import ivope
-from tests.worlds import Cart, Finite, Sawtooth, Slider
+from tests.worlds import Cart, Finite, Sawtooth, Slider, Valley
 
 
 @click.command(help=__doc__)
@@ -12,7 +12,7 @@ from tests.worlds import Cart, Finite, Sawtooth, Slider
 @click.option("--continuous", default=20, help="Logs of each world with continuous states.")
 def main(finite: int, continuous: int) -> None:
     click.echo("| world | method | covered | median half-width | warned |\n" + "|---" * 5 + "|")
-    learned = (Cart(), Sawtooth(), Slider(idle=40))
+    learned = (Cart(), Sawtooth(), Slider(idle=40), Valley(20, power=0.5))
     for world, count in ((Finite(), finite), *((each, continuous) for each in learned)):
         truth, options = world.value(), {"discount": world.discount, "method": "auto"}
         results = [

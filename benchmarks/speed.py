@@ -6,20 +6,17 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
 from pathlib import Path
 
 import click
 import numpy as np
 import pandas as pd
-from scipy import special
+
+from tests.worlds import Valley
 
 IVOPE = [sys.executable, "-m", "ivope"]
-POLICY = """
-import numpy as np
-def policy(observations):
-    return 0.85 * np.eye(3)[1 - np.sign(observations[:, 0]).astype(int)] + 0.05
-"""
+SELF = [sys.executable, "-m", "benchmarks.speed"]
+POLICY = "from tests.worlds import Valley; policy = Valley().policy()"
 # Stands for a checkpoint: an agent that misreads its observations, less so as training goes on.
 CHECKPOINT = """
 import functools, runpy
@@ -117,40 +114,13 @@ def sweep(scratch: Path, policy: str, workers: int) -> None:
     click.echo(checks)
 
 
-def _drifting(episodes: int, seed: int, length: int = 200) -> Iterator[tuple[str, np.ndarray]]:
-    """Eight numbers drift back to 0. The action pushes the first, whose size is the cost."""
-    rng = np.random.default_rng(seed)
-    states = rng.standard_normal((episodes, length + 1, 8), np.float32)
-    actions = rng.integers(3, size=(episodes, length))
-    for t in range(length):
-        states[:, t + 1] = 0.95 * states[:, t] + 0.2 * states[:, t + 1]
-        states[:, t + 1, 0] += 0.2 * (actions[:, t] - 1)
-    yield "observations", states[:, :-1].reshape(-1, 8)
-    yield "next_observations", states[:, 1:].reshape(-1, 8)
-    yield "actions", actions.ravel()
-    yield "rewards", -np.abs(states[:, :-1, 0]).ravel()
-    yield "terminals", np.zeros(actions.size, bool)
-    yield "timeouts", np.arange(actions.size) % length == length - 1
-
-
-def _true_value(discount: float) -> float:
-    """That of `POLICY`, by dynamic programming on a fine grid of the first number."""
-    edges = np.linspace(-6, 6, 2401)
-    states, pushes = (edges[1:] + edges[:-1]) / 2, np.array([-0.2, 0, 0.2])
-    chances = 0.85 * np.eye(3)[1 - np.sign(states).astype(int)] + 0.05
-    below = special.ndtr((edges - (0.95 * states[:, None] + pushes)[..., None]) / 0.2)
-    moves = np.einsum("sa,sat->st", chances, np.diff(below))
-    values = np.linalg.solve(np.eye(len(states)) - discount * moves, -np.abs(states))
-    return float(np.diff(special.ndtr(edges)) @ values)
-
-
 @main.command(hidden=True)
 @click.argument("files", type=int)
 @click.argument("folder", type=Path)
 def write(files: int, folder: Path) -> None:
     for k in range(files):
-        np.savez(folder / f"part-{k}.npz", **dict(_drifting(5000, k)))
-    (folder / "truth.txt").write_text(str(_true_value(0.99)))
+        np.savez(folder / f"part-{k}.npz", **Valley().logs(5000, seed=k))
+    (folder / "truth.txt").write_text(str(Valley().value()))
 
 
 @main.command()
@@ -159,7 +129,7 @@ def write(files: int, folder: Path) -> None:
 def scale(scratch: Path, millions: list[int]) -> None:
     """Auto on so many files of a million transitions, which take 80 MB each."""
     (scratch / "policy.py").write_text(POLICY)
-    writer = [sys.executable, __file__, "write", str(max(millions)), scratch]
+    writer = [*SELF, "write", str(max(millions)), scratch]
     subprocess.run(writer, check=True, capture_output=True)
     truth = float((scratch / "truth.txt").read_text())
     for files in millions:
@@ -208,7 +178,7 @@ def panel(path: str) -> None:
 def absorb(scratch: Path) -> None:
     """A million weighted rows, with 100,000 fixed effects of units and 10 of years."""
     table = scratch / "panel.parquet"
-    subprocess.run([sys.executable, __file__, "panel", table], check=True, capture_output=True)
+    subprocess.run([*SELF, "panel", table], check=True, capture_output=True)
     roles = "--outcome y --treatment a --instruments z --covariates x --weights w --cluster unit"
     for method in ("2sls", "auto"):
         call = ["effect", table, *roles.split(), "--absorb", "unit,year", "--method", method]

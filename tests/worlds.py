@@ -1,7 +1,7 @@
 """Small decision processes whose values are worked out here, without ivope."""
 
 import numpy as np
-from scipy.stats import norm
+from scipy.stats import norm, ortho_group
 
 
 def steps(observations, actions, rewards, next_observations, terminals, timeouts):
@@ -244,3 +244,44 @@ class Sawtooth:
         s, cut = np.stack(states, 1)[..., None], _last(episodes, length)
         rewards = np.cos(2 * np.pi * s[:, :-1, 0]) + 1 + a * (s[:, :-1, 0] < 0.5)
         return steps(s[:, :-1], a, rewards, s[:, 1:], np.zeros_like(cut), cut)
+
+
+class Valley:
+    """Numbers drift back to 0, and are seen in a random mixture. The action pushes the first.
+
+    The cost has a sharp point at 0, where the policy stays and the uniform logger doesn't. The
+    chain on a fine grid of that number gives the value.
+    """
+
+    pushes = np.array([-0.2, 0, 0.2])
+
+    def __init__(self, columns=8, power=1.0, discount=0.99):
+        self.power, self.discount = power, discount
+        self.mixture = ortho_group.rvs(columns, random_state=columns).astype(np.float32)
+
+    def _chances(self, first):
+        return 0.85 * np.eye(3)[1 - np.sign(first).astype(int)] + 0.05
+
+    def policy(self):
+        return lambda observations: self._chances(observations @ self.mixture[0])
+
+    def value(self):
+        edges = np.linspace(-6, 6, 2401)
+        grid = (edges[1:] + edges[:-1]) / 2
+        below = norm.cdf(edges, (0.95 * grid[:, None] + self.pushes)[..., None], 0.2)
+        moves = np.einsum("sa,sat->st", self._chances(grid), np.diff(below))
+        values = np.linalg.solve(
+            np.eye(len(grid)) - self.discount * moves, -(abs(grid) ** self.power)
+        )
+        return float(np.diff(norm.cdf(edges)) @ values)
+
+    def logs(self, episodes=500, length=200, seed=0):
+        rng = np.random.default_rng(seed)
+        s = rng.standard_normal((episodes, length + 1, len(self.mixture)), np.float32)
+        a = rng.integers(3, size=(episodes, length))
+        for t in range(length):
+            s[:, t + 1] = 0.95 * s[:, t] + 0.2 * s[:, t + 1]
+            s[:, t + 1, 0] += self.pushes[a[:, t]]
+        seen, rewards = s @ self.mixture, -(abs(s[:, :-1, 0]) ** self.power)
+        cut = _last(episodes, length)
+        return steps(seen[:, :-1], a, rewards, seen[:, 1:], np.zeros_like(cut), cut)

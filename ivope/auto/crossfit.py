@@ -10,9 +10,9 @@ from ivope.core.ensembles import unstacked
 from ivope.core.features import Average, DenseFeatures, Fourier, Linear
 from ivope.core.moments import Expanded
 from ivope.core.networks import Network, Neural, Params
-from ivope.core.rows import Query, Rows, instrumented, select, take
+from ivope.core.rows import Query, Rows, instrumented, select, subsample, take
 from ivope.core.traces import Traces
-from ivope.core.widened import Widened
+from ivope.core.widened import Widened, aimed
 from ivope.inference.answer import Answer
 from ivope.inference.influence import answer, implied_weights, unfitted
 from ivope.methods.parts.base import Plan, Solved, Stage, scaled_steps
@@ -27,6 +27,7 @@ from ivope.training.runner import Runner
 
 _FOURIER = 128
 _COEFFICIENTS = 2000
+_AIMING_ROWS = 512
 _STEPS = 2400
 _FROM_SCRATCH = 1.5  # The logger's Q has nothing to start from, so it takes longer.
 _LOGGERS_TRACE = 0.85  # Whole returns would be too noisy to tell the actions apart.
@@ -226,5 +227,6 @@ def _widened(
         return x, network.theta
     distance = typical_distance(problem.z, problem.rows.instrument)
     fourier = Fourier.sample(problem.x, extra, distance * np.geomspace(0.1, 4, extra), rng)
+    some = take(problem.rows.instrument, subsample(np.arange(len(problem)), _AIMING_ROWS, rng))
     prior = np.pad(network.theta.reshape(heads, -1), [(0, 0), (0, extra)]).ravel()
-    return Widened(x, fourier), prior
+    return Widened(x, aimed(fourier, x, some, rng)), prior

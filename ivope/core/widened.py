@@ -2,16 +2,19 @@
 
 import functools
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array
+from jaxtyping import Array, Float
 
 from ivope.core.compiling import in_batches
 from ivope.core.features import DenseFeatures, Fourier
 from ivope.core.networks import Network, Neural, Params
-from ivope.core.rows import Inputs, Space
+from ivope.core.rows import Inputs, Query, Space
+
+_AIMED_FREQUENCIES = (1, 10)  # In radians for each standard deviation of the points.
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,6 +35,41 @@ class Widened(DenseFeatures):
     def expand(self, inputs: Inputs) -> np.ndarray:
         params = self.neural.params, self.fourier.frequencies, self.fourier.phases
         return in_batches(_widened, self.neural.network, params, inputs)
+
+
+def aimed(fourier: Fourier, neural: Neural, query: Query, rng: np.random.Generator) -> Fourier:
+    """Turns every other wave along a direction in which the network's output changes.
+
+    Among many columns a random direction says little of the few that matter, so such waves can't
+    supply a kink that the network rounded off. The directions are the principal axes of its
+    gradients at the query's points, each used in proportion to its singular value.
+    """
+    slopes = in_batches(_slopes, neural.network, neural.params, query)
+    _, sizes, axes = np.linalg.svd(np.nan_to_num(slopes, posinf=0, neginf=0), full_matrices=False)
+    if not sizes.any():
+        return fourier
+    frequencies, waves = fourier.frequencies.copy(), len(fourier.phases[::2])
+    shares = (rng.permutation(waves) + 0.5) / waves
+    directions = axes[np.searchsorted(sizes.cumsum() / sizes.sum(), shares)].T
+    spreads = (fourier.space.matrix(query.points()) @ directions).std(0)
+    # A constant column has no spread, though the network has a slope in it.
+    frequencies[:, ::2] = directions * np.geomspace(*_AIMED_FREQUENCIES, waves) / spreads.clip(0.1)
+    return replace(fourier, frequencies=frequencies)
+
+
+def _slopes(network: Network, params: Params, query: Query[Array]) -> Float[Array, "rows columns"]:
+    """The gradient of each row's value in the columns of `Space.matrix`. A category has none."""
+    parts, rows = network.space.parts, len(query.weights)
+
+    def total(shifts: list[Array]) -> Array:
+        inputs = tuple(
+            x if part.kind == "category" else x + part.scale * shift[:, None]
+            for part, x, shift in zip(parts, query.inputs, shifts, strict=True)
+        )
+        return network.scalar(params, query._replace(inputs=inputs)).sum()
+
+    slopes = jax.grad(total)([jnp.zeros((rows, *part.shape)) for part in parts])
+    return jnp.hstack([each.reshape(rows, -1) for each in slopes])
 
 
 def _widened(network: Network, params: Params, inputs: Inputs[Array]) -> Array:

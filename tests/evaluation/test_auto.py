@@ -6,7 +6,7 @@ import pytest
 import ivope
 from ivope.auto.blend import blend
 from ivope.inference.answer import Answer
-from tests.worlds import Cart, Slider, first_action, steps
+from tests.worlds import Cart, Slider, Valley, first_action, steps
 
 WORLD = Slider()
 LOGS, TRUTH = WORLD.logs(), WORLD.value()
@@ -65,6 +65,16 @@ def test_irrelevant_columns_leave_no_bias_unmeasured(alone):
     assert result.value == pytest.approx(TRUTH, rel=0.03)
     assert result.interval[0] < TRUTH < result.interval[1]
     assert np.ptp(result.interval) > np.ptp(alone.interval)
+
+
+def test_a_sharp_reward_among_many_columns_is_not_rounded_off():
+    world = Valley(20, power=0.5, discount=0.95)
+    options = {"discount": world.discount, "settings": {"model": False}}
+    result = ivope.evaluate(world.logs(1000, 60, seed=2), world.policy(), **options)
+    truth = world.value()
+    assert result.diagnostics["network_value"] != pytest.approx(truth, rel=0.04)
+    assert result.diagnostics["iv_value"] == pytest.approx(truth, rel=0.025)
+    assert result.interval[0] < truth < result.interval[1]
 
 
 def test_a_policy_is_found_among_other_agents_and_covered_by_its_own_logs():
