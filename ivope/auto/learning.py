@@ -10,7 +10,7 @@ from dataclasses import replace
 import numpy as np
 
 from ivope.auto import backtest, simulation
-from ivope.auto.blend import beyond, blend, likely_error, widened
+from ivope.auto.blend import Blend, beyond, blend, likely_error, widened
 from ivope.auto.crossfit import CrossFit, cross_fit, loggers_q, q_steps
 from ivope.auto.found import Found
 from ivope.auto.settings import AutoSettings
@@ -22,7 +22,7 @@ from ivope.core.networks import Params
 from ivope.core.rows import count
 from ivope.errors import FitError
 from ivope.estimators.protocol import Candidate
-from ivope.inference.answer import Answer
+from ivope.inference.answer import LEVEL, Answer
 from ivope.inference.influence import corrected
 from ivope.methods.parts.base import Fit, scaled_steps
 from ivope.methods.parts.density import Model
@@ -79,7 +79,7 @@ def learn(config: AutoSettings, problem: Bellman, sweep: Sweep, runner: Runner) 
         value, tested, own = trial.estimate()
         rolled = _possible(problem, Answer(value, answer.samples, unshared=own))
         both = blend([answer, rolled], [likely_error(answer, starts), own])
-        answer, weight = both.answer, float(both.weights[1])
+        answer, weight = _holding_both(problem, both, answer, rolled), float(both.weights[1])
         moved = abs(answer.value - from_q.answer.value)
         needs_model |= moved > material_error(problem, answer.value)
         conflict = math.hypot((1 - weight) * conflict, both.conflict)
@@ -134,6 +134,21 @@ def _from_q(
     return [_possible(problem, each) for each in answers], [first, second]
 
 
+def _disagree(problem: Bellman, answer: Answer[float], conflict: float) -> bool:
+    return conflict > max(material_error(problem, answer.value) / 2, answer.stderr)
+
+
+def _holding_both(problem: Bellman, both: Blend, *sides: Answer[float]) -> Answer[float]:
+    """Where two estimates disagree, one has an error that wasn't measured, and it may be either.
+
+    So the interval holds that of the outweighed one, unless its weight fits in the tail.
+    """
+    lesser = both.weights.argmin()
+    if both.weights[lesser] > (1 - LEVEL) / 2 and _disagree(problem, both.answer, both.conflict):
+        return both.answer.checked_by(replace(sides[lesser], bounds=problem.possible_returns()))
+    return both.answer
+
+
 def _possible(problem: Bellman, answer: Answer[float]) -> Answer[float]:
     return replace(answer, value=float(np.clip(answer.value, *problem.possible_returns())))
 
@@ -171,11 +186,11 @@ def _check(
     moved = abs(answer.value - fit.curve[-1])
     if starved(problem, fit) and moved > tolerance:
         found += not_converged(f"the networks' own estimate is {moved:.3g} away")
-    if conflict > max(tolerance / 2, answer.stderr):
+    if _disagree(problem, answer, conflict):
         found.warn(
             "methods_disagree",
-            "The candidates of auto are further apart than their measured errors explain, which "
-            f"added {conflict:.2g} to the standard error. Compare them in `candidates`, try "
+            f"The candidates of auto spread {conflict:.2g} further than their measured errors "
+            "explain, and the interval was widened for that. Compare them in `candidates`, try "
             "--effort thorough, or log closer to the policy.",
         )
     elif trial:

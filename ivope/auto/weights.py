@@ -115,6 +115,7 @@ def _mixed(
         mix(fitted.value, weighted.value),
         _sum(fitted.samples, weighted.samples, (1 - share, share)),
         _sum(fitted.biases, weighted.biases, (1 - share, share)),
+        check=fitted.check if share < 0.5 else None,
         unshared=float(np.hypot(mix(fitted.unshared, weighted.unshared), (1 - share) * gap)),
         unseen=(
             mix(fitted.unseen[0], weighted.unseen[0]),

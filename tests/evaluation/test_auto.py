@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import ivope
+from ivope.auto import simulation
 from ivope.auto.blend import blend
 from ivope.inference.answer import Answer
 from tests.worlds import Cart, Slider, Valley, first_action, steps
@@ -45,6 +46,17 @@ def test_a_blend_stays_within_its_candidates_and_distance_earns_no_weight(seed):
     assert values.min() <= near.answer.value <= values.max()
     assert far.weights == pytest.approx(errors**-2 / np.sum(errors**-2))
     assert far.answer.half_width > 1000 * np.sqrt(far.weights[2] * (1 - far.weights[2]))
+
+
+def test_an_interval_holds_an_outweighed_model_that_disagrees(alone, monkeypatch):
+    error = 3 * max(candidate["error"] for candidate in alone.candidates[:2])
+    trial = simulation.Trial(np.full(2, TRUTH - 40 * error), np.zeros(2), 0.0, error, True)
+    monkeypatch.setattr(simulation, "try_in_models", lambda *_: trial)
+    result = evaluate(settings={"model_steps": 20})
+    model = result.candidates[2]
+    assert 0.025 < model["weight"] < 0.15
+    assert result.interval[0] < model["value"] - error < TRUTH < result.interval[1]
+    assert ([w.code for w in result.warnings], result.grade) == (["methods_disagree"], "rough")
 
 
 def test_a_value_is_the_same_in_any_company(alone):
