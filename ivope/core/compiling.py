@@ -15,10 +15,13 @@ BLOCK, _BLOCKS = 128, 8
 _WIDE_ROW = 1024  # Rows of more numbers, such as images, are too dear to pad far.
 
 
-def compiled(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
+def compiled(
+    function: Callable[..., Any], cpu_options: dict[str, Any] | None = None, **options: Any
+) -> Callable[..., Any]:
     """`jax.jit`, with matrix products in full float32.
 
     TensorFloat-32, a GPU's default, is too coarse for the difference of two close values of Q.
+    `cpu_options` go to the compiler only on a CPU, as a GPU's doesn't support them all.
     """
 
     @functools.wraps(function)
@@ -26,7 +29,12 @@ def compiled(function: Callable[..., Any], **options: Any) -> Callable[..., Any]
         with jax.default_matmul_precision("highest"):
             return function(*args)
 
-    return jax.jit(precisely, **options)
+    anywhere = jax.jit(precisely, **options)
+    if cpu_options is None:
+        return anywhere
+    on_cpu = jax.jit(precisely, compiler_options=cpu_options, **options)
+    # Asking for the backend starts it, which must wait for the first call.
+    return lambda *args: (on_cpu if jax.default_backend() == "cpu" else anywhere)(*args)
 
 
 def in_batches(function: Callable[..., Any], form: Hashable, params: Any, inputs: Any) -> Any:

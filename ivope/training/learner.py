@@ -58,16 +58,12 @@ class Checkpoint(NamedTuple):
     counts: dict[str, float]
 
 
-@functools.partial(
-    compiled, static_argnums=0, compiler_options={"xla_backend_optimization_level": 0}
-)
+@functools.partial(compiled, static_argnums=0, cpu_options={"xla_backend_optimization_level": 0})
 def _init(algorithm: Algorithm, key: Array) -> State:
     return algorithm.init(key)
 
 
-@functools.partial(
-    compiled, static_argnums=0, compiler_options={"xla_cpu_prefer_vector_width": 512}
-)
+@functools.partial(compiled, static_argnums=0, cpu_options={"xla_cpu_prefer_vector_width": 512})
 def _scan(
     algorithm: Algorithm, state: State, data: Any, index: Array, steps: Array
 ) -> tuple[State, Metrics]:
