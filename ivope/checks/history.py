@@ -12,7 +12,7 @@ from ivope.inference.past_shift import PastShift
 from ivope.problems.bellman import Bellman
 
 _BEYOND = 1.5  # Times the reach of the 95% interval: about three standard errors.
-# The past also tells what a network missed of the present. On whole states, that stays below this.
+# The past also tells what a network missed of the present. On whole states, mostly below this.
 _MOST_APPROXIMATION = 0.04
 _CHANCE = 100  # Chance explains far less than this over the number of rows.
 
@@ -33,6 +33,8 @@ def allow_for_the_past(
     found.measured["history_shift_stderr"] = moved.stderr
     least = max(material_error(problem, answer.value), answer.half_width) / 2
     hidden = share > max(_CHANCE / len(past.index), 0.0 if exact else _MOST_APPROXIMATION)
+    # What a network missed can pass that share too, but shifts no value beyond noise.
+    hidden &= exact or any(abs(x.value) > _BEYOND * x.half_width for x in (moved, confounding))
     error, seen = hidden * float(np.hypot(moved.value, moved.stderr)), ""
     beyond = _BEYOND if exact or hidden else 2 * _BEYOND
     if abs(moved.value) > max(beyond * moved.half_width, least):

@@ -1,6 +1,7 @@
 """History and memory, in a world where a message pays less after another."""
 
 import functools
+from types import SimpleNamespace
 
 import dm_env
 import numpy as np
@@ -9,6 +10,9 @@ import pytest
 from dm_env import specs
 
 import ivope
+from ivope.checks.history import allow_for_the_past
+from ivope.inference.answer import Answer
+from ivope.inference.past_shift import Shifts
 
 STEPS = 6
 
@@ -254,3 +258,17 @@ def test_policies_that_only_look_as_if_they_had_memory():
         assert not ivope.bind_policy(policy, logs).remembers
     assert [notice.code for notice in ivope.bind_policy(Deaf(), logs).notices] == ["observe_failed"]
     assert ivope.true_value(Inbox, Deaf(), discount=1, episodes=2)[0] == earned([1] * STEPS)
+
+
+@pytest.mark.parametrize(("confounding", "warned"), [(2, False), (5, True)])
+def test_with_a_network_confounding_must_show_beyond_its_noise(confounding, warned):
+    """Both shifts have a standard error of 1, and the past explains 5% of the residuals."""
+    noise = {"units": np.resize([0.1, -0.1], 100)}
+    past = SimpleNamespace(
+        index=np.arange(30_000),
+        of_value=lambda *_: Shifts(Answer(1.0, noise), Answer(confounding, noise), 0.05),
+        logger_remembers=lambda _: True,
+    )
+    problem = SimpleNamespace(spread=10.0, policy=SimpleNamespace(discrete=False))
+    answer, found = allow_for_the_past(problem, past, None, Answer(20.0, noise), exact=False)
+    assert (bool(found.notices), answer.bias > 0) == (warned, warned)
