@@ -36,8 +36,9 @@ def allow_for_the_past(
     # What a network missed can pass that share too, but shifts no value beyond noise.
     hidden &= exact or any(abs(x.value) > _BEYOND * x.half_width for x in (moved, confounding))
     error, seen = hidden * float(np.hypot(moved.value, moved.stderr)), ""
-    beyond = _BEYOND if exact or hidden else 2 * _BEYOND
-    if abs(moved.value) > max(beyond * moved.half_width, least):
+    # With no share to confirm it, a shift must be surer, but it then shows less of what is hidden.
+    beyond, size = (_BEYOND, least) if exact or hidden else (2 * _BEYOND, least / 2)
+    if abs(moved.value) > max(beyond * moved.half_width, size):
         error = max(error, abs(moved.value))
         seen = (
             f"using the steps before moves the value by {moved.value:+.3g} ± {moved.half_width:.2g}"

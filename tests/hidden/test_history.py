@@ -260,15 +260,18 @@ def test_policies_that_only_look_as_if_they_had_memory():
     assert ivope.true_value(Inbox, Deaf(), discount=1, episodes=2)[0] == earned([1] * STEPS)
 
 
-@pytest.mark.parametrize(("confounding", "warned"), [(2, False), (5, True)])
-def test_with_a_network_confounding_must_show_beyond_its_noise(confounding, warned):
-    """Both shifts have a standard error of 1, and the past explains 5% of the residuals."""
+@pytest.mark.parametrize(
+    ("shift", "confounding", "share", "warned"),
+    [(1, 2, 0.05, False), (1, 5, 0.05, True), (5, 0, 0, False), (8, 0, 0, True)],
+)
+def test_with_a_network_hidden_state_must_show_beyond_noise(shift, confounding, share, warned):
+    """Every standard error is 1, and the value is 400."""
     noise = {"units": np.resize([0.1, -0.1], 100)}
     past = SimpleNamespace(
         index=np.arange(30_000),
-        of_value=lambda *_: Shifts(Answer(1.0, noise), Answer(confounding, noise), 0.05),
+        of_value=lambda *_: Shifts(Answer(shift, noise), Answer(confounding, noise), share),
         logger_remembers=lambda _: True,
     )
     problem = SimpleNamespace(spread=10.0, policy=SimpleNamespace(discrete=False))
-    answer, found = allow_for_the_past(problem, past, None, Answer(20.0, noise), exact=False)
+    answer, found = allow_for_the_past(problem, past, None, Answer(400.0, noise), exact=False)
     assert (bool(found.notices), answer.bias > 0) == (warned, warned)
