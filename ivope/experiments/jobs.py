@@ -5,12 +5,11 @@ import hashlib
 import json
 import os
 import platform
-import sys
 import threading
 import time
 import traceback
 from collections.abc import Callable, Mapping
-from contextlib import redirect_stdout, suppress
+from contextlib import suppress
 from dataclasses import dataclass, field
 from importlib import metadata
 from typing import Any, Literal
@@ -18,6 +17,7 @@ from typing import Any, Literal
 import numpy as np
 
 from ivope.data import trees
+from ivope.data.printing import printing_to_stderr
 from ivope.errors import FitError, InputError
 
 # A worker is one process on one core. XLA sizes its pools by PJRT_NPROC.
@@ -98,7 +98,7 @@ def execute(
     for name, each in inputs.items():
         if each["error"]:
             return outcome | {"error": f"The {name} could not be made. {each['error']}"}
-    with _ONE_AT_A_TIME, redirect_stdout(sys.stderr):
+    with _ONE_AT_A_TIME, printing_to_stderr():
         wall, cpu = time.perf_counter(), time.process_time()
         try:
             outcome["result"] = function(**config, **{n: i["result"] for n, i in inputs.items()})

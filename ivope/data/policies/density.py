@@ -1,12 +1,11 @@
 """A continuous policy's own density, which it may offer as `density(observations, actions)`."""
 
-import sys
 from collections.abc import Callable
-from contextlib import redirect_stdout
 
 import numpy as np
 
 from ivope.data.policies.policy import PolicyFunction
+from ivope.data.printing import printing_to_stderr
 from ivope.data.trees import Tree
 
 
@@ -20,7 +19,7 @@ def own_density(
 
     def density(rows: np.ndarray) -> np.ndarray:
         try:
-            with redirect_stdout(sys.stderr):
+            with printing_to_stderr():
                 values = np.asarray(given(observed(rows), actions[rows]), np.float64).ravel()
         except Exception as error:
             raise function.error(

@@ -5,7 +5,7 @@ import importlib
 import re
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, redirect_stdout
+from contextlib import contextmanager
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -13,6 +13,7 @@ from typing import Any
 from ivope.data.policies.haiku import haiku_policy
 from ivope.data.policies.memory import Acting, Recurrent
 from ivope.data.policies.onnx import load_onnx
+from ivope.data.printing import printing_to_stderr
 from ivope.errors import InputError
 
 
@@ -59,7 +60,7 @@ def _load_named(spec: str) -> Callable[..., Any]:
     folder = Path(source).resolve().parent if is_file else Path.cwd()
     siblings: dict[str, ModuleType] = {}
     try:
-        with _importing_from(folder, siblings), redirect_stdout(sys.stderr):
+        with _importing_from(folder, siblings), printing_to_stderr():
             module = _run_file(Path(source)) if is_file else importlib.import_module(source)
     except (Exception, SystemExit) as error:
         raise InputError(

@@ -2,9 +2,8 @@
 
 import inspect
 import re
-import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, redirect_stdout
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -17,6 +16,7 @@ from ivope.data.logs.logs import Logs
 from ivope.data.policies.loading import PolicyFault, load_function
 from ivope.data.policies.memory import Acting, Cue, Cued
 from ivope.data.policies.replay import no_action, remembers
+from ivope.data.printing import printing_to_stderr
 from ivope.data.trees import Tree
 from ivope.errors import InputError, Notice
 
@@ -98,7 +98,7 @@ class PolicyFunction:
     def _call_once(self, observations: Tree, rng: np.random.Generator) -> np.ndarray:
         size = trees.num_rows(observations)
         try:
-            with redirect_stdout(sys.stderr):
+            with printing_to_stderr():
                 result = self._call(trees.map_leaves(np.array, observations), rng)
         except InputError:
             raise
