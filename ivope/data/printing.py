@@ -13,8 +13,8 @@ _inside = 0
 def printing_to_stderr() -> Iterator[None]:
     """Redirects stdout until the last thread has left.
 
-    Dask's scheduler loads policies in a thread of this process. With `redirect_stdout` alone,
-    threads that left in the order they came would leave stdout redirected for good.
+    With `redirect_stdout` alone, threads that left in the order they came would leave stdout
+    redirected for good.
     """
     global _inside
     with _LOCK:
