@@ -4,8 +4,12 @@ The names in `__all__` are the public interface. Each is imported on first use, 
 the package is quick.
 """
 
+import functools
 import importlib
+import inspect
 from typing import Any
+
+from ivope.wording import for_python
 
 _PUBLIC = {
     "ivope.errors": ("FitError", "InputError", "Notice"),
@@ -32,12 +36,13 @@ _PUBLIC = {
     "ivope.simulators.customers": ("Customers", "generate_customers"),
     "ivope.simulators.hidden": ("Episodes", "generate_episodes"),
     "ivope.api.evaluate": ("evaluate",),
-    "ivope.results.evaluation": ("Comparison", "Estimate", "Evaluation"),
+    "ivope.results.estimate": ("Comparison", "Estimate"),
+    "ivope.results.evaluation": ("Evaluation",),
     "ivope.api.effect": ("estimate_effect",),
     "ivope.results.effect": ("Curve", "Effect"),
     "ivope.api.bandit": ("evaluate_bandit",),
     "ivope.api.learning": ("make_learner",),
-    "ivope.results.q_function": ("QFunction",),
+    "ivope.estimands.q_function": ("QFunction",),
     "ivope.results.storage": ("load_result",),
     "ivope.experiments.launching": ("launch", "list_runs"),
     "ivope.experiments.recipes": ("collect",),
@@ -45,16 +50,20 @@ _PUBLIC = {
     "ivope.results.report": ("write_report",),
 }
 _HOMES = {name: module for module, names in _PUBLIC.items() for name in names}
+_STORED = ("load_result", "load_study")
 
 __all__ = sorted(_HOMES)
 
 
+@functools.cache
 def __getattr__(name: str) -> Any:
     if name == "__version__":
         return importlib.import_module("importlib.metadata").version("ivope")
     if name not in _HOMES:
         raise AttributeError(f"module 'ivope' has no attribute {name!r}")
-    return getattr(importlib.import_module(_HOMES[name]), name)
+    found = getattr(importlib.import_module(_HOMES[name]), name)
+    # What was stored reads as it was written.
+    return for_python(found) if inspect.isfunction(found) and name not in _STORED else found
 
 
 def __dir__() -> list[str]:

@@ -11,13 +11,14 @@ from ivope.auto.tables import TableAuto
 from ivope.data.policies.series import checkpoints_in
 from ivope.data.tables.table import Table
 from ivope.errors import InputError
+from ivope.estimands.base import Estimator
 from ivope.estimators.back_door import BackDoorDR
-from ivope.estimators.protocol import Estimator
-from ivope.estimators.searched import Searched
-from ivope.estimators.weighted import WEIGHTED
+from ivope.estimators.fitted import Searched
+from ivope.estimators.importance import WEIGHTED
 from ivope.methods.parts.base import Method
 from ivope.methods.parts.settings import Config, nearest, settings_for
 from ivope.methods.registry import BELLMAN_METHODS, TABLE_METHODS
+from ivope.nuisance import Learners
 from ivope.training.runner import Grid, Progress, Runner, grid_points
 
 MAX_POLICIES = 1000
@@ -36,9 +37,23 @@ class Choice(NamedTuple):
     grid: Grid
 
     @property
-    def estimator(self) -> Estimator[Any, Any, Any]:
+    def estimator(self) -> Estimator:
         """A method that fits a function becomes one. Any other config is one already."""
         return Searched(*self) if isinstance(self.config, Method) else self.config
+
+
+def listed(names: str | Sequence[str]) -> list[str]:
+    """One name, or several."""
+    return [names] if isinstance(names, str) else list(names)
+
+
+def table_features(table: Table) -> dict[str, bool]:
+    """What `refuse_conflicts` must know of a table that its arguments don't tell."""
+    return {
+        "images": table.has_images,
+        "a treatment that is an image": all(c.kind == "image" for c in table["treatment"]),
+        "counts too large to repeat": table.weights is not None and "weights" not in table.facts(),
+    }
 
 
 def methods_for(table: Table) -> dict[str, Config]:
@@ -53,8 +68,7 @@ def choose_methods(
     grid: Grid | None = None,
 ) -> list[Choice]:
     """Builds a config for each name, and refuses any unknown name, setting or value."""
-    names = [names] if isinstance(names, str) else list(names)
-    if not names:
+    if not (names := listed(names)):
         raise InputError(f"No method was given. Choose from: {', '.join(known)}.")
     for name in names:
         if name not in known:
@@ -88,7 +102,7 @@ def choose_table_methods(
 ) -> list[Choice]:
     """`choose_methods`, among those that a table's roles allow."""
     known = methods_for(table)
-    for name in [names] if isinstance(names, str) else names:
+    for name in listed(names):
         needs = [design for design, methods in _ON_TABLES.items() if name in methods]
         if needs and name not in known:
             raise InputError(
@@ -99,11 +113,16 @@ def choose_table_methods(
 
 
 def make_runner(
-    seed: Any, progress: Progress | None, checkpoints: str | os.PathLike[str] | None
+    seed: Any,
+    progress: Progress | None,
+    checkpoints: str | os.PathLike[str] | None,
+    learner: Any,
+    propensity_learner: Any,
 ) -> Runner:
     """The runner for a call's arguments."""
     folder = None if checkpoints is None else Path(checkpoints)
-    return Runner(check_seed(seed), progress or Runner().progress, folder)
+    learners = Learners.checked(learner, propensity_learner)
+    return Runner(check_seed(seed), progress or Runner().progress, folder, learners)
 
 
 def named_policies(policy: Any) -> list[tuple[str | None, Any]]:

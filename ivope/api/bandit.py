@@ -2,38 +2,25 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
-from functools import partial
 from typing import Any
 
-from ivope.api.arguments import (
-    BANDIT_METHODS,
-    Choice,
-    choose_methods,
-    choose_table_methods,
-    make_runner,
-    named_policies,
-)
-from ivope.auto.tables import referee
-from ivope.checks import extrapolation
-from ivope.checks.findings import Findings
-from ivope.data.policies.columns import column_spec
-from ivope.data.policies.decisions import Acting
-from ivope.data.policies.policy import PolicyFunction
-from ivope.data.tables.decisions import Decisions, read_decisions
-from ivope.data.tables.table import Table, read_table
+from ivope.api import arguments
+from ivope.api.compatibility import refuse_conflicts, refuse_unknown
+from ivope.auto.tables import reference_for
+from ivope.data.logs.loading import CSV_OPTIONS
+from ivope.data.policies.policy import is_columns
+from ivope.data.policies.table import TablePolicy
+from ivope.data.tables.table import Table, read_tables
 from ivope.errors import InputError
-from ivope.estimators.assessment import Assessor
-from ivope.estimators.bandits import BanditValue
-from ivope.estimators.tables import TableQuestion, identify
-from ivope.inference.bandit import logged_mean, policy_value
-from ivope.inference.weighted import mean_answer, outcome_range, within_range
+from ivope.estimands.bandit_value import BanditValue, ProxyValue
+from ivope.estimands.base import Estimation
+from ivope.estimators.run import estimate
+from ivope.inference.answer import LEVEL
+from ivope.inference.units import Units
 from ivope.methods.registry import TABLE_METHODS
-from ivope.problems.bandit import act, read_context
-from ivope.results.assembly import Valuations, valued
+from ivope.results.assembly import Reporting
+from ivope.results.comparisons import unique_names
 from ivope.results.evaluation import Evaluation
-from ivope.results.fitted_function import FittedFunction
-from ivope.results.ranking import unique_names
 from ivope.training.runner import Grid, Progress, Runner
 
 
@@ -51,6 +38,13 @@ def evaluate_bandit(
     action_type: str | None = None,
     method: str | Sequence[str] = "auto",
     cluster: Any = None,
+    weights: Any = None,
+    counts: Any = None,
+    by: Any = None,
+    level: float = LEVEL,
+    lower_is_better: bool = False,
+    learner: Any = None,
+    propensity_learner: Any = None,
     categorical: str | Sequence[str] | None = None,
     settings: Mapping[str, Any] | None = None,
     grid: Grid | None = None,
@@ -61,7 +55,7 @@ def evaluate_bandit(
 ) -> Evaluation:
     """Estimates the mean outcome if one or more policies chose the treatment.
 
-    Propensities, covariates or proxies must account for the logger's choice. The arguments that
+    Propensities, covariates or proxies must account for the logged choices. The arguments that
     aren't listed are those of `estimate_effect`.
 
     Args:
@@ -70,88 +64,75 @@ def evaluate_bandit(
             policies.
         context: The columns that the policies read, by default the covariates. With proxies, it
             may hold treatment proxies, covariates or the logged treatment.
-        propensity_column: The logger's probability, or density, of each row's treatment, or
-            "none". A column with a usual name, such as `propensity_score`, is found without it.
+        propensity_column: The behaviour policy's probability, or density, of each row's treatment,
+            or "none". A column with a usual name, such as `propensity_score`, is found without it.
         action_type: "discrete" or "continuous", if the treatment's values would mislead.
 
     Raises:
         InputError: If the table, a role, a policy or a setting can't be used.
         FitError: If every fit fails. If only some do, their estimates have an `error`.
     """
-    runner = make_runner(seed, progress, checkpoints)
+    refuse_unknown(evaluate_bandit, table_options, CSV_OPTIONS)
+    runner = arguments.make_runner(seed, progress, checkpoints, learner, propensity_learner)
+    reporting, named = Reporting(level, lower_is_better), arguments.named_policies(policy)
+    methods = arguments.listed(method)
     roles = {
         "outcome": outcome,
         "treatment": treatment,
         "covariates": covariates,
+        "context": context,
+        "treatment_proxies": treatment_proxies,
+        "outcome_proxies": outcome_proxies,
+        "propensity_column": propensity_column,
         "cluster": cluster,
+        "weights": weights,
+        "counts": counts,
+        "by": by,
     }
-    proxies = {"treatment_proxies": treatment_proxies, "outcome_proxies": outcome_proxies}
-    if not any(spec is not None and len(spec) for spec in proxies.values()):
-        choices = choose_methods(BANDIT_METHODS, _without_proxies(method), settings, grid)
-        roles |= {"context": context, "propensity_column": propensity_column}
-        decisions = read_decisions(table, roles, categorical, action_type, table_options)
-        return _by_weights(decisions, policy, choices, runner)
-    if propensity_column is not None or action_type:
-        raise InputError(
-            "--propensity-column and --action-type are for tables without proxies. If the "
-            "propensities are the logger's own, they suffice: leave out the proxies."
-        )
-    data = read_table(table, roles | proxies, categorical, table_options)
-    choices = choose_table_methods(data, method, settings, grid)
-    context = [column.name for column in data["covariates"]] if context is None else context
-    return _by_proxies(data, policy, context, choices, runner)
+    features = roles | {"learner": learner, "propensity_learner": propensity_learner}
+    features |= {"action_type": action_type}
+    features["a policy in columns"] = any(is_columns(each) for _, each in named)
+    plain = not any(x is not None and len(x) for x in (treatment_proxies, outcome_proxies))
+    if plain:
+        _refuse_proxy_methods(methods)
+        choices = arguments.choose_methods(arguments.BANDIT_METHODS, methods, settings, grid)
+    refuse_conflicts("bandit", methods, features)
+    tables = read_tables(
+        table, roles, categorical, table_options, decisions=plain, action_type=action_type
+    )
+    if not plain:
+        choices = arguments.choose_table_methods(tables[0], methods, settings, grid)
+        refuse_conflicts("bandit", methods, features | arguments.table_features(tables[0]))
+    bound = [TablePolicy.of(each, name, tables[0]) for name, each in named]
+    policies = dict(zip(unique_names(each.name for each in bound), bound, strict=True))
+
+    def valued(data: Table, runner: Runner) -> dict[str, list[Estimation]]:
+        estimators, own = [choice.estimator for choice in choices], policies.items()
+        if plain:
+            values = {name: BanditValue(table=data, policy=each.on(data)) for name, each in own}
+            return {name: estimate(each, estimators, None, runner) for name, each in values.items()}
+        bridged = {
+            name: ProxyValue(table=data, policy=each.on(data), level=level, seed=runner.seed)
+            for name, each in own
+        }
+        for each in bridged.values():  # Any policy's fault shows before a fit.
+            each.check(runner)
+        return {n: estimate(x, estimators, reference_for(x), runner) for n, x in bridged.items()}
+
+    return reporting.evaluation(
+        {data.outcome.name: valued(data, runner.afresh()) for data in tables},
+        BanditValue.unit,
+        data=tables[0].facts(),
+        logged_return=[Units.of(data).mean(data.outcome.values).value for data in tables],
+        by=tables[0].by,
+        seed=runner.seed,
+    )
 
 
-def _without_proxies(method: str | Sequence[str]) -> list[str]:
-    names = [method] if isinstance(method, str) else list(method)
+def _refuse_proxy_methods(names: Sequence[str]) -> None:
     for name in names:
-        if name in TABLE_METHODS["proxies"] and name not in BANDIT_METHODS:
+        if name in TABLE_METHODS["proxies"] and name not in arguments.BANDIT_METHODS:
             raise InputError(
                 f"No proxies were given, and {name} needs them. Name --treatment-proxies and "
-                f"--outcome-proxies, or choose from: {', '.join(BANDIT_METHODS)}."
+                f"--outcome-proxies, or choose from: {', '.join(arguments.BANDIT_METHODS)}."
             )
-    return names
-
-
-def _by_weights(data: Decisions, policy: Any, choices: list[Choice], runner: Runner) -> Evaluation:
-    policies = [Acting.of(each, name, data) for name, each in named_policies(policy)]
-    values = []
-    for name, acting in zip(unique_names(each.name for each in policies), policies, strict=True):
-        assess = Assessor(BanditValue(data, acting), runner, None)
-        for choice in choices:
-            given = Findings(data.notices())
-            values.append(valued(name, assess(choice.estimator), given, {}, FittedFunction.of))
-    outcomes = data.outcome.values
-    logged = within_range(mean_answer(outcomes, data.groups), outcome_range(outcomes), len(data))
-    return Valuations(values).evaluation(
-        logged, data=data.facts(), logged_return=logged.value, seed=runner.seed
-    )
-
-
-def _by_proxies(
-    data: Table, policy: Any, context: str | Sequence[str], choices: list[Choice], runner: Runner
-) -> Evaluation:
-    if any(column_spec(each) is not None for _, each in named_policies(policy)):
-        raise InputError(
-            "With proxies, what a policy reads must be checked, and columns don't show that. "
-            "Give it as a function of --context."
-        )
-    contexts = read_context(data, context)
-    functions = [PolicyFunction(each, name) for name, each in named_policies(policy)]
-    names = unique_names(function.name for function in functions)
-    actions = {
-        n: act(data, f, contexts, runner.seed) for n, f in zip(names, functions, strict=True)
-    }
-    problem, values = identify(data), []
-    for name, acted in actions.items():
-        covered, picture = extrapolation.of_actions(problem, acted)
-        question = TableQuestion(data, problem, partial(policy_value, actions=acted))
-        assess = Assessor(question, runner, referee(data))
-        for choice in choices:
-            given = Findings(list(data.notices)) + covered
-            found = valued(name, assess(choice.estimator), given, {}, FittedFunction.of)
-            values.append(replace(found, picture=found.picture or picture))
-    logged = logged_mean(problem)
-    return Valuations(values).evaluation(
-        logged, data=data.facts(), logged_return=logged.value, seed=runner.seed
-    )

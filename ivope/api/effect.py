@@ -7,30 +7,27 @@ from typing import Any
 
 import numpy as np
 
-from ivope.api.arguments import Choice, choose_table_methods, make_runner
-from ivope.auto.tables import TableAuto, referee
-from ivope.checks import balance, extrapolation
-from ivope.checks.findings import Findings
+from ivope.api import arguments
+from ivope.api.compatibility import refuse_conflicts, refuse_unknown
+from ivope.auto.tables import reference_for
+from ivope.data.logs.loading import CSV_OPTIONS
 from ivope.data.tables.points import default_points, read_points
-from ivope.data.tables.table import Table, read_table
-from ivope.errors import FitError, InputError, Notice
-from ivope.estimators.assessment import Assessor
-from ivope.estimators.back_door import BackDoorDR
-from ivope.estimators.tables import EffectQuestion, identify
-from ivope.inference.arms import Arms
+from ivope.data.tables.table import Table, read_tables
+from ivope.errors import FitError, InputError
+from ivope.estimands.effect import TreatmentEffect, terms_for
+from ivope.estimators.run import estimate
+from ivope.inference.answer import LEVEL
 from ivope.inference.averaging import Interventions
-from ivope.inference.contrasts import Wanted
-from ivope.inference.curves import curve
+from ivope.inference.curves import FitReader
 from ivope.inference.sampling import Errors
 from ivope.methods.regression import Naive
 from ivope.methods.two_sls import TwoSLS
 from ivope.problems import tables
-from ivope.problems.tables import TableProblem
-from ivope.results.assembly import as_curve, refuse_all_failed
+from ivope.results.assembly import Reporting, refuse_all_failed
 from ivope.results.effect import Effect
 from ivope.training.runner import Grid, Progress, Runner
 
-_NAIVE_ROWS = 10_000
+_NAIVE_ROWS = 10_000  # A budget of time.
 
 
 def estimate_effect(
@@ -49,7 +46,13 @@ def estimate_effect(
     control: Any = None,
     cluster: Any = None,
     weights: Any = None,
+    counts: Any = None,
     absorb: Any = None,
+    by: Any = None,
+    level: float = LEVEL,
+    lower_is_better: bool = False,
+    learner: Any = None,
+    propensity_learner: Any = None,
     categorical: str | Sequence[str] | None = None,
     settings: Mapping[str, Any] | None = None,
     grid: Grid | None = None,
@@ -64,7 +67,7 @@ def estimate_effect(
 
     Args:
         table: A DataFrame, a mapping of arrays, or a CSV or Parquet file.
-        outcome: What the treatment may change.
+        outcome: What the treatment may change. Each of several columns has its own curves.
         treatment: What would be set.
         covariates: Observed causes of the outcome that the treatment doesn't change.
         instruments: What moves the treatment, and reaches the outcome in no other way.
@@ -79,7 +82,13 @@ def estimate_effect(
         control: The arm that the others are set against. By default, the first in sorted order.
         cluster: Marks rows that aren't independent of each other.
         weights: Sampling weights: how many of the population each row stands for.
+        counts: How many equal rows each stands for, as after a GROUP BY.
         absorb: Categories whose fixed effects are taken out, without being estimated.
+        by: A column whose values form segments, each with its own estimate and grade.
+        level: That of every interval.
+        lower_is_better: Turns verdicts, rankings and advice round. Values keep their sign.
+        learner: A scikit-learn regressor, cloned for each fit of a nuisance model.
+        propensity_learner: A classifier to do the same for the propensities.
         categorical: Columns that hold categories, though they look like numbers.
         settings: Settings of the methods, as {"steps": 5000} or {"dfiv.steps": 5000}.
         grid: Lists of values for settings, to choose from on held-out rows.
@@ -92,7 +101,9 @@ def estimate_effect(
         InputError: If the table, a role or a setting can't be used.
         FitError: If every fit fails. If only some do, their curves have an `error`.
     """
-    runner = make_runner(seed, progress, checkpoints)
+    refuse_unknown(estimate_effect, table_options, CSV_OPTIONS)
+    runner = arguments.make_runner(seed, progress, checkpoints, learner, propensity_learner)
+    reporting = Reporting(level, lower_is_better)
     roles = {
         "outcome": outcome,
         "treatment": treatment,
@@ -103,81 +114,67 @@ def estimate_effect(
         "mediators": mediators,
         "cluster": cluster,
         "weights": weights,
+        "counts": counts,
         "absorb": absorb,
+        "by": by,
     }
-    data = read_table(table, roles, categorical, table_options)
-    problem, choices = identify(data), choose_table_methods(data, method, settings, grid)
-    _refuse_unweighted(problem, choices)
-    points, notices = _interventions(data, at, treated, table_options)
-    wanted = Wanted.of(data, points, control)
-    if at is None and control is not None and len(data["treatment"]) == 1:
-        (points,) = (each for each in wanted.treatments if isinstance(each, Interventions))
-        wanted = replace(wanted, at=points)
-    uncovered, extrapolated = extrapolation.of_points(data, problem, points)
-    given = Findings([*data.notices, *notices, *uncovered])
-    given += _comparability(data, problem, points, runner)
-    assess = Assessor(EffectQuestion.of(data, problem, wanted), runner, referee(data))
-    curves = [as_curve(assess(c.estimator), given, wanted) for c in choices]
+    read = read_tables(table, roles, categorical, table_options)
+    choices = arguments.choose_table_methods(read[0], method, settings, grid)
+    features = roles | {"learner": learner, "propensity_learner": propensity_learner}
+    features |= {"treated": treated, **arguments.table_features(read[0])}
+    refuse_conflicts("effect", arguments.listed(method), features)
+
+    first = _estimand(read[0], at, treated, control, table_options, level)
+    points = first.at or Interventions({}, {})
+    shown = {name: points.shown(name) for name in points.points}
+    same = shown if at is None and not read[0].has_images else at
+    others = [_estimand(data, same, treated, control, table_options, level) for data in read[1:]]
+    curves, facts = [], {}
+    for estimand in (first, *(replace(each, chosen=first.chosen) for each in others)):
+        data, own = estimand.table, runner.afresh()
+        found = estimate(estimand, [c.estimator for c in choices], reference_for(estimand), own)
+        curves += (listed := [reporting.curve(estimand, each) for each in found])
+        naive = next((each.effect for each in listed if each.method == "naive"), None)
+        facts[data.outcome.name] = {
+            "data": data.facts(),
+            "extrapolated": estimand.extrapolated,
+            "naive": _naive(data, estimand.at or points, own) if naive is None else naive,
+        }
     refuse_all_failed(curves)
-    naive = next((each.effect for each in curves if each.method == "naive"), None)
     return Effect(
-        data=data.facts(),
-        design=data.design,
-        at={name: points.shown(name) for name in points.points},
+        design=read[0].design,
+        at=shown,
         treated={name: Interventions(points.treated, {}).shown(name)[0] for name in points.treated},
         results=tuple(curves),
-        extrapolated=extrapolated,
-        naive=_naive(data, points, runner) if naive is None else naive,
         seed=runner.seed,
+        by=read[0].by,
+        outcomes=facts if others else {},
+        **facts[read[0].outcome.name] | vars(reporting),
     )
 
 
-def _refuse_unweighted(problem: TableProblem, choices: Sequence[Choice]) -> None:
-    for config, _ in choices if not problem.plain else ():
-        if not isinstance(config, TableAuto | TwoSLS | BackDoorDR):
-            raise InputError(
-                f"{config.name} can't take --weights or --absorb. Choose auto, or else 2sls with "
-                "instruments or proxies, and linear or dr with covariates alone."
-            )
-
-
-def _comparability(
-    table: Table, problem: TableProblem, at: Interventions, runner: Runner
-) -> Findings:
-    """Overlap and balance, where the covariates alone are to undo the confounding."""
-    if table.design != "covariates" or not table["covariates"] or table.has_images:
-        return Findings()
-    if table.absorbed or not Arms.exist(table):
-        return balance.check_dose(problem, runner.seed)
-    arms = runner.once(Arms, lambda: Arms.of(table, runner.seed))
-    treated = arms.treated(at)
-    return balance.check_overlap(table, arms, treated) + balance.check_balance(table, arms, treated)
-
-
-def _interventions(
-    table: Table, at: Any, treated: Any, options: Mapping[str, Any]
-) -> tuple[Interventions, list[Notice]]:
+def _estimand(
+    table: Table, at: Any, treated: Any, control: Any, options: Mapping[str, Any], level: float
+) -> TreatmentEffect:
     points, notices = (default_points(table), []) if at is None else read_points(at, table, options)
-    wanted = Interventions(
-        points, {c.name: points[c.name] for c in table["covariates"] if c.name in points}
-    )
-    if treated is None:
-        return wanted, notices
-    if table.design == "instruments":
-        raise InputError(
-            "Instruments identify the effect on the treated only where it equals everyone's. "
-            "Leave out --treated."
-        )
-    got = read_points(treated, table, options, "--treated")[0]
-    if any(len(column.values) != 1 for column in got.values()) or len(got) > len(
-        table["treatment"]
-    ):
-        raise InputError("--treated takes one value for each treatment column, and nothing else.")
-    spread = {k: replace(c, values=c.values.repeat(len(wanted), 0)) for k, c in got.items()}
-    return replace(wanted, treated=spread), notices
+    given = {c.name: points[c.name] for c in table["covariates"] if c.name in points}
+    asked = Interventions(points, given)
+    if treated is not None:
+        got = read_points(treated, table, options, "--treated")[0]
+        if any(len(c.values) != 1 for c in got.values()) or len(got) > len(table["treatment"]):
+            raise InputError(
+                "--treated takes one value for each treatment column, and nothing else."
+            )
+        spread = {k: replace(c, values=c.values.repeat(len(asked), 0)) for k, c in got.items()}
+        asked = replace(asked, treated=spread)
+    terms = terms_for(table, asked, control)
+    if at is None and control is not None and len(table["treatment"]) == 1:
+        asked = terms[0].arms or asked
+    table = replace(table, notices=(*table.notices, *notices))
+    return TreatmentEffect(table=table, at=asked, terms=terms, chosen=at is not None, level=level)
 
 
-def _naive(table: Table, wanted: Interventions, runner: Runner) -> np.ndarray | None:
+def _naive(table: Table, at: Interventions, runner: Runner) -> np.ndarray | None:
     """The plain regression, quickly, to set beside the estimates."""
     if table.has_images:
         return None
@@ -188,4 +185,4 @@ def _naive(table: Table, wanted: Interventions, runner: Runner) -> np.ndarray | 
         fit = runner.fit(method, problem)
     except FitError:
         return None
-    return curve(problem, fit, Errors(problem, fit), [replace(wanted, treated={})]).value[0]
+    return FitReader(problem, fit, Errors(problem, fit)).curve(replace(at, treated={})).value[0]

@@ -3,11 +3,16 @@
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
-from ivope.api.arguments import METHODS, Choice, choose_methods, make_runner, named_policies
+import numpy as np
+
+from ivope.api import arguments
+from ivope.api.arguments import METHODS, Choice, choose_methods
+from ivope.api.compatibility import refuse_conflicts, refuse_unknown
 from ivope.api.finished import Finished
-from ivope.api.job import Job, Metric, Outcome, Posed
+from ivope.api.job import Job, Outcome
 from ivope.api.states import States
 from ivope.api.workers import spread, worth_spreading
 from ivope.auto.episodes import Auto
@@ -15,14 +20,16 @@ from ivope.auto.settings import Effort
 from ivope.data import Logs, bind_policy, load_starts
 from ivope.data.logs import usable
 from ivope.data.logs.archive import open_archive
+from ivope.data.logs.loading import LOG_OPTIONS
 from ivope.data.logs.proxies import Columns
 from ivope.data.logs.segments import segments_of
 from ivope.data.logs.sums import check_discount, check_horizon
 from ivope.data.policies.policy import Policy, is_columns
-from ivope.errors import InputError
-from ivope.results.assembly import Valuations, of_metrics
+from ivope.estimands.policy_value import PolicyValue
+from ivope.inference.answer import LEVEL
+from ivope.results.assembly import Reporting
+from ivope.results.comparisons import unique_names
 from ivope.results.evaluation import Evaluation
-from ivope.results.ranking import unique_names
 from ivope.training.runner import Grid, Progress, Runner
 
 
@@ -33,6 +40,12 @@ def evaluate(
     discount: float | None = None,
     horizon: int | None = None,
     by: str | None = None,
+    weights: str | None = None,
+    counts: str | None = None,
+    level: float = LEVEL,
+    lower_is_better: bool = False,
+    learner: Any = None,
+    propensity_learner: Any = None,
     history: int | str | None = None,
     outcome_proxies: Columns | None = None,
     treatment_proxies: Columns | None = None,
@@ -59,9 +72,15 @@ def evaluate(
             is a horizon.
         horizon: The number of steps after which the sum stops.
         by: A column of a step table, by whose value at their start episodes form segments.
+        weights: A column of sampling weights, one for each episode.
+        counts: A column that says how many equal episodes each stands for.
+        level: That of every interval.
+        lower_is_better: Turns verdicts, rankings and advice round. Values keep their sign.
+        learner: A scikit-learn regressor for the Q of the doubly robust estimate, step by step.
+        propensity_learner: A classifier for any propensities that it has to estimate.
         history: How many earlier steps join the state, or "auto". See docs/hidden.md.
         outcome_proxies: The parts of the observation, by name or by number from 0, that are noisy
-            signs of a hidden state which the logger saw.
+            signs of a hidden state which the behaviour policy saw.
         treatment_proxies: Further logged columns, to use as instruments beside the past.
         method: A method's name, or several.
         starts: Start states other than the logs' own: observations, or a file of them.
@@ -83,74 +102,80 @@ def evaluate(
         InputError: If the logs, a policy or a setting can't be used.
         FitError: If every fit fails. If only some do, their estimates have an `error`.
     """
+    refuse_unknown(evaluate, log_options, LOG_OPTIONS)
     auto, choices = _choose(method, effort, settings or {}, grid or {})
-    runner = make_runner(seed, progress, checkpoints)
-    discount, named = check_horizon(horizon, discount), named_policies(policy)
-    if by is not None and starts is not None:
-        raise InputError("--by groups the logs' own starts, so it can't go with --starts.")
-    states = States.checked(history, outcome_proxies, treatment_proxies, by)
+    runner = arguments.make_runner(seed, progress, checkpoints, learner, propensity_learner)
+    reporting, named = Reporting(level, lower_is_better), arguments.named_policies(policy)
+    discount = check_horizon(horizon, discount)
+    states = States.checked(history, outcome_proxies, treatment_proxies)
+    features = {"by": by, "starts": starts, "history": states.history != 0}
+    features |= {"outcome_proxies": states.outcome, "learner": learner}
+    features |= {"propensity_learner": propensity_learner}
+    refuse_conflicts("evaluate", arguments.listed(method), features)
+
+    options = log_options | states.log_options | ({"one_step": True} if horizon == 1 else {})
+    options |= {k: v for k, v in (("weights", weights), ("counts", counts)) if v is not None}
     in_columns = any(is_columns(each) for _, each in named)
-    options = log_options | states.log_options
-    archive = open_archive(logs, options, discount, runner.seed, in_columns, bool(checkpoints))
-    logs, own_starts = usable.for_horizon(archive.sample, horizon), starts is None
+    tally = partial(_tally, discount=discount, horizon=horizon, by=by)
+    archive = open_archive(logs, options, tally, runner.seed, in_columns, bool(checkpoints))
+    logs = usable.for_horizon(archive.sample, horizon)
     if horizon is None:
         check_discount(discount, logs)
     data = archive.counts | ({} if archive.complete else {"sampled": len(archive.sample)})
     if logs.schema and (missing := logs.schema.missing(logs.with_last_steps()[0].observations)):
         data["missing_cells"] = sum(missing.values())
-    # Only the plain question can be put to the rows outside the sample.
-    is_plain = horizon is None and by is None and not (in_columns or logs.metrics)
-    if not own_starts:
-        starts = load_starts(starts, logs, **log_options)
-    elif is_plain and not archive.complete and len(logs.start_episode):
-        starts = archive.starts
-    policies = [bind_policy(each, logs, name, starts) for name, each in named]
-    if not all(map(states.are_plain, policies)):
-        is_plain, starts = False, None if own_starts else starts
-    names = unique_names(each.name for each in policies)
-    logs = usable.for_policies(logs, policies)
-    if archive.complete or not is_plain:
-        logs = usable.with_fair_endings(logs, runner.seed)
-    states, logs = states.usable(logs, policies)
-    segments = None if by is None else segments_of(logs, by)
 
-    by_metric: dict[str | None, Logs] = {name: logs.of_metric(name) for name in logs.metrics or ()}
-    metrics = tuple(
-        Metric(name, own, archive if is_plain and own is archive.sample else archive.in_memory(own))
-        for name, own in (by_metric or {None: logs}).items()
-    )
+    starts = None if starts is None else load_starts(starts, logs, **log_options)
+    bound = [bind_policy(each, logs, name, starts) for name, each in named]
+    policies = dict(zip(unique_names(each.name for each in bound), bound, strict=True))
+    features["a policy with memory"] = any(each.remembers for each in bound)
+    refuse_conflicts("evaluate", arguments.listed(method), features)
+    segments = None if by is None else segments_of(logs, by)
+    if segments:  # The sample may lack some of the labels.
+        sizes = {label: n for (kind, label), n in archive.totals.items() if kind == "segment"}
+        segments = segments._replace(sizes=dict.fromkeys(segments.masks, 0) | sizes)
     job = Job(
-        logs=logs,
-        metrics=metrics,
+        archive=archive,
         discount=discount,
         horizon=None if horizon is None else int(horizon),
         starts=starts,
-        own_starts=own_starts,
-        states=states,
+        states=states.settled(usable.with_fair_endings(logs, runner.seed)),
         segments=segments,
         choices=choices,
-        referee=auto if checks else None,
+        reference=auto if checks else None,
+        level=level,
+        seed=runner.seed,
+        learners=runner.learners,
+    )
+    for each in bound:  # Any policy's fault shows before a fit.
+        job.check(each)
+    outcomes = _value_all(job, policies, runner, client)
+    returns = [archive.totals.get(("return", metric)) for metric in job.metrics]
+    return reporting.evaluation(
+        {str(m): {name: outcomes[name][k] for name in policies} for k, m in enumerate(job.metrics)},
+        PolicyValue.unit,
+        data=data,
+        logged_return=[None if x is None else float(x[0] / x[1]) for x in returns],
+        discount=discount,
+        horizon=job.horizon,
+        by=segments and segments.column,
         seed=runner.seed,
     )
-    first = job.pose(policies[0])
-    outcomes = _value_all(job, dict(zip(names, policies, strict=True)), first, runner, client)
-    evaluations = {}
-    for k, (metric, own, _) in enumerate(metrics):
-        valuations = Valuations(each for name in names for each in outcomes[name][k])
-        evaluations[metric] = valuations.evaluation(
-            *job.logging(first.problems[k]),
-            data=data,
-            logged_return=archive.logged_return if is_plain else own.mean_return(discount, horizon),
-            discount=discount,
-            horizon=job.horizon,
-            by=segments and segments.column,
-            seed=runner.seed,
-        )
-    return of_metrics(evaluations)
+
+
+def _tally(piece: Logs, discount: float, horizon: int | None, by: str | None) -> dict[Any, Any]:
+    """Each metric's sum of logged returns with their weight, and each segment's size."""
+    each = np.ones(len(piece.start_episode)) if piece.start_weights is None else piece.start_weights
+    weight, found = each[piece.start_episode >= 0].sum(), dict[Any, Any]()
+    for metric in piece.metrics or [None] if weight else ():
+        mean = (piece.of_metric(metric) if metric else piece).mean_return(discount, horizon)
+        found["return", metric] = weight * np.array([mean, 1])
+    sizes = segments_of(piece, by).sizes if by else {}
+    return found | {("segment", label): size for label, size in sizes.items()}
 
 
 def _value_all(
-    job: Job, policies: dict[str, Policy], first: Posed, runner: Runner, client: Any
+    job: Job, policies: dict[str, Policy], runner: Runner, client: Any
 ) -> dict[str, Outcome]:
     """Takes each policy from the checkpoints if it is done, or else from a worker, or values it."""
     finished = Finished(runner.checkpoints, job)
@@ -163,8 +188,7 @@ def _value_all(
     for k, (name, policy) in enumerate(policies.items()):
         if name not in outcomes:
             place = f"policy {k + 1} of {len(policies)}, " * (len(policies) > 1)
-            own = [_labelled(each, place) for each in runners]
-            outcomes[name] = job.value(name, job.pose(policy) if k else first, own, client)
+            outcomes[name] = job.value(policy, [_labelled(each, place) for each in runners], client)
             finished.save(name, outcomes[name])
     return outcomes
 
@@ -177,7 +201,7 @@ def _choose(
     method: str | Sequence[str], effort: Effort, settings: Mapping[str, Any], grid: Grid
 ) -> tuple[Auto, list[Choice]]:
     """Gives the config of `auto`, which may only serve as the check, and those asked for."""
-    names = [method] if isinstance(method, str) else list(method)
+    names = arguments.listed(method)
     if "auto" not in names:
         own = {key: value for key, value in settings.items() if str(key).startswith("auto.")}
         auto = choose_methods(METHODS, "auto", {"effort": effort} | own)[0].config

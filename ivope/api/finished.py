@@ -6,14 +6,13 @@ policy answers. Its file can't stand for a policy, which may read its weights fr
 
 import functools
 import warnings
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from ivope.api.job import Job, Outcome
-from ivope.data import Logs, trees
+from ivope.data import trees
 from ivope.data.atomic import check_writable
 from ivope.data.fingerprint import fingerprint
 from ivope.data.policies.density import own_density
@@ -23,17 +22,18 @@ from ivope.errors import InputError
 from ivope.problems.memory import remembered
 from ivope.results import storage
 
-VERSION = 1
+VERSION = 2
 _PROBE_ROWS, _PROBE_BYTES = 8192, 2**25
 
 
 class Finished:
-    """Keeps nothing without a folder, or with a user's network, which no hash could vouch for."""
+    """Keeps nothing without a folder, or with a user's network or learner: no hash fits those."""
 
     def __init__(self, checkpoints: Path | None, job: Job) -> None:
-        configs = [config for config in (job.referee, *(c.config for c in job.choices)) if config]
+        configs = [config for config in (job.reference, *(c.config for c in job.choices)) if config]
         self._job, self._folder, self._paths = job, None, dict[str, Path]()
-        if checkpoints and not any(callable(value) for each in configs for _, value in each):
+        own = job.learners or any(callable(value) for each in configs for _, value in each)
+        if checkpoints and not own:
             check_writable(checkpoints)
             self._folder, self._key = checkpoints / f"policies-{VERSION}", _of_job(job)
 
@@ -67,27 +67,23 @@ def source_fingerprint() -> str:
 
 def _of_job(job: Job) -> str:
     """The other columns of a table matter only through the policies and segments read from them."""
-
-    def bare(logs: Logs) -> Logs:
-        return replace(logs, tables=(), start_cells=None)
-
-    metrics = [(m.name, m.archive.counts, m.archive.fingerprint) for m in job.metrics]
     choices = [(c.config.name, c.config.settings(), c.grid) for c in job.choices]
-    referee = job.referee and job.referee.settings()
-    own = {"logs": bare(job.logs), "metrics": metrics, "choices": choices, "referee": referee}
+    own = {"archive": (job.archive.counts, job.archive.fingerprint), "choices": choices}
+    own |= {"reference": job.reference and job.reference.settings()}
     return fingerprint([source_fingerprint(), vars(job) | own])
 
 
 def _of_policy(policy: Policy, job: Job) -> list[Any]:
     """Its answers wherever the logs ask it, and at other states that a model could lead it to."""
-    logs, rng = job.logs.with_last_steps()[0], np.random.default_rng(0)
+    given, rng = job.logs_for(policy), np.random.default_rng(0)
+    logs = given.with_last_steps()[0]
     facts: list[Any] = [vars(policy) | {"function": None}]
     if policy.remembers:
-        seen, _, starts = remembered(job.logs, policy, job.starts, job.seed)
+        seen, _, starts = remembered(given, policy, job.starts, job.seed)
         return [*facts, seen.observations, seen.next_observations, seen.start_observations, starts]
     if policy.logged:
         return facts
-    after = trees.take(job.logs.next_observations, job.logs.timeouts)
+    after = trees.take(given.next_observations, given.timeouts)
     starts = logs.start_observations if job.starts is None else job.starts
     for observations in (logs.observations, after, starts):
         facts.append(trees.num_rows(observations) and policy.function(observations, rng))

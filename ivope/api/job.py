@@ -1,11 +1,9 @@
 """All of a call of `evaluate` that is the same for every policy, and how it values one."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, NamedTuple
-
-import numpy as np
+from typing import Any
 
 from ivope.api.arguments import Choice
 from ivope.api.states import States
@@ -14,124 +12,121 @@ from ivope.auto.learning import shared_fits
 from ivope.checks.findings import Findings
 from ivope.checks.steps import check_steps
 from ivope.data import Logs
+from ivope.data.logs import usable
 from ivope.data.logs.archive import Archive
 from ivope.data.logs.segments import Segments
 from ivope.data.policies.policy import Policy
 from ivope.data.trees import Tree
-from ivope.errors import FitError
-from ivope.estimators.assessment import Assessor
-from ivope.estimators.episodes import PolicyValue
-from ivope.estimators.segments import by_segment, within_reach
-from ivope.inference.answer import Answer
-from ivope.inference.logging_policy import logging_value
-from ivope.problems.bellman import Bellman, bellman
+from ivope.estimands.base import Estimation
+from ivope.estimands.policy_value import PolicyValue
+from ivope.estimators.run import estimate
+from ivope.nuisance import Learners
+from ivope.problems.bellman import bellman
 from ivope.problems.horizon import up_to_horizon
-from ivope.results.assembly import Valued, valued
-from ivope.results.q_function import QFunction
 from ivope.training.runner import Runner
 from ivope.training.sweep import Sweep
 
-Outcome = list[list[Valued]]  # What came of one policy, by metric and then by method.
-
-
-class Metric(NamedTuple):
-    """A reward column, or None for the only one, with its logs and what reaches beyond them."""
-
-    name: str | None
-    logs: Logs
-    archive: Archive
-
-
-class Posed(NamedTuple):
-    """A policy's problem for each metric, and the number of earlier steps in its state."""
-
-    problems: list[Bellman]
-    history: int
+Outcome = list[list[Estimation]]  # What came of one policy, by metric and then by method.
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Job:
-    """With a policy, it decides that policy's estimates. So its fields also name stored ones.
+    """With a policy, it decides that policy's estimates, whichever others are in the call.
 
     Attributes:
-        starts: Start states to use in place of those of `logs`.
-        own_starts: Whether those are the logs' own all the same, as they are for a sample.
-        referee: What checks the other methods, if anything does.
+        starts: Start states to use in place of those of the logs.
+        reference: What checks the other methods, if anything does.
     """
 
-    logs: Logs
-    metrics: tuple[Metric, ...]
+    archive: Archive
     discount: float
     horizon: int | None
     starts: Tree
-    own_starts: bool
     states: States
     segments: Segments | None
     choices: list[Choice]
-    referee: Auto | None
+    reference: Auto | None
+    level: float
     seed: int
+    learners: Learners
 
-    def pose(self, policy: Policy) -> Posed:
-        """Asks the policy at the logged states."""
-        (seen, acting, starts), steps = self.states.situation(
-            self.logs, policy, self.starts, self.seed
+    @property
+    def metrics(self) -> list[str | None]:
+        """The reward columns, or None for the only one."""
+        return [*(self.archive.sample.metrics or [None])]
+
+    def _steps(self, policy: Policy) -> tuple[Callable[[Logs], Logs], ...]:
+        """What makes the sample, or any other piece of the logs, fit to value a policy on."""
+        weights = self.archive.sample.weights
+        return (
+            partial(usable.for_horizon, horizon=self.horizon),
+            partial(usable.with_weights_over, mean=1.0 if weights is None else weights.mean()),
+            partial(usable.for_policy, policy=policy),
+            partial(usable.with_fair_endings, seed=self.seed),
+        )
+
+    def logs_for(self, policy: Policy) -> Logs:
+        """The sample as a policy can use it."""
+        logs = self.archive.sample
+        for step in self._steps(policy):
+            logs = step(logs)
+        return self.states.usable(logs, policy)
+
+    def check(self, policy: Policy) -> None:
+        """Refuses a policy that these logs can't value."""
+        if policy.logged or not self.states.are_plain(policy):
+            self.logs_for(policy)
+
+    def _posed(
+        self, policy: Policy, runners: list[Runner], client: Any = None
+    ) -> Iterator[tuple[PolicyValue, Runner]]:
+        """The policy's value by each metric, with the runner that holds what it can share."""
+        archive, logs = self.archive, self.logs_for(policy)
+        (seen, acting, starts), history = self.states.situation(
+            logs, policy, self.starts, self.seed
         )
         if self.horizon is None:
             first = bellman(seen, acting, self.discount, starts, self.seed)
         else:
             first = up_to_horizon(seen, acting, self.discount, self.horizon, starts, self.seed)
-        others = (first.with_rewards(seen.of_metric(str(m.name))) for m in self.metrics[1:])
-        return Posed([first, *others], steps)
+        for k, (metric, runner) in enumerate(zip(self.metrics, runners, strict=True)):
+            problem, sweep = first.with_rewards(seen.of_metric(str(metric))) if k else first, None
+            if not archive.complete and self.states.are_plain(policy):
+                facts = archive.sources, archive.options, archive.counts["transitions"], self.seed
+                sweep = Sweep(*facts, runner.progress, client, self._steps(policy))
+                sweep = sweep.then(partial(Logs.of_metric, name=str(metric))) if k else sweep
+            given = check_steps(problem) + Findings.of([*logs.notices, *problem.policy.notices])
+            given.measured |= {"history": history} if history or self.states.given else {}
+            value = PolicyValue(
+                problem=problem,
+                sweep=sweep,
+                given=given,
+                by=self.segments,
+                plain_states=not (history or policy.remembers),
+                level=self.level,
+            )
+            if logs.weights is not None:
+                value = value.population(replace(problem, weighted=True))
+            # Policies share fits only if they have the same states and the same rows.
+            if policy.remembers or policy.logged:
+                runner = runner.afresh() if policy.remembers else runner.within(("rows", len(logs)))
+            yield value, runner
 
-    def value(self, name: str, posed: Posed, runners: list[Runner], client: Any = None) -> Outcome:
+    def value(self, policy: Policy, runners: list[Runner], client: Any = None) -> Outcome:
         """`runners` hold what policies share for each metric, and `client` sums over files."""
+        estimators = [choice.estimator for choice in self.choices]
         return [
-            self._value(name, problem, posed.history, metric, runner, client)
-            for problem, metric, runner in zip(posed.problems, self.metrics, runners, strict=True)
+            estimate(self.states.estimand(value), estimators, self.reference, runner)
+            for value, runner in self._posed(policy, runners, client)
         ]
 
-    def _value(
-        self, name: str, problem: Bellman, history: int, metric: Metric, runner: Runner, client: Any
-    ) -> list[Valued]:
-        # A policy with memory has states of its own, so it can share no fit with the others.
-        runner = runner.afresh() if problem.policy.remembers else runner
-        question = PolicyValue(problem, Sweep(metric.archive, self.seed, runner.progress, client))
-        assess = Assessor(self.states.question(question, runner), runner, self.referee)
-        given = check_steps(problem) + Findings([*metric.logs.notices, *problem.policy.notices])
-        given.measured |= {"history": history} if history or self.states.given else {}
-        # A Q of more than the observation is of no use without the encoding of that.
-        wrap, found = None if history or problem.policy.remembers else QFunction.of, []
-        for choice in self.choices:
-            assessed = within_reach(problem, assess(self.states.serving(choice.estimator)))
-            within = self.segments and by_segment(question, assessed, self.segments)
-            lacking = Findings()
-            if self.segments and not within:
-                lacking.warn("no_segments", "This estimate couldn't be split. Try another method.")
-            found.append(valued(name, assessed, given + lacking, within or {}, wrap))
-        return found
-
-    def shared_work(self, posed: Posed, runners: list[Runner]) -> list[Callable[[], object]]:
+    def shared_work(self, policy: Policy, runners: list[Runner]) -> list[Callable[[], object]]:
         """The long fits that `value` would leave in the runners, each of which stands apart."""
-        configs = [self.referee, *(choice.config for choice in self.choices)]
+        configs = [self.reference, *(choice.config for choice in self.choices)]
         auto = next((config for config in configs if isinstance(config, Auto)), None)
         return [
-            partial(fit, auto, problem, runner)
-            for problem, runner in zip(posed.problems, runners, strict=True)
-            if auto and not problem.policy.remembers
-            for fit in shared_fits(auto, problem)
+            partial(fit, auto, (value.everyone or value).problem, runner)
+            for value, runner in (self._posed(policy, runners) if auto and policy.anywhere else ())
+            if auto
+            for fit in shared_fits(auto, value.problem)
         ]
-
-    def logging(self, problem: Bellman) -> tuple[Answer[float] | None, dict[str, Answer[float]]]:
-        """The logging policy's value, and that within each segment, from any policy's problem."""
-        if self.own_starts and not problem.countdown:  # In a sample too, their returns are known.
-            starts = problem.domain.states(problem.logs.start_observations)
-            problem = replace(problem, starts=starts, start_groups=problem.logs.start_episode)
-
-        def value(among: np.ndarray | None) -> Answer[float] | None:
-            try:
-                return logging_value(problem, among)
-            except FitError:
-                return None
-
-        masks = self.segments.masks if self.segments else {}
-        return value(None), {label: x for label, mask in masks.items() if (x := value(mask))}

@@ -12,11 +12,11 @@ from ivope.core.rows import Rows
 from ivope.data import bind_policy, load_logs, load_starts, trees
 from ivope.data.logs import usable
 from ivope.errors import InputError
-from ivope.estimators.protocol import Fitted
+from ivope.estimands.base import Fitted
+from ivope.estimands.q_function import QFunction
 from ivope.methods.parts.base import Fit
 from ivope.methods.registry import BELLMAN_METHODS
 from ivope.problems.bellman import Bellman, bellman
-from ivope.results.q_function import QFunction
 from ivope.training.learner import Learner, Resident, Stream
 
 

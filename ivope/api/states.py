@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from ivope.auto.episodes import Auto
 from ivope.auto.history import shortest_history
 from ivope.data import trees
 from ivope.data.logs import proxies
@@ -14,15 +13,11 @@ from ivope.data.policies.memory import Acting, differ
 from ivope.data.policies.policy import Policy
 from ivope.data.trees import Tree
 from ivope.errors import InputError
-from ivope.estimators.bridged import BridgedValue, WithoutProxies
-from ivope.estimators.episodes import PolicyValue
-from ivope.estimators.protocol import Estimator
-from ivope.methods.registry import BRIDGE_METHODS
-from ivope.problems.bridge import bridge, forecasts_of
+from ivope.estimands.bridged_value import BridgedValue
+from ivope.estimands.policy_value import PolicyValue
 from ivope.problems.history import check_history, with_history
 from ivope.problems.memory import remembered
 from ivope.problems.past import Situation, noting_unknown_past, unknown_past, without_rows
-from ivope.training.runner import Runner
 
 
 @dataclass(frozen=True)
@@ -44,8 +39,8 @@ class States:
     treatment: list[str]
 
     @classmethod
-    def checked(cls, history: Any, outcome: Any, treatment: Any, by: str | None) -> "States":
-        """Refuses arguments that don't go together."""
+    def checked(cls, history: Any, outcome: Any, treatment: Any) -> "States":
+        """Reads the arguments."""
         steps = 0 if history is None else check_history(history)
         given = history is not None
         states = cls(
@@ -57,15 +52,6 @@ class States:
         )
         if states.treatment and not states.outcome:
             raise InputError("--treatment-proxies needs --outcome-proxies. Name those too.")
-        if states.outcome and steps != 0:
-            raise InputError(
-                "--history makes the past a part of the state, and --outcome-proxies makes it the "
-                "instrument. Give the proxies if the logger saw what is hidden, or else --history."
-            )
-        if states.outcome and by is not None:
-            raise InputError(
-                "--by can't go with --outcome-proxies. Evaluate each segment's episodes apart."
-            )
         return states
 
     @property
@@ -78,22 +64,21 @@ class States:
         """Whether the observation is taken for a policy's whole state."""
         return self.history == 0 and not (self.outcome or policy.remembers)
 
-    def usable(self, logs: Logs, policies: list[Policy]) -> "tuple[States, Logs]":
-        """Settles the history's length, and notes the steps whose past is needed but unknown."""
-        remembering = [each for each in policies if each.remembers]
+    def settled(self, logs: Logs) -> "States":
+        """These states, with the history's length chosen if it was left open."""
+        if self.history is not None:
+            return self
+        return replace(self, history=shortest_history(noting_unknown_past(logs, 0, "--history")))
+
+    def usable(self, logs: Logs, policy: Policy) -> Logs:
+        """Notes the steps whose past is needed but unknown."""
         if self.outcome:
-            roles = self._roles(logs)
-            for each in policies:
-                _check_reading(each, logs, roles)
-            return self, noting_unknown_past(logs, 0, "--outcome-proxies")
-        if remembering:
+            _check_reading(policy, logs, self._roles(logs))
+            return noting_unknown_past(logs, 0, "--outcome-proxies")
+        if policy.remembers:
             logs = noting_unknown_past(logs, None, "A policy with memory")
             logs = without_rows(logs, unknown_past(logs, None))
-        if self.history == 0:
-            return self, logs
-        logs = noting_unknown_past(logs, 0, "--history")
-        steps = self.history or shortest_history(logs)
-        return replace(self, history=steps), noting_unknown_past(logs, steps, "--history")
+        return noting_unknown_past(logs, self.history, "--history") if self.history else logs
 
     def situation(
         self, logs: Logs, policy: Policy, starts: Tree, seed: int
@@ -107,19 +92,13 @@ class States:
                 steps = max(steps, shortest_history(found.logs))
         return with_history(found, steps), steps
 
-    def question(self, plain: PolicyValue, runner: Runner) -> PolicyValue | BridgedValue:
-        """The question to put, given the one that ignores any proxies."""
+    def estimand(self, plain: PolicyValue) -> PolicyValue | BridgedValue:
+        """What to ask, given the value that ignores any proxies."""
         if not self.outcome:
             return plain
-        problem, countdown = plain.problem, plain.problem.countdown
-        roles = self._roles(countdown.logs if countdown else problem.logs)
-        forecasts = runner.once("forecasts", lambda: forecasts_of(problem, roles))
-        return BridgedValue(bridge(problem, roles, forecasts), plain)
-
-    def serving(self, estimator: Estimator[Any, Any, float]) -> Estimator[Any, Any, float]:
-        """An estimator as it answers that question."""
-        serves = isinstance(estimator, Auto) or estimator.name in BRIDGE_METHODS
-        return estimator if serves or not self.outcome else WithoutProxies(estimator)
+        return BridgedValue(
+            plain=plain, roles=self._roles(plain.problem.episodes), level=plain.level
+        )
 
     def _roles(self, logs: Logs) -> proxies.Roles:
         return proxies.roles_of(logs, self.outcome, [n for n in self.treatment if n.isdecimal()])
@@ -127,11 +106,6 @@ class States:
 
 def _check_reading(policy: Policy, logs: Logs, roles: proxies.Roles) -> None:
     """Refuses a policy that reads an instrument."""
-    if policy.remembers:
-        raise policy.function.error(
-            "has memory, but with --outcome-proxies the past is the instrument, which a policy "
-            "must not read. Use --history or propensities instead."
-        )
     if not roles.instruments or policy.logged:
         return
     rng = np.random.default_rng(0)

@@ -17,7 +17,7 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from ivope.api.finished import source_fingerprint
-from ivope.api.job import Job, Metric, Outcome
+from ivope.api.job import Job, Outcome
 from ivope.data.files import require
 from ivope.data.policies.policy import Policy
 from ivope.errors import FitError, InputError
@@ -37,7 +37,7 @@ def worth_spreading(client: Any, job: Job, policies: int) -> bool:
     """Otherwise the workers are better used to sum over the files, for one policy at a time."""
     if policies < 2 or not hasattr(client, "nthreads"):
         return False
-    archive = job.metrics[0].archive
+    archive = job.archive
     return archive.complete or policies >= min(len(archive.sources), len(client.nthreads()))
 
 
@@ -54,7 +54,7 @@ def spread(
         except TypeError as error:
             failures[name] = error
     try:
-        packed = _packed(replace(job, metrics=tuple(map(_with_full_paths, job.metrics))))
+        packed = _packed(_with_full_paths(job))
     except TypeError as error:
         waiting, failures = {}, dict.fromkeys(policies, error)
     running: dict[Any, tuple[str, str]] = {}
@@ -79,7 +79,7 @@ def spread(
             busy = {worker for _, worker in running.values()}
             for worker in [each for each in client.nthreads() if each not in busy][: len(waiting)]:
                 name = next(iter(waiting))
-                future = submit(worker, _value, sent, folder, name, waiting.pop(name), *shared)
+                future = submit(worker, _value, sent, folder, waiting.pop(name), *shared)
                 running[future] = name, worker
                 future.add_done_callback(lambda _: woken.set())
             if not running:
@@ -108,9 +108,9 @@ def spread(
         )
 
 
-def _with_full_paths(metric: Metric) -> Metric:
-    sources = (s.resolve() if isinstance(s, Path) else s for s in metric.archive.sources)
-    return metric._replace(archive=replace(metric.archive, sources=tuple(sources)))
+def _with_full_paths(job: Job) -> Job:
+    sources = (s.resolve() if isinstance(s, Path) else s for s in job.archive.sources)
+    return replace(job, archive=replace(job.archive, sources=tuple(sources)))
 
 
 def _packed(value: Any) -> _Packed:
@@ -140,25 +140,23 @@ def _keep_freed_memory() -> None:
 
 def _runners(job: Job, checkpoints: Path | None) -> list[Runner]:
     _keep_freed_memory()
-    return [Runner(job.seed, checkpoints=checkpoints) for _ in job.metrics]
+    return [Runner(job.seed, checkpoints=checkpoints, learners=job.learners) for _ in job.metrics]
 
 
 def _share(job: Job, checkpoints: Path | None, policy: _Packed, part: slice) -> list[Any]:
     """Does a part of the shared fits. If this policy is at fault, its own task will say so."""
     runners = _runners(job, checkpoints)
     with _ONE_AT_A_TIME, suppress(InputError):
-        for fit in job.shared_work(job.pose(_unpacked(policy)), runners)[part]:
+        for fit in job.shared_work(_unpacked(policy), runners)[part]:
             with suppress(FitError):  # The runner keeps it.
                 fit()
     return [runner.shared for runner in runners]
 
 
-def _value(
-    job: Job, checkpoints: Path | None, name: str, policy: _Packed, *shared: list[Any]
-) -> Outcome:
+def _value(job: Job, checkpoints: Path | None, policy: _Packed, *shared: list[Any]) -> Outcome:
     with _ONE_AT_A_TIME:
         runners = _RUNNERS.setdefault(job, _runners(job, checkpoints))
         for runner, *parts in zip(runners, *shared, strict=True):
             for part in parts:
                 runner.shared.update(part)
-        return job.value(name, job.pose(_unpacked(policy)), runners)
+        return job.value(_unpacked(policy), runners)

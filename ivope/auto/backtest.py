@@ -4,16 +4,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ivope.auto.crossfit import CrossFit
+from ivope.auto.crossfit import Networks
 from ivope.core.features import Function
 from ivope.core.rows import take
 from ivope.core.traces import onwards
 from ivope.problems.bellman import Bellman
 from ivope.problems.traces import LEAST_WEIGHT, distances
 
-_NEAREST_SHARE = 0.1
-_FEWEST_NEAREST = 10
-_DRAWN_ROWS = 8000
+_NEAREST_SHARE = 0.1  # Empirical: logs that mix agents seldom hold over ten.
+_FEWEST_NEAREST = 10  # The fewest episodes that show their own noise.
+_DRAWN_ROWS = 8000  # A budget of time.
 _LEAST_AGREEMENT = 1 / 3  # Below this a ratio to it is mostly noise.
 
 
@@ -102,7 +102,7 @@ class Nearest:
 
 
 def extrapolation(
-    crossed: CrossFit, nearest: Nearest, occupancy: np.ndarray, value: float
+    networks: Networks, nearest: Nearest, occupancy: np.ndarray, value: float
 ) -> float:
     """The likely error of Q in going from the logged behaviour to the policy.
 
@@ -111,13 +111,13 @@ def extrapolation(
     Or it misses a change altogether, which is taken to be the spread of logged returns for each
     standard deviation that the actions move. On the policy's own logs both are 0.
     """
-    problem, q = crossed.problem, crossed.function
+    problem, q = networks.problem, networks.function
     index = np.random.default_rng(0).choice(
         len(occupancy), _DRAWN_ROWS, p=occupancy / occupancy.sum()
     )
     logged, acted = take((problem.rows.instrument, problem.acted), index)
     first, last = (
-        f.network(logged) - f.network(acted) for f in (crossed.folds[0], crossed.folds[-1])
+        f.network(logged) - f.network(acted) for f in (networks.folds[0], networks.folds[-1])
     )
     sizes = first @ first + last @ last
     agreement = max(2 * first @ last / sizes, 0.0) if sizes else 1.0
@@ -129,7 +129,7 @@ def extrapolation(
     weighted = occupancy @ problem.rows.outcome - at_start.mean()
     shown = problem.level + problem.spread * (starts + np.sort([earned, weighted]))
     gain = abs(value - np.clip(value, *shown))
-    # Discrete actions are matched exactly, wherever the logger took the policy's at all.
+    # Discrete actions are matched exactly, wherever the policy's were logged at all.
     apart = distances(logged, acted, True).mean() if problem.policy.discrete else nearest.distance
     missed = gain / max(agreement, _LEAST_AGREEMENT), problem.spread * np.sqrt(max(apart, 0))
     return float((1 - agreement) * np.hypot(*missed))

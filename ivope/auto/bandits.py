@@ -1,19 +1,17 @@
 """The default estimator for a bandit without proxies."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from ivope.checks.confounding import check_confounding
-from ivope.checks.grades import UNSUPPORTED
-from ivope.estimators.protocol import Estimation
-from ivope.estimators.weighted import DoublyRobust, HasWeights, Weighable, Weighed, Weighted
+from ivope.checks.findings import Findings
+from ivope.estimands.base import Estimation
+from ivope.estimands.weighting import Weighting, Weights
+from ivope.estimators.importance import DoublyRobust, ImportanceSampling, WeightedValue
 from ivope.inference.answer import Answer
-from ivope.problems.problem import Problem
 from ivope.training.runner import Runner
 
 
-class BanditAuto(Weighted):
+class BanditAuto(ImportanceSampling):
     """Doubly robust, with the noisy part of its correction shrunk towards the model.
 
     That part, g, comes from the weight above the weights' root mean square. If its mean is b and
@@ -23,35 +21,31 @@ class BanditAuto(Weighted):
 
     name: str = "auto"
 
-    def answer(self, question: Weighable, weighed: Weighed, runner: Runner) -> Answer[float]:
-        weighing, (baseline, errors) = weighed.weighing, question.residuals(runner)
-        whole = DoublyRobust().answer(question, weighed, runner)
-        weights = weighing.weights / (weighing.weights.mean() or 1)
-        excess = (weights - np.sqrt(np.mean(weights**2))).clip(min=0)
-        part = weighing.mean(excess * errors)
-        # The few rows with large weights may be fitted well by luck, so their noise is also pooled.
-        noise = max(part.stderr**2, np.mean(excess**2) * np.mean(errors**2) / len(errors))
+    def answer(self, logs: Weighting, weights: Weights, runner: Runner) -> Answer[float]:
+        units, (baseline, errors) = weights.sample.units, logs.residuals(runner)
+        whole = DoublyRobust().answer(logs, weights, runner)
+        ratios = weights.sample.weights / (weights.balance.mean or 1)
+        excess = (ratios - np.sqrt(units.mean(ratios**2).value)).clip(min=0)
+        part = units.mean(excess * errors)
+        # The few rows with large weights may be fitted well by chance, so their noise is pooled.
+        pooled = units.mean(excess**2).value * units.mean(errors**2).value / weights.balance.count
+        noise = max(part.stderr**2, pooled)
         dropped = noise / (part.value**2 + 2 * noise) if noise else 0.0
-        shrunk = weighing.mean(baseline + (weights - dropped * excess) * errors)
-        value = float(np.clip(shrunk.value, *whole.bounds))
-        return Answer(value, shrunk.samples, bounds=whole.bounds).checked_by(whole)
+        shrunk = units.mean(baseline + (ratios - dropped * excess) * errors)
+        return shrunk.within(*whole.bounds).holding("dr", whole)
 
-    def estimate(self, question: HasWeights, runner: Runner) -> Estimation[Problem, float]:
-        logs = question.weighable
-        weighed, residuals = logs.weigh(self, runner), logs.residuals(runner)
-        found = self.estimation(logs, weighed, self.answer(logs, weighed, runner))
-        weighing, spread = weighed.weighing, float(weighed.weighing.rewards.std())
-        robust = weighing.mean(weighing.terms(residuals, True))
-        modelled = weighing.mean(np.asarray(residuals.baseline))
-        found.findings.measured["model_value"] = modelled.value
-        sound = not any(notice.code in UNSUPPORTED for notice in found.findings.notices)
-        if (
-            weighed.estimated
-            or not sound
-            or not check_confounding(robust, modelled, spread).notices
-        ):
+    def estimate(self, estimand: WeightedValue, runner: Runner) -> Estimation:
+        found, logs = super().estimate(estimand, runner), estimand.weighting
+        weights = logs.weights(self.estimate_propensities, self.kernel_width, runner)
+        residuals, units = logs.residuals(runner), weights.sample.units
+        robust = units.mean(weights.sample.terms(residuals, True))
+        modelled = units.mean(np.asarray(residuals.baseline))
+        found = found.noting(Findings(measured={"model_value": modelled.value}))
+        apart = check_confounding(robust, modelled, estimand.spread)
+        if weights.estimated or not found.findings.supported or not apart.notices:
             return found
         # A poor model would disagree too. Weights that know only the covariates make up for that.
-        blind = logs.weigh(self.changed(estimate_propensities=True), runner).weighing
-        apart = check_confounding(robust, blind.mean(blind.terms(residuals, True)), spread)
-        return replace(found, findings=found.findings + apart)
+        blind = units.mean(
+            logs.weights(True, self.kernel_width, runner).sample.terms(residuals, True)
+        )
+        return found.noting(check_confounding(robust, blind, estimand.spread))

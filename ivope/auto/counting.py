@@ -1,37 +1,67 @@
 """The recipe for states that repeat: an exact solve, which errs only in cells without data."""
 
 from dataclasses import replace
+from typing import cast
 
 import numpy as np
 
-from ivope.auto.found import Found
-from ivope.checks.coverage import Unseen
-from ivope.inference.influence import closed_form
-from ivope.methods.parts.two_stage import Counted, cell_fit
-from ivope.problems.bellman import Bellman
-from ivope.training.sweep import Sweep
+from ivope.auto.settings import AutoSettings
+from ivope.checks.coverage import Unseen, check_coverage
+from ivope.checks.findings import Findings
+from ivope.estimands.base import Estimation, Fitted
+from ivope.estimands.policy_value import PolicyValue
+from ivope.methods.parts.two_stage import Counted
+from ivope.training.runner import Runner
+
+_UNSEEN_TO_GENERALISE = 0.02  # Of the policy's steps. Past that a network does better, empirically.
 
 
-def count(problem: Bellman, sweep: Sweep) -> Found:
+def suffices(config: AutoSettings, estimand: PolicyValue) -> bool:
+    """Whether states repeat, and the policy hardly leaves the cells that have data."""
+    problem = estimand.problem
+    if not problem.finite or config.network is not None:
+        return False
+    # States that are mere names give a network nothing to generalise from.
+    named = problem.domain.states.categories is not None
+    return (
+        named
+        or estimand.memo.once(Unseen, lambda: _unseen(estimand))[0].share <= _UNSEEN_TO_GENERALISE
+    )
+
+
+def count(config: AutoSettings, estimand: PolicyValue, runner: Runner) -> Estimation:
     """Solves with a coefficient for each logged state and action."""
-    fit, answer, weights = closed_form(problem, cell_fit(problem), sweep)
-    cells, starts = fit.z, len(problem.target.weights)
-    steps = cells.unseen_cells(problem.rows.noisy, weights.clip(min=0) / len(weights))
-    steps += cells.unseen_cells(problem.target, np.full(starts, 1 / starts))
-    typical, total = _typical_gap(fit), float(steps.sum())
-    error = problem.spread * min(total * typical, 2 + typical)
+    return estimand.memo.once(count, lambda: _count(estimand))
+
+
+def _count(estimand: PolicyValue) -> Estimation:
+    problem, (fit, answer, weights) = estimand.problem, estimand.plain_solve()
+    unseen, steps = estimand.memo.once(Unseen, lambda: _unseen(estimand))
     # Two policies share this error only as far as they leave the logs at the same places.
-    parts = error * np.sqrt(steps / (total or 1))
+    parts = unseen.error * np.sqrt(steps / (steps.sum() or 1))
     biases = {f"unseen action {k}": part for k, part in enumerate(parts.T) if part.any()}
-    recipe = f"an exact solve for {cells.size:,} pairs of a state and an action"
-    return Found(
-        fit=replace(fit, diagnostics={"recipe": recipe, **fit.diagnostics}),
+    recipe = f"an exact solve for {unseen.cells.size:,} pairs of a state and an action"
+    occupancy = weights.clip(min=0) / len(weights)
+    covered, picture = check_coverage(problem, occupancy, answer.value, unseen)
+    return Estimation(
         answer=replace(answer, biases=biases),
         covers="the states and actions without data",
-        weights=weights,
-        occupancy=weights.clip(min=0) / len(weights),
-        unseen=Unseen(cells, min(1.0, total / float(np.abs(weights).mean() or 1)), error),
+        findings=Findings(measured={"recipe": recipe, **fit.diagnostics}),
+        limits=covered,
+        fitted=Fitted(problem, fit, weights),
+        picture=picture,
     )
+
+
+def _unseen(estimand: PolicyValue) -> tuple[Unseen, np.ndarray]:
+    """Where the policy leaves the cells, and its steps by state and action when it does."""
+    problem, (solved, _, weights) = estimand.problem, estimand.plain_solve()
+    fit = cast(Counted, solved)
+    steps = fit.z.unseen_cells(problem.rows.noisy, weights.clip(min=0) / len(weights))
+    steps += fit.z.unseen_cells(problem.target, problem.start_weights / len(problem.start_groups))
+    typical, total = _typical_gap(fit), float(steps.sum())
+    error = problem.spread * min(total * typical, 2 + typical)
+    return Unseen(fit.z, min(1.0, total / float(np.abs(weights).mean() or 1)), error), steps
 
 
 def _typical_gap(fit: Counted) -> float:

@@ -1,7 +1,10 @@
 """Q, learned along some episodes, and then tested and solved for on the others."""
 
+import functools
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,8 +17,8 @@ from ivope.core.rows import Query, Rows, instrumented, select, subsample, take
 from ivope.core.traces import Traces
 from ivope.core.widened import Widened, aimed
 from ivope.inference.answer import Answer
-from ivope.inference.influence import answer, implied_weights, unfitted
-from ivope.methods.parts.base import Plan, Solved, Stage, scaled_steps
+from ivope.inference.influence import answer, implied_weights, residuals, unfitted
+from ivope.methods.parts.base import Plan, Stage, scaled_steps
 from ivope.methods.parts.criterion import learning_curve
 from ivope.methods.parts.kernels import typical_distance
 from ivope.methods.parts.traced_td import traced_td
@@ -25,109 +28,117 @@ from ivope.problems.problem import Split
 from ivope.training.learner import Resident
 from ivope.training.runner import Runner
 
+# The first four are budgets of time.
 _FOURIER = 128
 _COEFFICIENTS = 2000
 _AIMING_ROWS = 512
 _STEPS = 2400
-_FROM_SCRATCH = 1.5  # The logger's Q has nothing to start from, so it takes longer.
-_LOGGERS_TRACE = 0.85  # Whole returns would be too noisy to tell the actions apart.
+_FROM_SCRATCH = 1.5  # The behaviour policy's Q starts from nothing, so it takes longer. Empirical.
+_BEHAVIOUR_TRACE = 0.85  # Whole returns would be too noisy to tell the actions apart. Empirical.
+
+
+class HeldOutSolve(NamedTuple):
+    """An IV solve on a network's features.
+
+    Attributes:
+        weighting: Its implied weights, as a function.
+        weights: Those of the rows that it was done on.
+        left: Their residuals, with the noise that the solve absorbed put back.
+    """
+
+    function: Linear
+    weighting: Linear
+    weights: np.ndarray
+    left: np.ndarray
 
 
 @dataclass(frozen=True, eq=False)
 class Fold:
-    """One network and its solve.
+    """One network, and the rows that it never saw.
 
     Attributes:
-        held: The rows of the solve, which the network never saw.
-        network: The network's own Q.
-        solved: The solve on its features.
-        weighting: The implied weights of that, as a function.
-        curve: The network's own estimate through its training.
-        weights: The implied weight of each held row.
-        left: Its residual in the solve, with the noise that the solve absorbed put back.
-        residuals: Its residual under the network's own Q.
+        curve: Its own estimate through its training.
+        solver: Does the solve on those rows.
     """
 
     held: np.ndarray
     network: Linear
-    solved: Solved
-    weighting: Linear
     curve: tuple[float, ...]
-    weights: np.ndarray
-    left: np.ndarray
-    residuals: np.ndarray
+    solver: Callable[[], HeldOutSolve]
+
+    @functools.cached_property
+    def solve(self) -> HeldOutSolve:
+        return self.solver()
 
 
-class CrossFit:
+class Networks:
     """Folds whose held-out rows cover the problem's rows equally often.
 
     Attributes:
         function: The networks' mean Q.
         curve: Their mean estimate through training.
-        weights: Each row's implied weight in the solves.
-        residuals: Each row's residual under a network that never saw it.
+        weights: Each row's implied weight, once `solved` has given those.
     """
 
     def __init__(self, problem: Bellman, folds: list[Fold]) -> None:
         self.problem, self.folds = problem, folds
         self.function = Average(tuple(fold.network for fold in folds))
         self.curve = tuple(np.mean([fold.curve for fold in folds], axis=0).tolist())
-        rounds = sum(len(fold.held) for fold in folds) / len(problem)
-        self.weights, self.residuals, self._terms, self._left = np.zeros((4, len(problem)))
-        for fold in folds:
-            weights = fold.weights * len(problem) / len(fold.held) / len(folds)
-            self.weights[fold.held] += weights
-            self._terms[fold.held] += weights * fold.left
-            self._left[fold.held] += fold.left / rounds
-            self.residuals[fold.held] += fold.residuals / rounds
+        self.weights: np.ndarray | None = None
+
+    def _by_row(self, values: Callable[[Fold], np.ndarray], weighted: bool = False) -> np.ndarray:
+        """The folds' mean. A `weighted` one keeps the mean over each fold's own rows."""
+        rows, total = len(self.problem), np.zeros(len(self.problem))
+        usual = sum(len(fold.held) for fold in self.folds) / len(self.folds)
+        for fold in self.folds:
+            total[fold.held] += values(fold) / (len(fold.held) if weighted else usual)
+        return total * rows / len(self.folds)
 
     def traced(self, occupancy: np.ndarray) -> tuple[Answer[float], float]:
         """The networks' estimate less its backtest, and that backtest.
 
         Held-out residuals add up, along an episode, to its return less what Q predicted of it.
         """
-        terms = occupancy * self.residuals
-        by_start = np.array([fold.network(self.problem.target) for fold in self.folds])
-        found, missed = self._mean(by_start, len(terms) * terms), self.problem.spread * terms.sum()
+        problem = self.problem
+        terms = occupancy * self._by_row(lambda f: residuals(take(problem.rows, f.held), f.network))
+        by_start = np.array([fold.network(problem.target) for fold in self.folds])
+        found, missed = self._mean(by_start, len(terms) * terms), problem.spread * terms.sum()
         return replace(found, value=found.value + missed), float(-missed)
 
     def solved(self, occupancy: np.ndarray) -> tuple[Answer[float], float]:
         """The mean of the solves, and its backtest."""
-        by_start = np.array([fold.solved.function(self.problem.target) for fold in self.folds])
-        return self._mean(by_start, self._terms), float(
-            -self.problem.spread * occupancy @ self._left
-        )
+        by_start = np.array([fold.solve.function(self.problem.target) for fold in self.folds])
+        self.weights = self._by_row(lambda fold: fold.solve.weights, True)
+        terms = self._by_row(lambda fold: fold.solve.weights * fold.solve.left, True)
+        missed = occupancy @ self._by_row(lambda fold: fold.solve.left)
+        return self._mean(by_start, terms), float(-self.problem.spread * missed)
 
     def _mean(self, by_start: np.ndarray, terms: np.ndarray) -> Answer[float]:
         """Folds disagree by more than sampling explains if their networks fall short."""
-        problem = self.problem
-        values = problem.level + problem.spread * by_start.mean(1)
-        found = answer(problem, float(values.mean()), terms, by_start.mean(0))
+        problem, values = self.problem, self.problem.spread * by_start.mean(1)
         steps = problem.spread * np.bincount(problem.blocks, terms) / len(terms)
-        excess = (
-            values.var(ddof=1) / len(values) - steps.var() * len(steps) if len(values) > 1 else 0
-        )
-        return replace(found, unshared=float(np.sqrt(max(excess, 0))))
+        between = values.var(ddof=1) / len(values) if len(values) > 1 else 0
+        excess = float(np.sqrt(max(between - steps.var() * len(steps), 0)))
+        return answer(problem, terms, by_start.mean(0)).with_bias({"folds": excess})
 
 
-def cross_fit(config: AutoSettings, problem: Bellman, runner: Runner) -> CrossFit:
-    """Learns the policy's Q on each half, starting from the logger's, and solves on the other."""
+def fit_networks(config: AutoSettings, problem: Bellman, runner: Runner) -> Networks:
+    """Learns the policy's Q on each half, starting from the behaviour policy's."""
     network, splits = _network(config, problem), _splits(config, problem, runner)
-    start = loggers_q(config, problem, runner)
+    start = behaviour_q(config, problem, runner)
     stage = replace(_stage(config, problem, network), start=lambda *_: start)
     source = Resident(problem.rows, tuple(split.train for split in splits))
     plan = Plan((stage,), lambda stages: list(zip(*map(unstacked, stages[0]), strict=True)))
     folds = []
     for k, snapshots in enumerate(runner.run(plan, source, "auto: Q", _identity(config, network))):
-        functions, rng = (
-            [*map(network.function, snapshots)],
-            np.random.default_rng([runner.seed, k]),
-        )
-        folds.append(_fold(problem, splits[k].held, functions, config.ridge, rng))
-    return CrossFit(problem, folds)
+        held, functions = splits[k].held, [*map(network.function, snapshots)]
+        rng = np.random.default_rng([runner.seed, k])
+        solver = functools.partial(_solve, problem, held, functions[-1], config.ridge, rng)
+        folds.append(Fold(held, functions[-1], learning_curve(problem, functions), solver))
+    return Networks(problem, folds)
 
 
-def loggers_q(config: AutoSettings, problem: Bellman, runner: Runner) -> Params:
+def behaviour_q(config: AutoSettings, problem: Bellman, runner: Runner) -> Params:
     """Networks for the Q of the logged behaviour, one on each half, which all policies share.
 
     Much of what a policy's Q has to learn of the states, they have learned already.
@@ -139,6 +150,7 @@ def loggers_q(config: AutoSettings, problem: Bellman, runner: Runner) -> Params:
         plan = Plan((stage,), lambda stages: stages[0][-1])
         pools = tuple(split.train for split in _splits(config, problem, runner))
         source = Resident(_as_logged(problem), pools)
+        # Stored checkpoints are named after this label.
         return runner.reseeded(0).run(plan, source, "auto: logger's Q", _identity(config, network))
 
     return runner.once((config, network, problem.rows.noisy.draws), train)
@@ -184,37 +196,27 @@ def _as_logged(problem: Bellman) -> Rows:
     *actions, weights = (x.repeat(draws, 1) for x in (*acted.inputs[shared:], acted.weights))
     noisy = Query((*rows.noisy.inputs[:shared], *actions), carried * weights)
     ones = np.ones(len(first), np.float32)
-    traces = Traces(np.float32(_LOGGERS_TRACE * problem.discount) * ~first, ones, ones, first)
+    traces = Traces(np.float32(_BEHAVIOUR_TRACE * problem.discount) * ~first, ones, ones, first)
     return rows._replace(noisy=noisy, traces=traces)
 
 
-def _fold(
+def _solve(
     problem: Bellman,
     held: np.ndarray,
-    functions: list[Linear[Neural]],
+    network: Linear[Neural],
     ridge: float,
     rng: np.random.Generator,
-) -> Fold:
-    """Solves on the last network's features, shrunk towards its own last layer."""
-    x, prior = _widened(problem, len(held), functions[-1], rng)
+) -> HeldOutSolve:
+    """Solves on a network's features, shrunk towards its own last layer."""
+    x, prior = _widened(problem, len(held), network, rng)
     check_size(x, x)
     rows = select(problem.rows, held)
     expanded, penalty = Expanded(rows, x), ridge / (len(held) * problem.horizon**2)
     solved = solve(expanded.moments(), x, x, 1e-2 / len(held), penalty, prior)
     weighting = implied_weights(problem, solved)
-    thetas = np.column_stack([weighting.theta, solved.function.theta, prior])
-    known, noisy = expanded.predict(thetas)
-    _, left, residuals = (rows.outcome[:, None] - known - noisy).T
-    return Fold(
-        held,
-        functions[-1],
-        solved,
-        weighting,
-        learning_curve(problem, functions),
-        weights=instrumented(rows, lambda _: known[:, 0]),
-        left=unfitted(left, x.size),
-        residuals=residuals,
-    )
+    known, noisy = expanded.predict(np.column_stack([weighting.theta, solved.function.theta]))
+    left = unfitted(rows.outcome - known[:, 1] - noisy[:, 1], x.size)
+    return HeldOutSolve(solved.function, weighting, instrumented(rows, lambda _: known[:, 0]), left)
 
 
 def _widened(

@@ -1,67 +1,80 @@
-"""The default estimator on episodes: it picks a recipe from the data, and checks what it gives."""
+"""The default estimator on episodes: a fitted value, and what any propensities say of it."""
+
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
+from ivope.auto import counting, learning, weights
+from ivope.auto.blend import Candidate, blend
 from ivope.auto.bridged import bridged
-from ivope.auto.counting import count
-from ivope.auto.found import Found
-from ivope.auto.learning import learn
 from ivope.auto.settings import AutoSettings
-from ivope.auto.weights import with_weights
-from ivope.checks.coverage import check_coverage
 from ivope.checks.few_groups import check_episodes
 from ivope.checks.findings import Findings
-from ivope.checks.history import allow_for_the_past
-from ivope.checks.returns import check_range
-from ivope.checks.tails import allow_for_tails
-from ivope.estimators.bridged import BridgedValue
-from ivope.estimators.episodes import PolicyValue, Valuation
-from ivope.estimators.protocol import Estimation, Fitted
+from ivope.checks.history import check_past
+from ivope.checks.tails import check_tails
+from ivope.errors import FitError
+from ivope.estimands.base import Estimation
+from ivope.estimands.bridged_value import BridgedValue
+from ivope.estimands.policy_value import PolicyValue
 from ivope.inference.past_shift import PastShift
 from ivope.methods.parts.two_stage import Counted
 from ivope.training.runner import Runner
 
-_UNSEEN_TO_GENERALISE = 0.02
+
+def fitted_value(
+    config: AutoSettings, estimand: PolicyValue, runner: Runner, _: Candidate | None
+) -> Candidate:
+    """Counts exactly where states repeat, and otherwise blends estimates by their backtests."""
+    root, problem = estimand.everyone or estimand, estimand.problem
+    recipe = counting.count if counting.suffices(config, root) else learning.learn
+    whole, found = recipe(config, root, runner), recipe(config, estimand, runner)
+    found, implied = estimand.within_reach(found), found.solved.weights
+    tails = check_tails(problem, implied)
+    if np.ptp(problem.episodes.rewards) or not any(tails.unseen):
+        bounds = root.problem.possible_returns()
+        found = replace(found, answer=replace(found.number, bounds=bounds))
+    limits = found.limits + tails + check_episodes(int(problem.groups.max()) + 1)
+    effective = np.abs(implied).sum() ** 2 / max(np.sum(implied**2), 1e-300)
+    limits.measured["effective_rows"] = float(effective)
+    # A segment has too few episodes to show hidden state, so it takes the finding of the whole.
+    found = found.noting(root.memo.once(check_past, lambda: _hidden(root, whole, runner)))
+    found = replace(found, answer=tails.added_to(found.number), limits=limits)
+    return Candidate(found.noting(Findings(measured={"approximation_error": found.number.bias})))
+
+
+def _hidden(root: PolicyValue, whole: Estimation, runner: Runner) -> Findings:
+    problem, fit, found = root.problem, whole.solved.fit, Findings()
+    try:
+        past = runner.once("past", lambda: PastShift.of(problem))
+        return check_past(problem, past, fit.function, whole.number, isinstance(fit, Counted))
+    except FitError:
+        found.warn("unchecked", "The logs were not checked for hidden state, as its solve failed.")
+        return found
+
+
+# Each gets the settings, the estimand, the runner, and the blend of those before it.
+CANDIDATES = {
+    "fitted Q": fitted_value,
+    "dr": weights.doubly_robust,
+    "reweighted steps": weights.reweighted_steps,
+}
 
 
 class Auto(AutoSettings):
-    """Counts exactly where states repeat, and otherwise blends estimates by their backtests."""
+    """Blends `CANDIDATES`. With proxies, it sets a bridge beside that."""
 
-    def estimate(self, question: PolicyValue | BridgedValue, runner: Runner) -> Valuation:
-        if isinstance(question, BridgedValue):
-            plain = self.estimate(question.plain, runner)
-            return bridged(question.problem, plain, runner)
-        problem, found = question.problem, self._find(question, runner)
-        weights = found.weights
-        answer, tails = allow_for_tails(problem, found.answer, weights)
-        past = runner.once("past", lambda: PastShift.of(problem))
-        answer, hidden = allow_for_the_past(
-            problem, past, found.fit.function, answer, isinstance(found.fit, Counted)
+    def estimate(self, estimand: PolicyValue | BridgedValue, runner: Runner) -> Estimation:
+        plain = estimand.plain if isinstance(estimand, BridgedValue) else estimand
+        proposals = {name: partial(each, self, plain, runner) for name, each in CANDIDATES.items()}
+        found = blend(proposals, plain.spread).found
+        if isinstance(estimand, BridgedValue):
+            return bridged(estimand, found, runner)
+        # Weights can make up for a hidden state, but no other fit of Q can.
+        hidden = (plain.everyone or plain).memo.get(check_past, Findings())
+        return replace(
+            found,
+            covers=f"{estimand.noise}, and {found.covers}",
+            findings=found.limits + found.findings,
+            limits=found.limits + hidden,
         )
-        covered, picture = check_coverage(problem, found.occupancy, answer.value, found.unseen)
-        effective = np.abs(weights).sum() ** 2 / max(np.sum(weights**2), 1e-300)
-        covered.measured["effective_rows"] = float(effective)
-        measured = Findings(measured=found.fit.diagnostics | {"approximation_error": answer.bias})
-        fitted = Estimation(
-            answer=answer,
-            covers=f"{question.noise}, and {found.covers}",
-            settings=self.settings(),
-            findings=measured + check_range(problem, answer.value) + found.findings,
-            limits=covered + hidden + tails + check_episodes(problem),
-            modelled=found.modelled,
-            candidates=found.candidates,
-            fitted=Fitted(problem, found.fit),
-            weights=weights,
-            picture=picture,
-        )
-        return with_weights(fitted, question, runner)
-
-    def _find(self, question: PolicyValue, runner: Runner) -> Found:
-        problem = question.problem
-        if problem.finite and self.network is None:
-            found = count(problem, question.sweep)
-            # States that are mere names give a network nothing to generalise from.
-            named = problem.domain.states.categories is not None
-            if named or not found.unseen or found.unseen.share <= _UNSEEN_TO_GENERALISE:
-                return found
-        return learn(self, problem, question.sweep, runner)

@@ -23,7 +23,7 @@ from ivope.problems.problem import Split
 from ivope.training.learner import Resident
 from ivope.training.runner import Runner
 
-_WIDEST_STATE = 256
+_WIDEST_STATE = 256  # A budget of time.
 _NOISE_SHARE = 1 / 3  # Noise of this size adds a twentieth to an error.
 
 

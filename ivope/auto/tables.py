@@ -1,30 +1,31 @@
 """The default method on tables: what suits the roles, and claims no more than they can show."""
 
 from dataclasses import replace
-from typing import Any, NamedTuple
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
+from ivope.auto.blend import Candidate, blend
 from ivope.auto.partially_linear import PartiallyLinear
 from ivope.checks.findings import Findings
-from ivope.data.tables.table import Table
 from ivope.errors import FitError, InputError
+from ivope.estimands.base import Estimation
+from ivope.estimands.effect import TreatmentEffect
+from ivope.estimands.tables import FittedAverage, can_drift
 from ivope.estimators import back_door
-from ivope.estimators.protocol import Estimation, Fitted
-from ivope.estimators.searched import Searched
-from ivope.estimators.tables import EffectQuestion, TableQuestion, can_drift
-from ivope.inference.answer import Value
-from ivope.methods.parts.base import Method
+from ivope.estimators.fitted import Searched
+from ivope.methods.parts.base import Fit, Method
 from ivope.methods.parts.criterion import Criterion, Score
 from ivope.methods.parts.partial import Partial
 from ivope.methods.parts.settings import Config, Count, Flag
 from ivope.methods.registry import TABLE_METHODS
 from ivope.methods.two_sls import obstacle
-from ivope.problems.tables import TableProblem, identified
+from ivope.problems.tables import TableProblem
 from ivope.training.runner import Runner
 
-_SEARCH_ROWS = 20_000
-_FEWEST_FOR_NETWORKS = 500
+_SEARCH_ROWS = 20_000  # A budget of time.
+_FEWEST_FOR_NETWORKS = 500  # Empirical: with fewer rows, the kernel wins.
 # Scripts may read these diagnostics whatever was chosen, so they are null unless a kernel was.
 _KERNEL_FACTS = ("size", "bandwidth", "stage1_ridge", "stage2_ridge", "stage1_missed")
 
@@ -38,20 +39,12 @@ _KERNEL_AND_NETWORK = {
 }
 
 
-def referee(table: Table) -> "Searched[TableProblem] | TableAuto":
+def reference_for(estimand: FittedAverage) -> "Searched | TableAuto":
     """The estimator that checks those whose own errors are incomplete."""
-    if can_drift(identified(table)):
+    if can_drift(estimand.problem):
         return TableAuto()
-    return Searched(TABLE_METHODS[table.design][_KERNEL_AND_NETWORK[table.design][0]])
-
-
-class _Made(NamedTuple):
-    """An estimate, the name of what made it, that in words, and the scores of any contest."""
-
-    found: Estimation[TableProblem, Any]
-    chosen: str
-    recipe: str
-    scores: dict[str, float | None]
+    design = estimand.table.design
+    return Searched(TABLE_METHODS[design][_KERNEL_AND_NETWORK[design][0]])
 
 
 class TableAuto(Config):
@@ -68,46 +61,82 @@ class TableAuto(Config):
     networks: Flag = True
     steps: Count | None = None
 
-    def estimate(
-        self, question: TableQuestion[Value], runner: Runner
-    ) -> Estimation[TableProblem, Value]:
-        found, chosen, recipe, scores = self._estimate(question, runner)
-        unscored = dict.fromkeys(("2sls", *_KERNEL_AND_NETWORK[question.table.design]))
-        facts = {"recipe": recipe, "chosen": chosen, "scores": unscored | scores}
-        findings = Findings(measured=dict.fromkeys(_KERNEL_FACTS) | facts)
-        return replace(found, settings=self.settings(), findings=findings + found.findings)
+    def estimate(self, estimand: FittedAverage, runner: Runner) -> Estimation:
+        proposals = {name: partial(f, self, estimand, runner) for name, f in CANDIDATES.items()}
+        found = blend(proposals, estimand.spread).found
+        scores = dict.fromkeys(("2sls", *_KERNEL_AND_NETWORK[estimand.table.design]))
+        findings = Findings(measured=dict.fromkeys(_KERNEL_FACTS)) + found.findings
+        findings.measured["scores"] = scores | findings.measured.get("scores", {})
+        return replace(found, settings=self.settings(), findings=findings)
 
-    def _estimate(self, question: TableQuestion[Any], runner: Runner) -> _Made:
-        table, problem, conditional = question.table, question.problem, False
-        if isinstance(question, EffectQuestion):
-            conditional = bool(question.wanted.at.covariates)
-            if table.design == "covariates" and back_door.suits(table, question.wanted):
-                found = back_door.BackDoorDR().estimate(question, runner)
-                return _Made(found, "dr", "dr, on cross-fitted outcomes and propensities", {})
-        if not (problem.mediated or obstacle(problem)):
-            # An instrument with two levels shows one effect, the compliers', unless more is asked.
-            line = PartiallyLinear(varying=conditional or not table.has_two_levels("instruments"))
-            found = question.answer_with(line, {}, runner)
-            fit = found.fitted.fit if found.fitted else None
-            # With nothing to take out, a kernel or a network suits a curved bridge better.
-            bare = table.design == "proxies" and problem.plain and not table["covariates"]
-            if not (bare and isinstance(fit, Partial) and not fit.straight):
-                return _Made(found, line.name, "a partially linear fit, cross-fitted", {})
-        if not problem.plain:
-            raise InputError(
-                "--weights and --absorb need a design in which a line is identified: no mediators, "
-                "no images, and a term among the instruments or treatment proxies for each "
-                "confounded one. Leave them out, or change the roles."
-            )
-        kernel, network = (
-            TABLE_METHODS[table.design][name] for name in _KERNEL_AND_NETWORK[table.design]
+
+def _offer(found: Estimation, chosen: str, recipe: str) -> Candidate:
+    return Candidate(found.noting(Findings(measured={"recipe": recipe, "chosen": chosen})))
+
+
+def doubly_robust(
+    config: TableAuto, estimand: FittedAverage, runner: Runner, so_far: Candidate | None
+) -> Candidate | None:
+    """For arms and a back door."""
+    if not isinstance(estimand, TreatmentEffect) or estimand.table.design != "covariates":
+        return None
+    if so_far or back_door.obstacle(estimand):
+        return None
+    found = back_door.BackDoorDR().estimate(estimand, runner)
+    return _offer(found, "dr", "dr, on cross-fitted outcomes and propensities")
+
+
+def partially_linear(
+    config: TableAuto, estimand: FittedAverage, runner: Runner, so_far: Candidate | None
+) -> Candidate | None:
+    """Wherever a line is identified."""
+    table, problem = estimand.table, estimand.problem
+    if so_far or problem.mediated or obstacle(problem):
+        return None
+    at = estimand.at if isinstance(estimand, TreatmentEffect) else None
+    given = tuple(at.covariates if at else ())
+    # An instrument with two levels shows one effect, the compliers', unless more is asked.
+    varying = bool(given) or not table.has_two_levels("instruments")
+    line = PartiallyLinear(varying=varying, modifiers=given, learner=runner.learners.outcome)
+    found = estimand.solve(line, {}, runner)
+    # With nothing to take out, a kernel or a network suits a curved bridge better.
+    bare, fit = (
+        table.design == "proxies" and problem.plain and not table["covariates"],
+        found.solved.fit,
+    )
+    if bare and isinstance(fit, Partial) and not fit.straight:
+        return None
+    return _offer(found, line.name, "a partially linear fit, cross-fitted")
+
+
+def kernel_or_network(
+    config: TableAuto, estimand: FittedAverage, runner: Runner, so_far: Candidate | None
+) -> Candidate | None:
+    """Whichever fits held-out rows better."""
+    design, problem = estimand.table.design, estimand.problem
+    if so_far:
+        return None
+    if not problem.plain or runner.learners.outcome is not None:
+        raise InputError(
+            "--weights, --absorb and a learner need a design in which a line is identified: a term "
+            "among the instruments or treatment proxies for each confounded one, and covariates "
+            "for the learner to take out. Leave them out, or change the roles."
         )
-        method, scores, rivals = runner.once(
-            self, lambda: _choose(self, problem, kernel, network, runner)
-        )
-        why = f", the simplest of {', '.join(scores)} that fits held-out rows" * bool(scores)
-        found = question.answer_with(method, {}, runner, rivals)
-        return _Made(found, method.name, method.name + why, scores)
+    kernel, network = (TABLE_METHODS[design][name] for name in _KERNEL_AND_NETWORK[design])
+    method, scores, rivals = runner.once(
+        config, lambda: _choose(config, problem, kernel, network, runner)
+    )
+    why = f", the simplest of {', '.join(scores)} that fits held-out rows" * bool(scores)
+    found = estimand.solve(method, {}, runner, rivals).noting(Findings(measured={"scores": scores}))
+    return _offer(found, method.name, method.name + why)
+
+
+# In order of preference. Each stands aside if one before it has answered.
+CANDIDATES = {
+    "dr": doubly_robust,
+    "partially linear": partially_linear,
+    "kernel or network": kernel_or_network,
+}
 
 
 class Chosen(NamedTuple):
@@ -115,7 +144,7 @@ class Chosen(NamedTuple):
 
     method: Method[TableProblem]
     scores: dict[str, float | None]
-    rivals: list[Fitted[TableProblem]]
+    rivals: list[tuple[TableProblem, Fit]]
 
 
 def _choose(
@@ -164,7 +193,5 @@ def _choose(
     scores = {
         m.name: criterion.of_residuals(residuals).violation for m, (_, residuals) in trials.items()
     }
-    rivals = [
-        Fitted(training, trials[m][0]) for m in trials if m is not best and not beaten(m, 2.0)
-    ]
+    rivals = [(training, trials[m][0]) for m in trials if m is not best and not beaten(m, 2.0)]
     return Chosen(best, {m.name: scores.get(m.name) for m in candidates}, rivals)

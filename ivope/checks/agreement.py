@@ -5,7 +5,7 @@ import numpy as np
 from ivope.checks.findings import Findings
 from ivope.inference.answer import Answer, Value
 
-_FAR_POINTS = 0.25
+_FAR_POINTS = 0.25  # The ends of a curve, where any two methods part, are about this share of it.
 
 
 def check_agreement(

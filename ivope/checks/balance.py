@@ -5,56 +5,65 @@ from typing import Any
 import numpy as np
 
 from ivope.checks.findings import Findings
-from ivope.data.tables.table import Table
+from ivope.checks.weights import Balance, check_overlap, check_weights, lacking
 from ivope.inference.arms import Arms
-from ivope.inference.weighted import effective_size
 from ivope.methods.parts.bases import leading
 from ivope.methods.parts.controls import Controls, LinearControls, terms_of
 from ivope.problems.tables import TableProblem
 
-_RARE = 0.1  # A chance under this share of an arm's own frequency counts as none.
-_LACKING = 0.2  # The share of the population that may be without an arm.
-_LEAST_FREE = 0.05  # The share of a dose's variance that the covariates must leave.
+_LEAST_FREE = 0.05  # The share of a dose's variance that the covariates must leave: a VIF of 20.
 _BINS = 20
-_ROWS = 20_000
+_ROWS = 20_000  # A budget of time.
 
 
-def check_overlap(table: Table, arms: Arms, treated: int | None) -> Findings:
-    """Warns if many rows had next to no chance of some arm."""
-    sampled = table.weights.values if table.weights else np.ones(len(table))
-    shares = np.bincount(arms.got, sampled) / sampled.sum()
-    lacking = (arms.chances < _RARE * shares) & (np.arange(len(shares)) != treated)
-    share = float(np.average(lacking.any(1), weights=sampled * arms.population(treated)))
-    weights, edges = sampled * arms.weights(treated), np.linspace(0, 1, _BINS + 1)
+def check_arms(arms: Arms, treated: int | None) -> Findings:
+    """Warns if many rows had next to no chance of some arm, and measures overlap and balance."""
+    table, units, got = arms.table, arms.units, arms.table.actions
+    short = lacking(arms.chances, arms.frequencies) & (np.arange(len(table.labels)) != treated)
+    population = units.row_weights * (1.0 if treated is None else got == treated)
+    shares = population @ short / (population.sum() or 1)
+    ratios, edges = arms.ratios(treated), np.linspace(0, 1, _BINS + 1)
     each = {
         name: {
-            "rows": int(np.sum(arms.got == k)),
-            "effective_rows": effective_size(weights[arms.got == k]),
+            "rows": int(np.sum(got == k)),
+            "effective_rows": units.effective_size(ratios * (got == k)),
             "least_chance": float(arms.chances[:, k].min()),
             "greatest_chance": float(arms.chances[:, k].max()),
-            "histogram": np.histogram(arms.chances[arms.got == k, -1], edges)[0].tolist(),
+            "histogram": np.histogram(arms.chances[got == k, -1], edges)[0].tolist(),
         }
-        for k, name in enumerate(arms.names)
+        for k, name in enumerate(table.labels)
     }
-    found = Findings(measured={"overlap": {"lacking": share, "arms": each}})
-    if share > _LACKING:
+    remedy = f"Keep to rows that could have got any arm{', or use --treated' * (treated is None)}."
+    arm = f"the arm {table.labels[shares.argmax()]}"
+    found = check_overlap(float(shares.max()), table["treatment"][0].name, arm, remedy)
+    some = float(population @ short.any(1) / (population.sum() or 1))
+    found.measured = {"overlap": {"lacking": some, "arms": each}, "balance": _balance(arms, ratios)}
+    return found
+
+
+def check_arm_weights(balances: dict[str, Balance]) -> Findings:
+    """Words the checks on weights for a back door, once for all the arms that fail them."""
+    found, checked = Findings(), {name: check_weights(each) for name, each in balances.items()}
+    if failed := [name for name in balances if checked[name].notices]:
+        name = min(failed, key=lambda name: balances[name].size)
         found.warn(
-            "no_overlap",
-            f"The covariates all but decide `{arms.treatment}`: {share:.0%} of the rows had "
-            "next to no chance of some arm, so what it would do to them is an extrapolation that "
-            "the interval may not hold. Keep to rows that could have got any arm"
-            f"{', or use --treated' * (treated is None)}.",
+            checked[name].notices[0].code,
+            f"Few rows carry the estimate of {len(failed)} arm(s). For {name}, the effective "
+            f"sample size is {balances[name].size:.3g} and the largest weight "
+            f"{balances[name].largest:.3g}. Merge rare arms, keep to rows that could have got any "
+            "arm, or use --treated.",
         )
     return found
 
 
-def check_balance(table: Table, arms: Arms, treated: int | None) -> Findings:
+def _balance(arms: Arms, ratios: np.ndarray) -> dict[str, dict[str, Any]]:
     """Each covariate's largest standardised difference between arms, before and after weighting."""
-    sampled = table.weights.values if table.weights else np.ones(len(table))
-    weighted, count = sampled * arms.weights(treated), len(arms.names)
+    table, sampled = arms.table, arms.units.row_weights
+    got = np.unique(table.actions, return_inverse=True)[1]
+    weighted, count = sampled * ratios, got.max() + 1
 
     def means(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        return np.bincount(arms.got, weights * values) / np.bincount(arms.got, weights)
+        return np.bincount(got, weights * values) / np.bincount(got, weights)
 
     balance: dict[str, dict[str, Any]] = {}
     for column in table["covariates"]:
@@ -62,15 +71,13 @@ def check_balance(table: Table, arms: Arms, treated: int | None) -> Findings:
         for name, code in terms[len(terms) == 2 :] or [(column.name, 0)]:
             values = 1.0 * (column.values == code) if column.levels else column.values
             before = means(values, sampled)
-            spread = (
-                np.sqrt(means((values - before[arms.got]) ** 2, sampled).mean()) or values.std()
-            )
+            spread = np.sqrt(means((values - before[got]) ** 2, sampled).mean()) or values.std()
             gaps = {"before": before, "after": means(values, weighted)}
             balance[name] = {
                 when: float((x[1] - x[0] if count == 2 else np.ptp(x)) / spread)
                 for when, x in gaps.items()
             }
-    return Findings(measured={"balance": balance})
+    return balance
 
 
 def check_dose(problem: TableProblem, seed: int) -> Findings:

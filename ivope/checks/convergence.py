@@ -7,7 +7,7 @@ from ivope.errors import Notice
 from ivope.methods.parts.base import Fit
 from ivope.problems.problem import Problem
 
-_STEPS_PER_HORIZON = 10
+_STEPS_PER_HORIZON = 10  # Empirical: a reward takes several updates to be carried one step back.
 
 
 def starved(problem: Problem, fit: Fit) -> bool:
@@ -31,4 +31,6 @@ def check_convergence(problem: Problem, fit: Fit, tolerance: float, correction: 
 
 def not_converged(seen: str) -> Findings:
     """The warning, with what was seen."""
-    return Findings([Notice("not_converged", f"The fit hasn't converged: {seen}. Raise `steps`.")])
+    return Findings.of(
+        [Notice("not_converged", f"The fit hasn't converged: {seen}. Raise `steps`.")]
+    )

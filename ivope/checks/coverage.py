@@ -7,8 +7,7 @@ import jax
 import numpy as np
 from scipy import special
 
-from ivope.checks.findings import Findings
-from ivope.checks.returns import material_error
+from ivope.checks.findings import MATERIAL, Findings, material_size
 from ivope.core.rows import Query, Space, chunks, count, subsample, take
 from ivope.core.tabular import Tabular
 from ivope.methods.parts.rollouts import one_head
@@ -16,7 +15,8 @@ from ivope.problems.bellman import Bellman
 from ivope.problems.countdown import without_input
 from ivope.problems.horizon import stationary
 
-_THIN = 0.05
+_THIN = MATERIAL  # The share of a policy's steps that may be where the logs are thin.
+# These are budgets of time.
 _LOGGED_ROWS = 40_000
 _VISITS = 600
 _STARTS = 100
@@ -24,7 +24,7 @@ _WIDEST = 64
 _DRAWN = 1500
 _DISTANCES = 1 << 19  # So many at a time stay in the CPU's cache.
 # A neighbourhood holds at least this share of the policy's steps. It is thin if the logs have
-# fewer than `_ROWS_NEEDED` rows there for each such share.
+# fewer than `_ROWS_NEEDED` rows there for each such share. Both are empirical.
 _SHARE = 0.02
 _ROWS_NEEDED = 2
 
@@ -45,7 +45,7 @@ def check_coverage(
     The policy is followed from its starts, and for one step from the logged rows in proportion to
     `occupancy`. That takes no model, and on its own logs it leads to logged states.
     """
-    rng, given = np.random.default_rng(0), bool((problem.start_groups < 0).all())
+    rng, given = np.random.default_rng(0), not problem.own_starts
     visits = _visits(problem, occupancy, rng)
     in_cells = unseen.cells.unseen(visits) > 0 if unseen else None
     if problem.countdown:  # A logged step covers its state with any number of steps left.
@@ -60,14 +60,14 @@ def check_coverage(
     at_start = flagged[:_STARTS].mean() ** (1 if given else 2)
     thin = unseen.share if unseen else float(max(at_start, flagged[_STARTS:].mean()))
     found = Findings(measured={"thin_share": thin})
-    unlogged = any(notice.code == "unlogged_action" for notice in problem.policy.notices)
+    unlogged = problem.rows.noisy.weights[..., ~logged.weights.any((0, 1))].any()
     # In a table, rare steps into cells without data matter if they add up over an episode.
-    if thin > _THIN or unlogged or (unseen and unseen.error > material_error(problem, value)):
+    if thin > _THIN or unlogged or (unseen and unseen.error > material_size(value, problem.spread)):
         found.warn(
             "low_coverage",
             f"{_how_many(thin)} of the policy's steps are at states or actions that the logs "
             "barely cover, so the estimate rests on extrapolation. Log more there, or evaluate a "
-            "policy closer to the logging one.",
+            "policy closer to the behaviour policy.",
         )
     drawn = take(sample, subsample(np.arange(count(sample)), _DRAWN, rng))
     return found, {**_plane(problem, drawn, visits), "thin": flagged}

@@ -1,22 +1,16 @@
 """Whether there are enough independent episodes or clusters to measure noise by."""
 
+import numpy as np
+
 from ivope.checks.findings import Findings
-from ivope.inference import sampling
-from ivope.problems.bellman import Bellman
-from ivope.problems.tables import TableProblem
+from ivope.problems.problem import FEW_GROUPS
 
-_FEW_CLUSTERS = 20
-_FEW_EPISODES = 10
+_FEW_CLUSTERS = 20  # The low end of what Cameron and Miller (2015) call few.
 
 
-def check_clusters(problem: TableProblem) -> Findings:
-    """Warns of a table with few clusters."""
-    return check_cluster_count(sampling.clusters(problem), len(problem))
-
-
-def check_cluster_count(count: int, rows: int) -> Findings:
+def check_clusters(groups: np.ndarray) -> Findings:
     """Warns if rows fall into few clusters."""
-    found = Findings()
+    found, count, rows = Findings(), int(groups.max()) + 1, len(groups)
     if count < min(_FEW_CLUSTERS, rows):
         found.warn(
             "few_clusters",
@@ -26,10 +20,10 @@ def check_cluster_count(count: int, rows: int) -> Findings:
     return found
 
 
-def check_episodes(problem: Bellman) -> Findings:
+def check_episodes(episodes: int) -> Findings:
     """Warns of logs with few episodes."""
-    found, episodes = Findings(), problem.groups.max() + 1
-    if episodes < _FEW_EPISODES:
+    found = Findings()
+    if episodes < FEW_GROUPS:
         found.warn(
             "few_episodes",
             f"The logs hold only {episodes} episode(s), so the interval treats "

@@ -7,7 +7,7 @@ from ivope.methods.parts.base import Fit
 from ivope.methods.parts.criterion import Criterion
 from ivope.problems.problem import Problem
 
-_MISSED = 0.25
+_MISSED = 0.25  # Empirical: sound fits miss less.
 
 
 def check_first_stage(problem: Problem, fit: Fit, material: float) -> Findings:

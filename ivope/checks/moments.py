@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from ivope.checks.findings import Findings
-from ivope.checks.returns import material_error
+from ivope.checks.findings import Findings, material_size
 from ivope.core.rows import take
 from ivope.inference.answer import Answer
 from ivope.methods.parts.base import Fit
@@ -11,7 +10,7 @@ from ivope.methods.parts.criterion import Criterion
 from ivope.problems.bellman import Bellman
 from ivope.problems.problem import Problem
 
-_VIOLATION = 0.01  # As a share of the outcome's variance.
+_VIOLATION = 0.01  # As a share of the outcome's variance: an error of a tenth of its spread.
 _MOMENT_ROWS = 200_000
 
 
@@ -36,7 +35,7 @@ def check_weighted_moment(
 
     Gives the correction that it calls for too, which is 0 if the fit passes.
     """
-    found, tolerance = Findings(), material_error(problem, reference)
+    found, tolerance = Findings(), material_size(reference, problem.spread)
     index = problem.whole_blocks(np.arange(len(problem)), _MOMENT_ROWS, seed=0)
     terms = weights[index] * take(problem.rows, index).residual(fit.function)
     terms *= problem.spread / len(terms)

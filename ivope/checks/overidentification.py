@@ -3,7 +3,7 @@
 from ivope.checks.findings import Findings
 from ivope.inference.linear import ReducedForm
 
-_REJECTED = 0.01
+_REJECTED = 0.01  # One false alarm in a hundred.
 
 
 def check_overidentification(reduced: ReducedForm) -> Findings:

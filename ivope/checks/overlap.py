@@ -11,10 +11,11 @@ from ivope.inference.averaging import Interventions
 from ivope.problems.columns import encode
 from ivope.problems.tables import TableProblem
 
+# These are budgets of time and memory, but for the empirical `_NEIGHBOURS` and `_LEAST_RADIUS`.
 _NUMBERS = 4_000_000
 _ROWS = 20_000
 _NEIGHBOURS = 5
-_LEAST_REACH = 0.15  # In standard deviations.
+_LEAST_RADIUS = 0.15  # In standard deviations.
 _PARTNERS = 48
 _AXES = 6
 _DRAWN = 1500
@@ -65,10 +66,10 @@ class Overlap:
         distinct, counts = np.unique(self._placed, axis=0, return_counts=True)
         self._tree = spatial.KDTree(distinct.repeat(counts.clip(max=_NEIGHBOURS + 1), axis=0))
         spacing = self._tree.query(self._placed[:2000], [_NEIGHBOURS + 1])[0]
-        self._reach = max(float(np.quantile(spacing, 0.99)), _LEAST_REACH)
+        self._radius = max(float(np.quantile(spacing, 0.99)), _LEAST_RADIUS)
 
     def _thin(self, placed: np.ndarray) -> np.ndarray:
-        return np.isinf(self._tree.query(placed, [_NEIGHBOURS], 0.1, 2, self._reach)[0][..., 0])
+        return np.isinf(self._tree.query(placed, [_NEIGHBOURS], 0.1, 2, self._radius)[0][..., 0])
 
     def of_points(self, at: Interventions) -> np.ndarray:
         """For each point, the share of its population that was never logged near its treatment."""

@@ -9,14 +9,14 @@ from ivope.methods.parts.first_stage import learned_first_stage
 from ivope.methods.parts.partial import LEAST_KEPT
 from ivope.problems.tables import TableProblem
 
-WEAK_F = 10.0
+WEAK_F = 10.0  # Staiger and Stock's (1997) rule.
 # A cross-fitted prediction's F has twice the spread of a column's when there is nothing to find.
 WEAK_GAIN = 3 * WEAK_F
 _ROWS = 20_000
 
 
 def check_strength(
-    problem: TableProblem, reduced: ReducedForm | None, linear: bool, seed: int
+    problem: TableProblem, reduced: ReducedForm | None, linear: bool, level: float, seed: int
 ) -> Findings:
     """Whether the instruments move what is confounded: along a line, or else in any way.
 
@@ -32,7 +32,7 @@ def check_strength(
         # Proxies of one cause move together, which does a bridge no harm.
         if not weak and len(each) > 1 and joint < WEAK_F / 2 and not _proxies(problem):
             weak, seen = True, f" apart from each other (the joint F is {joint:.3g})"
-        if not _proxies(problem) and (bounded := reduced.anderson_rubin()) is not None:
+        if not _proxies(problem) and (bounded := reduced.anderson_rubin(level)) is not None:
             found.measured["anderson_rubin"] = {name: bounded}
     if weak and not linear:
         index = problem.whole_blocks(np.arange(len(problem)), _ROWS, seed)
@@ -72,6 +72,6 @@ def gain_of(problem: TableProblem, targets: np.ndarray, predictions: np.ndarray)
     predictions = predictions / np.sqrt((predictions**2).sum(0) + 1e-300)
     slopes = (predictions * targets).sum(0)
     scores = predictions * (targets - predictions * slopes)
-    variances = sampling.scatter(problem.groups, scores.__getitem__).diagonal()
+    variances = sampling.scatter(problem.groups, scores.__getitem__, problem.copies).diagonal()
     gains = slopes.clip(min=0) ** 2 / (variances * sampling.small_sample_factor(problem, 1) + 1e-20)
     return float(gains.max() if _proxies(problem) or problem.has_images else gains.min())

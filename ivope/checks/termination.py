@@ -3,7 +3,7 @@
 from ivope.checks.findings import Findings
 from ivope.problems.bellman import Bellman
 
-_SELDOM = 0.1  # As a share of how often the logged steps terminate.
+_SELDOM = 0.1  # As a share of how often the logged steps terminate. It is empirical.
 
 
 def check_termination(problem: Bellman) -> Findings:

@@ -1,63 +1,108 @@
 """Whether importance weights can carry an estimate."""
 
+from typing import NamedTuple
+
 import numpy as np
 
-from ivope.checks.findings import Findings
-from ivope.checks.returns import MATERIAL
-from ivope.inference.weighted import effective_size, mean_answer, within_range
+from ivope.checks.findings import MATERIAL, Findings
+from ivope.inference.answer import BEYOND_NOISE
+from ivope.inference.units import Units, within_range
 
-_FEW_EFFECTIVE = 30
-_LARGE_SHARE = 0.05
-_UNLOGGED_SHARE = 0.01
+_FEW_EFFECTIVE = 30  # The usual least size at which a mean is taken to be normal.
+_UNLOGGED_SHARE = 0.01  # Of choices. Each may be wrong by several times the value.
+_RARE = 0.1  # A chance under this share of an action's own frequency counts as none,
+_LACKING = 0.1  # and this share of a policy's choices may be such. Both are conventions.
 
 
-def check_weights(
-    weights: np.ndarray, groups: np.ndarray, unit: str = "rows", slack: float = 0.0
-) -> Findings:
-    """Warns if few units carry the weight, or if its mean is not 1, give or take `slack`."""
-    size, mean, count = effective_size(weights), float(weights.mean()), len(weights)
-    share = float(weights.max() / weights.sum()) if mean else 0.0
+class Balance(NamedTuple):
+    """How importance weights are spread.
+
+    Attributes:
+        size: The effective sample size.
+        count: The same without them.
+        largest: The largest of them.
+        share: The greatest share that one has of their sum.
+        off_centre: Whether their mean is materially far from 1, and beyond its noise.
+    """
+
+    size: float
+    count: float
+    largest: float
+    share: float
+    mean: float
+    off_centre: bool
+
+    @classmethod
+    def of(cls, weights: np.ndarray, units: Units, slack: float = 0.0) -> "Balance":
+        """`slack` is how far the noise in estimated propensities may lift the mean."""
+        count, largest, mean = units.effective_size(), float(weights.max()), units.mean(weights)
+        ends = within_range(mean, (0, largest), count).interval()
+        low, high = mean.value + BEYOND_NOISE * (np.array(ends) - mean.value)
+        off_centre = abs(mean.value - 1) > MATERIAL + slack and not low <= 1 <= high
+        share = largest / (mean.value * count) if mean.value else 0.0
+        return cls(units.effective_size(weights), count, largest, share, mean.value, off_centre)
+
+    @property
+    def too_few(self) -> bool:
+        """Whether too few units carry the weight."""
+        return self.size < min(_FEW_EFFECTIVE, self.count / 2)
+
+
+def check_weights(balance: Balance, unit: str = "rows") -> Findings:
+    """Warns if few units carry the weight, or if its mean is not 1."""
+    size, count, largest, share, mean, off_centre = balance
     found = Findings(
-        measured={
-            "effective_sample_size": size,
-            "largest_weight": float(weights.max()),
-            "mean_weight": mean,
-        }
+        measured={"effective_sample_size": size, "largest_weight": largest, "mean_weight": mean}
     )
-    if size < min(_FEW_EFFECTIVE, count / 2):
+    if balance.too_few:
         found.warn(
             "low_effective_sample",
-            f"The effective sample size is {size:.3g} of {count:,} {unit}, so neither the weighted "
-            "estimate nor its interval can be relied on. Log more of what the policy does, or "
-            "evaluate one nearer the logging policy.",
+            f"The effective sample size is {size:.3g} of {count:,.0f} {unit}, so neither the "
+            "weighted estimate nor its interval can be relied on. Log more of what the policy "
+            "does, or evaluate one nearer the behaviour policy.",
         )
-    elif share > max(_LARGE_SHARE, 10 / count):
+    elif share > max(MATERIAL, 10 / count):
         found.warn(
             "large_weight",
-            f"One of the {count:,} {unit} has {share:.0%} of all the weight, and the effective "
+            f"One of the {count:,.0f} {unit} has {share:.0%} of all the weight, and the effective "
             f"sample size is {size:,.0f}. Check its propensity, and expect a noisy estimate.",
         )
-    # The interval is stretched by half, so that sound propensities seldom set this off.
-    noise = within_range(mean_answer(weights, groups), (0, float(weights.max())), count)
-    low, high = mean + 1.5 * (np.array(noise.interval) - mean)
-    if abs(mean - 1) > MATERIAL + slack and not low <= 1 <= high:
+    if off_centre:
         found.warn(
             "mean_weight",
             f"The weights average {mean:.3g}, where they should average 1. Either the propensities "
-            "aren't those that the logger used, or the policy takes actions that the logger "
-            "hardly could. Check them, and that no rows were filtered by action or outcome.",
+            "aren't the behaviour policy's, or the policy takes actions which that one hardly "
+            "could. Check them, and that no rows were filtered by action or outcome.",
         )
     return found
 
 
 def check_support(share: float, example: str) -> Findings:
-    """Warns if the policy gives a `share` of its choices to actions that the logger never takes."""
+    """Warns if the policy gives a `share` of its choices to actions that are never logged."""
     found = Findings(measured={"unsupported_share": share})
     if share > _UNLOGGED_SHARE:
         found.warn(
             "no_support",
-            f"{share:.0%} of the policy's choices are actions that the logger never takes there, "
-            f"such as {example}. No weight can stand in for them, so their outcomes are a guess. "
-            "Keep the policy to the logger's actions, or log the others.",
+            f"{share:.0%} of the policy's choices are actions that the behaviour policy never "
+            f"takes there, such as {example}. No weight can stand in for them, so their outcomes "
+            "are a guess. Keep the policy to the logged actions, or log the others.",
+        )
+    return found
+
+
+def lacking(chances: np.ndarray, frequencies: np.ndarray) -> np.ndarray:
+    """Marks the actions that had next to no chance in each row."""
+    return chances < _RARE * frequencies
+
+
+def check_overlap(share: float, treatment: str, action: str, remedy: str) -> Findings:
+    """Warns if a `share` of the rows, too large a one, is `lacking` an action that is valued."""
+    found = Findings()
+    if share > _LACKING:
+        found.warn(
+            "no_overlap",
+            f"The covariates all but decide `{treatment}`: {share:.0%} of the rows had next to no "
+            f"chance of {action}, so what it would do to them is an extrapolation that the "
+            f"interval may not hold. {remedy}",
         )
     return found

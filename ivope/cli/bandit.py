@@ -17,11 +17,12 @@ from ivope.cli.role_options import role_options
     help="The policy; also module:NAME, FILE.onnx or columns:COLS. Repeat it to rank several.",
 )  # fmt: skip
 @role_options(
-    "outcome treatment", "covariates context treatment-proxies outcome-proxies cluster categorical"
+    "outcome treatment",
+    "covariates context treatment-proxies outcome-proxies cluster weights counts categorical",
 )
 @click.option(
     "--propensity-column", metavar="COL",
-    help="The logger's probability, or density, of its action; or `none`.",
+    help="The behaviour policy's probability, or density, of its action; or `none`.",
 )  # fmt: skip
 @click.option(
     "--action-type", type=click.Choice(["discrete", "continuous"]),
@@ -41,7 +42,7 @@ def command(
 ) -> None:
     """Estimate what policies would earn, from a TABLE with a decision in each row.
 
-    Propensities, covariates or proxies must account for the logger's choice. COLS is
+    Propensities, covariates or proxies must account for the logged choices. COLS is
     comma-separated, and takes globs such as 'x_*'. The methods are auto, ips, snips and dr. With
     proxies they are auto, 2sls, kpv, pmmr, dfpv and nmmr, and the baselines cevae and naive.
     """

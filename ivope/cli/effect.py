@@ -14,8 +14,8 @@ from ivope.cli.role_options import role_options
 @click.argument("table")
 @role_options(
     "outcome treatment",
-    "covariates instruments treatment-proxies outcome-proxies mediators cluster weights absorb "
-    "categorical",
+    "covariates instruments treatment-proxies outcome-proxies mediators cluster weights counts "
+    "absorb categorical",
 )
 @click.option(
     "--at", metavar="TABLE|VALUES",

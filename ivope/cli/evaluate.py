@@ -21,12 +21,11 @@ from ivope.cli.log_options import log_options
 @click.option(
     "--discount", type=float, metavar="G", help="γ, from 0 to 1. [default: 1, with --horizon]"
 )
-@click.option("--by", metavar="COL", help="Also value segments, by this column at each start.")
 @click.option("--history", metavar="K", help="The K steps before join the state; or auto.")
 @click.option(
     "--outcome-proxies", metavar="COLS",
-    help="Parts of the observation that are noisy signs of a hidden state which the logger saw: "
-    "names, or numbers from 0.",
+    help="Parts of the observation that are noisy signs of a hidden state which the behaviour "
+    "policy saw: names, or numbers from 0.",
 )  # fmt: skip
 @click.option("--treatment-proxies", metavar="COLS", help="Further instruments, beside the past.")
 @click.option("--starts", metavar="FILE", help="Start states other than the logs' own.")

@@ -60,6 +60,15 @@ _OPTIONS = (
         "--grid", multiple=True, callback=_grid, metavar="[METHOD.]NAME=V1,V2",
         help="Values of a setting to choose from, on held-out data.",
     ),
+    click.option(
+        "--by", metavar="COL", help="Also estimate within each value of this column, and test them."
+    ),
+    click.option(
+        "--level", type=float, default=0.95, show_default=True, help="The level of every interval."
+    ),
+    click.option(
+        "--lower-is-better", is_flag=True, help="Turns rankings, verdicts and advice round."
+    ),
     click.option("--seed", type=int, default=0, show_default=True, help="Seeds every draw."),
     click.option("--json", "as_json", is_flag=True, help="Print one JSON object."),
     click.option(
@@ -78,7 +87,7 @@ _OPTIONS = (
 
 
 def fit_options(command: Command) -> Command:
-    """Adds `methods`, `settings`, `grid`, `seed`, `as_json`, `report`, `save` and `checkpoints`."""
+    """Adds those flags. Each is a keyword of the command's function, or else of `deliver`."""
     for option in reversed(_OPTIONS):
         command = option(command)
     return command

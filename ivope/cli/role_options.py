@@ -5,7 +5,7 @@ import click
 from ivope.cli.fit_options import Command
 
 _HELP = {
-    "outcome": "What the treatment may change.",
+    "outcome": "What the treatment may change. Each of several has its own result.",
     "treatment": "What would be set.",
     "covariates": "Observed causes that the treatment doesn't change.",
     "instruments": "What moves the treatment, and reaches the outcome in no other way.",
@@ -15,6 +15,7 @@ _HELP = {
     "context": "What the policies read. [default: the covariates]",
     "cluster": "Marks rows that aren't independent of each other.",
     "weights": "Sampling weights: how many of the population each row stands for.",
+    "counts": "How many equal rows each stands for.",
     "absorb": "Categories whose fixed effects are taken out.",
     "categorical": "Columns that hold categories, though they look like numbers.",
 }
@@ -31,7 +32,7 @@ def role_options(required: str, optional: str) -> Command:
                 multiple=True,
                 # A flag given twice adds to its columns, where it would otherwise lose some.
                 callback=lambda _context, _parameter, given: ",".join(given) or None,
-                metavar="COL" if role in ("outcome", "cluster", "weights") else "COLS",
+                metavar="COL" if role in ("cluster", "weights", "counts") else "COLS",
                 help=_HELP[role],
             )(command)
         return command

@@ -1,1 +1,1 @@
-"""The one path from a problem to a checked answer."""
+"""The named estimators, and the one routine that puts any estimator to any estimand."""

@@ -1,111 +1,97 @@
-"""The doubly robust effect of each arm, where the covariates hold all the confounders."""
+"""The doubly robust mean of each arm, where the covariates hold all the confounders."""
+
+import functools
+from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
-from ivope.checks.few_groups import check_clusters
-from ivope.checks.findings import Findings
-from ivope.checks.weights import check_weights
-from ivope.data.tables.table import Table
+from ivope.checks.balance import check_arm_weights
+from ivope.checks.weights import Balance
 from ivope.errors import InputError
-from ivope.estimators.protocol import Estimation
-from ivope.estimators.tables import EffectQuestion
+from ivope.estimands.base import Estimation
+from ivope.estimands.effect import TreatmentEffect
 from ivope.inference.answer import Answer, Variance
 from ivope.inference.arms import Arms
-from ivope.inference.averaging import Interventions
-from ivope.inference.contrasts import Wanted
-from ivope.inference.nuisance.outcomes import outcome_model
-from ivope.inference.weighted import mean_answer, weighted_terms
+from ivope.inference.averaging import Interventions, cells_of
 from ivope.methods.parts.settings import Config
-from ivope.problems.tables import TableProblem
 from ivope.training.runner import Runner
+
+_FEWEST_IN_A_CELL = 30  # The usual least size at which a mean is taken to be normal.
 
 
 class BackDoorDR(Config):
-    """Augmented inverse propensity weighting (Robins, Rotnitzky and Zhao, 1994), cross-fitted."""
+    """Augmented inverse propensity weighting (Robins, Rotnitzky and Zhao, 1994), cross-fitted.
+
+    An arm's mean is the doubly robust value of the bandit policy that always chooses it.
+    """
 
     name: str = "dr"
 
-    def estimate(
-        self, question: EffectQuestion, runner: Runner
-    ) -> Estimation[TableProblem, np.ndarray]:
-        table, wanted = question.table, question.wanted
-        if reason := obstacle(table, wanted):
+    def estimate(self, estimand: TreatmentEffect, runner: Runner) -> Estimation:
+        if reason := obstacle(estimand):
             raise InputError(reason)
-        arms = runner.once(Arms, lambda: Arms.of(table, runner.seed))
-        outcomes, sampled = table.outcome.values, question.problem.row_weights
-        count = len(arms.values)
-        predicted = np.zeros((len(table), count))
-        if arms.inputs:
-            model = outcome_model(arms.inputs, arms.got, count, outcomes, table.groups, runner.seed)
-            predicted = model.table()
-        treated = arms.treated(wanted.at)
-        population, weights = arms.population(treated), arms.weights(treated)
-        terms, checked = np.empty_like(predicted), []
-        for k in range(count):
-            own, residuals = weights * (arms.got == k), outcomes - predicted[:, k]
-            baseline, correction = (
-                weighted_terms(sampled * shares, values, normalise=True)
-                for values, shares in ((predicted[:, k], population), (residuals, own))
+        table, arms, treated = estimand.table, Arms.of(estimand.table, runner), estimand.treated
+        (model, residuals), ratios, units = arms.outcomes, arms.ratios(treated), arms.units
+        predicted, balances = model.table(), {}
+        population = np.ones(len(table)) if treated is None else 1.0 * (table.actions == treated)
+
+        def mean(arm: int, among: np.ndarray | bool) -> Answer[float]:
+            weights = ratios * (table.actions == arm) * among
+            name = table.labels[arm] + " in a group of --at" * (among is not True)
+            balances[name] = min(
+                Balance.of(weights / (units.mean(weights).value or 1), units),
+                balances.get(name, (np.inf,)),
             )
-            terms[:, k] = baseline + correction
-            checked.append(check_weights(sampled * own / np.mean(sampled * own), table.groups))
-        findings = check_clusters(question.problem) + _worst_arm(arms.names, checked)
-        return Estimation(
-            answer=_answer(terms, table.groups, arms, wanted),
-            covers="sampling noise",
-            settings=self.settings(),
-            findings=findings,
-        )
+            found = units.mean(predicted[:, arm], population * among) + units.mean(
+                residuals, weights
+            )
+            return replace(found, freedom=int(table.groups.max()))
+
+        def means(at: Interventions) -> Iterator[Answer[float]]:
+            return (mean(arm, True) for arm in estimand.places(at.points))
+
+        def curve(at: Interventions) -> Answer[np.ndarray]:
+            rows, cells = cells_of(table, at)
+
+            def at_point(arm: int, cell: int) -> Answer[float]:
+                return mean(arm, rows == cell if at.covariates else True)
+
+            @functools.cache
+            def both(arm: int, cell: int) -> list[tuple[float, float]]:
+                own = at_point(arm, cell)
+                return [(each.value, each.stderr**2) for each in (own, own - first)]
+
+            points = list(zip(estimand.places(at.points), cells, strict=True))
+            first = at_point(*points[0])
+            value, variance = np.array([both(*point) for point in points]).T
+            return Answer(value, pooled=Variance(variance, int(table.groups.max())))
+
+        found = estimand.assembled(curve, means)
+        return replace(found, covers=estimand.noise, findings=check_arm_weights(balances))
 
 
-def _worst_arm(names: list[str], checked: list[Findings]) -> Findings:
-    """Words the checks on weights for a back door, once for all the arms that fail them."""
-    found = Findings()
-    failed = [(name, each) for name, each in zip(names, checked, strict=True) if each.notices]
-    if failed:
-        name, worst = min(failed, key=lambda pair: pair[1].measured["effective_sample_size"])
-        found.warn(
-            worst.notices[0].code,
-            f"Few rows carry the estimate of {len(failed)} arm(s). For {name}, the effective "
-            f"sample size is {worst.measured['effective_sample_size']:.3g} and the largest weight "
-            f"{worst.measured['largest_weight']:.3g}. Merge rare arms, keep to rows that could "
-            "have got any arm, or use --treated.",
-        )
-    return found
-
-
-def obstacle(table: Table, wanted: Wanted) -> str | None:
+def obstacle(estimand: TreatmentEffect) -> str | None:
     """Why `dr` can't answer, if it can't."""
-    if not Arms.exist(table):
+    table, at = estimand.table, estimand.at
+    if not estimand.has_arms:
         return (
             "dr needs one treatment with arms: two values, or a category. If its numbers stand for "
             "arms, list it under --categorical. Otherwise choose auto or linear."
         )
     if table.absorbed:
         return "dr can't absorb fixed effects. Choose auto or linear."
-    if wanted.at.covariates:
-        return "dr averages over all covariates. Leave them out of --at, or choose auto."
+    if at is not None and (places := estimand.places(at.points)).min() < 0:
+        (name, column), *_ = at.points.items()
+        return (
+            f"No row has `{name}` = {column.values[places.argmin()]:g}. Choose from: "
+            f"{', '.join(table.labels)}."
+        )
+    if at is not None and at.covariates:
+        rows, cells = cells_of(table, at)
+        if np.bincount(rows[rows >= 0], minlength=cells.max() + 1).min() < _FEWEST_IN_A_CELL:
+            return (
+                f"dr needs {_FEWEST_IN_A_CELL} rows with just the covariates that --at sets. Leave "
+                "them out of it, or choose auto."
+            )
     return None
-
-
-def suits(table: Table, wanted: Wanted) -> bool:
-    """Whether `dr` can answer, and every point is an arm and not a dose between two."""
-    column = table["treatment"][0]
-    points = wanted.at.points[column.name].values
-    return not obstacle(table, wanted) and bool(np.isin(points, column.values).all())
-
-
-def _answer(
-    terms: np.ndarray, groups: np.ndarray, arms: Arms, wanted: Wanted
-) -> Answer[np.ndarray]:
-    """Lays out the arms' means as `curve` does."""
-    values, variances = [], []
-    for each in (each for each in wanted.sets if isinstance(each, Interventions)):
-        places = arms.places(each)
-        by_arm = [
-            [mean_answer(column, groups) for column in rows.T]
-            for rows in (terms, terms - terms[:, places[:1]])
-        ]
-        values.append(np.array([[a.value for a in row] for row in by_arm])[:, places])
-        variances.append(np.array([[a.stderr**2 for a in row] for row in by_arm])[:, places])
-    return Answer(np.hstack(values), pooled=Variance(np.hstack(variances), int(groups.max())))

@@ -21,7 +21,7 @@ from ivope.experiments.recipes import Simulation, read_recipe
 from ivope.experiments.toml import beside, refuse_keys, under
 from ivope.experiments.variants import Run, variants
 from ivope.methods.parts.settings import nearest
-from ivope.results.ranking import unique_names
+from ivope.results.comparisons import unique_names
 
 _ARRAYS = "observations actions rewards next_observations terminals timeouts start_episode"
 

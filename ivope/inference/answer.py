@@ -1,14 +1,16 @@
-"""A value or a curve with the sources of its error, kept apart so that two can be paired."""
+"""An estimate with its influence scores and bias terms. Every interval is computed from those."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 from scipy import special
 
-LEVEL = 0.95
-_MISSED = -np.log((1 - LEVEL) / 2)  # So many events can be expected where none was seen.
+LEVEL = 0.95  # The default, and the level at which checks and grades always judge.
+# A check fires this many 95% margins from 0. That is three standard errors, which noise alone
+# reaches once in 300 times.
+BEYOND_NOISE = 1.5
 
 Value = TypeVar("Value", float, np.ndarray)
 
@@ -42,53 +44,58 @@ class Answer(Generic[Value]):
 
     Attributes:
         value: One number, or an array of them for a curve.
-        samples: For each independent sample that a number rests on, such as the episodes, what
-            each unit of that sample adds to its error, to first order.
+        scores: For each independent sample that a number rests on, such as the episodes, the
+            influence score of each unit: what it adds to the error, to first order.
         biases: Errors that more of the same data wouldn't show, by source. Each has independent,
             signed parts along its first axis. In a difference, sources of one name cancel.
-        check: Another method's answer to the same question, whose interval this one's must hold.
-        pooled: Sampling variance that is known only as a total. A curve's is, since a term for
-            each row at each point would be too large to keep. It can't be paired.
-        unshared: The likely size of errors that cancel against no other answer's.
+        unpaired: The likely size of other such errors, by source, which never cancel.
+        alternatives: Other methods' answers, by name, whose intervals this one's must hold.
+        pooled: Sampling variance that is known only as a total. A curve's is, since a score for
+            each unit at each point would be too large to keep. It never cancels.
+        freedom: The degrees of freedom of a classical t interval. Without them, they are
+            estimated from the scores, and the interval allows for their skew.
         unseen: What one more extreme event, which the data could have missed, would take from the
             value, and what one would add.
         bounds: The least and the greatest value that is possible.
     """
 
     value: Value
-    samples: Mapping[str, np.ndarray] = field(default_factory=dict)
+    scores: Mapping[str, np.ndarray] = field(default_factory=dict)
     biases: Mapping[str, Any] = field(default_factory=dict)
-    check: "Answer[Value] | None" = None
+    unpaired: Mapping[str, float] = field(default_factory=dict)
+    alternatives: "Mapping[str, Answer[Value]]" = field(default_factory=dict)
     pooled: Variance | None = None
-    unshared: float = 0.0
+    freedom: float | None = None
     unseen: tuple[float, float] = (0.0, 0.0)
-    bounds: tuple[float, float] = (-np.inf, np.inf)
+    bounds: tuple[Any, Any] = (-np.inf, np.inf)
+
+    def __add__(self: "Answer[float]", other: "Answer[float]") -> "Answer[float]":
+        return combination([(1, self), (1, other)])
 
     def __sub__(self: "Answer[float]", other: "Answer[float]") -> "Answer[float]":
         """The paired difference, in which errors that both share cancel."""
-
-        def less(mine: Mapping[str, Any], theirs: Mapping[str, Any]) -> dict[str, Any]:
-            return {name: mine.get(name, 0) - theirs.get(name, 0) for name in {**mine, **theirs}}
-
-        checked = self.check or other.check
-        return Answer(
-            self.value - other.value,
-            less(self.samples, other.samples),
-            less(self.biases, other.biases),
-            (self.check or self) - (other.check or other) if checked else None,
-            unshared=float(np.hypot(self.unshared, other.unshared)),
-            unseen=(max(self.unseen[0], other.unseen[1]), max(self.unseen[1], other.unseen[0])),
-        )
+        return combination([(1, self), (-1, other)])
 
     @property
     def has_errors(self) -> bool:
         """Whether its sampling noise is known. Otherwise it has no interval."""
-        return bool(self.samples) or self.pooled is not None
+        return bool(self.scores) or self.pooled is not None
 
-    def checked_by(self, other: "Answer[Value]") -> "Answer[Value]":
-        """This answer with an interval that holds the other's, whose noise it borrows if needed."""
+    def with_bias(self, sizes: Mapping[str, float]) -> "Answer[Value]":
+        """This answer with more unpaired errors."""
+        return replace(self, unpaired=_in_quadrature([self.unpaired, sizes]))
+
+    def holding(self, name: str, other: "Answer[Value]") -> "Answer[Value]":
+        """This answer with one more alternative, whose sampling noise it borrows if needed."""
         noise = self if self.has_errors else other
-        return replace(self, samples=noise.samples, pooled=noise.pooled, check=other)
+        borrowed = replace(self, scores=noise.scores, pooled=noise.pooled, freedom=noise.freedom)
+        return replace(borrowed, alternatives={**self.alternatives, name: other})
+
+    def within(self, low: Any, high: Any) -> "Answer[Value]":
+        """This answer, and its alternatives, moved to within bounds."""
+        others = {name: each.within(low, high) for name, each in self.alternatives.items()}
+        value = self._shaped(np.clip(self.value, low, high))
+        return replace(self, value=value, alternatives=others, bounds=(low, high))
 
     def allowing_for(self, rivals: "Sequence[Answer[Value]]") -> "Answer[Value]":
         """Adds the spread of other estimates, as far as its own errors don't explain that."""
@@ -99,52 +106,92 @@ class Answer(Generic[Value]):
         unexplained = np.maximum(1 - (self.stderr**2 + self.bias**2) / spread, 0)
         return replace(self, biases={**self.biases, "candidates": gaps * np.sqrt(unexplained)})
 
+    def without_scores(self) -> "Answer[Value]":
+        """The same interval in less memory, for a number that won't be paired."""
+        return replace(self, scores={}, pooled=self.variance) if self.scores else self
+
     def _shaped(self, numbers: Any) -> Value:
         return self.value * 0 + (numbers if np.ndim(self.value) else float(numbers))
 
-    def _variance(self) -> Variance:
-        """The total, with Welch and Satterthwaite's degrees of freedom."""
-        if self.pooled is not None:
+    @property
+    def variance(self) -> Variance:
+        """The total from sampling, with Welch and Satterthwaite's degrees of freedom."""
+        if self.pooled is not None and not self.scores:
             return self.pooled
-        parts = [part for part in map(Variance.of, self.samples.values()) if part.size]
+        every = [*map(Variance.of, self.scores.values()), self.pooled]
+        parts = [part for part in every if part is not None and part.size]
         total = sum(part.size for part in parts)
+        if self.freedom is not None:
+            return Variance(total, self.freedom)
         inverse = float(sum((part.size / total) ** 2 / part.freedom for part in parts))
         return Variance(total, 1 / inverse if parts else 1.0, sum(part.third for part in parts))
 
     @property
     def stderr(self) -> Value:
         """The standard error from sampling alone."""
-        return self._shaped(np.sqrt(self._variance().size))
+        return self._shaped(np.sqrt(self.variance.size))
 
     @property
     def bias(self) -> Value:
         """The likely size of the other errors."""
         parts = (np.square(x).reshape(-1, *np.shape(self.value)) for x in self.biases.values())
-        return self._shaped(np.sqrt(self.unshared**2 + sum(squares.sum(0) for squares in parts)))
+        unpaired = sum(size**2 for size in self.unpaired.values())
+        return self._shaped(np.sqrt(unpaired + sum(squares.sum(0) for squares in parts)))
 
     @property
     def half_width(self) -> Value:
-        """Half the width of a symmetric interval from this answer's own errors."""
-        (variance, freedom, _), tail = self._variance(), (1 + LEVEL) / 2
-        sampling = special.stdtrit(freedom, tail) * np.sqrt(variance)
-        return self._shaped(np.hypot(sampling, special.ndtri(tail) * self.bias))
+        """Half the width of a symmetric 95% interval from this answer's own errors."""
+        return self._shaped(self._margin(0, LEVEL))
 
-    def _reach(self, side: int) -> Any:
+    def _margin(self, side: int, level: float) -> Any:
         """How far the interval runs on one side. Skew lengthens the side of the long tail."""
-        (variance, freedom, third), longer = self._variance(), 0.0
-        if third * side > 0:
+        (variance, freedom, third), tail = self.variance, (1 + level) / 2
+        quantile = special.stdtrit(freedom, tail)
+        if third * side > 0 and (skew := abs(third) / variance**1.5) > 1e-6:
             # Hall's (1992) cubic transformation takes the skew out of a studentised mean.
-            skew, quantile = abs(third) / variance**1.5, special.stdtrit(freedom, (1 + LEVEL) / 2)
-            skewed = 3 / skew * (1 - np.cbrt(1 - skew * (quantile + skew / 6)))
-            longer = max(skewed**2 - quantile**2, 0) * variance if skew > 1e-6 else 0.0
-        return np.sqrt(self.half_width**2 + longer + (_MISSED * self.unseen[side > 0]) ** 2)
+            quantile = max(quantile, 3 / skew * (1 - np.cbrt(1 - skew * (quantile + skew / 6))))
+        # Poisson's limit on the expected number of events where none was seen.
+        missed = -np.log(1 - tail) * self.unseen[side > 0] * abs(side)
+        return np.sqrt(quantile**2 * variance + (special.ndtri(tail) * self.bias) ** 2 + missed**2)
 
-    @property
-    def interval(self) -> tuple[Value, Value]:
-        """The 95% interval, within the bounds, and stretched to hold that of `check`."""
-        ends = [
-            self.value,
-            *(np.clip(self.value + s * self._reach(s), *self.bounds) for s in (-1, 1)),
-        ]
-        ends += self.check.interval if self.check else []
+    def interval(self, level: float = LEVEL) -> tuple[Value, Value]:
+        """The interval, within the bounds, and stretched to hold those of the alternatives."""
+        ends = [np.clip(self.value + s * self._margin(s, level), *self.bounds) for s in (-1, 1)]
+        ends += [self.value, *(e for x in self.alternatives.values() for e in x.interval(level))]
         return self._shaped(np.min(ends, axis=0)), self._shaped(np.max(ends, axis=0))
+
+
+def combination(terms: Sequence[tuple[float, Answer[float]]]) -> Answer[float]:
+    """A weighted sum of answers. Scores and biases of one source add up unit by unit."""
+    names = dict.fromkeys(name for _, each in terms for name in each.alternatives)
+    pooled = [(k**2 * x.pooled.size, x.pooled.freedom) for k, x in terms if x.pooled is not None]
+    freedoms = [each.freedom for _, each in terms if each.freedom is not None]
+    low, high = np.max([abs(k) * np.array(x.unseen)[:: -1 if k < 0 else 1] for k, x in terms], 0)
+    return Answer(
+        float(sum(k * each.value for k, each in terms)),
+        _paired((k, each.scores) for k, each in terms),
+        _paired((k, each.biases) for k, each in terms),
+        _in_quadrature({n: k * x for n, x in each.unpaired.items()} for k, each in terms),
+        {n: combination([(k, x.alternatives.get(n, x)) for k, x in terms]) for n in names},
+        Variance(sum(v for v, _ in pooled), min(f for _, f in pooled)) if pooled else None,
+        min(freedoms) if len(freedoms) == len(terms) else None,
+        (float(low), float(high)),
+    )
+
+
+def _paired(terms: Iterable[tuple[float, Mapping[str, Any]]]) -> dict[str, Any]:
+    """Samples of one name and different sizes are different samples, so they are kept apart."""
+    sums: dict[str, Any] = {}
+    for weight, sources in terms:
+        for name, parts in sources.items():
+            if np.shape(sums.get(name, parts)) != np.shape(parts):
+                name = f"{name} {np.shape(parts)}"
+            sums[name] = sums.get(name, 0) + weight * parts
+    return sums
+
+
+def _in_quadrature(terms: Iterable[Mapping[str, float]]) -> dict[str, float]:
+    sums: dict[str, float] = {}
+    for sizes in terms:
+        sums |= {name: float(np.hypot(sums.get(name, 0), x)) for name, x in sizes.items() if x}
+    return sums

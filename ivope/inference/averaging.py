@@ -1,6 +1,6 @@
 """An effect as an average of the fitted function over logged rows, with the treatment set."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -11,15 +11,20 @@ from ivope.core.embeddings import Mixture, factorises
 from ivope.core.features import DenseFeatures, Joined
 from ivope.core.products import Affine
 from ivope.core.rows import Part, Space, chunks
+from ivope.core.tabular import distinct_rows, find_rows
 from ivope.data.tables.points import Points
+from ivope.data.tables.table import Table
 from ivope.methods.parts.landmarks import kernel_features
 from ivope.problems.columns import Block, encode, space_of
 
-_POINTS_AT_ONCE = 2000
+# All are budgets of time and memory.
+POINTS_AT_ONCE = 2000
 _NUMBERS = 10_000_000
 _PAIRS = 1_000_000
 _LANDMARKS = 100
 _TARGETS = 4
+_MOST_CELLS = 256
+_ROWS_EACH = 10  # With fewer to a cell, a regression gives a steadier mean.
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,6 +64,16 @@ class Interventions:
         )
 
 
+def cells_of(table: Table, at: Interventions) -> tuple[np.ndarray, np.ndarray]:
+    """Numbers the sets of covariates that the points give. Gives each row's, or −1, and point's."""
+    given = [c for c in (*table["treatment"], *table["covariates"]) if c.name in at.covariates]
+    rows = np.column_stack([np.zeros(len(table)), *(column.values for column in given)])
+    points = np.column_stack([np.zeros(len(at)), *(at.covariates[c.name].values for c in given)])
+    cells, places = distinct_rows(points)
+    found = find_rows(cells, rows)
+    return np.where(found < len(cells), found, -1), places
+
+
 class Averaging:
     """Turns interventions into mixtures of the rows that some blocks hold.
 
@@ -83,7 +98,7 @@ class Averaging:
             limit = max(2000, _NUMBERS // max(features.width, features.space.columns))
         self.index = np.random.default_rng(0).permutation(rows)[:limit]
         self._rows = tuple(block.values[self.index] for block in blocks)
-        self._given: DenseFeatures | None = None
+        self._given: Callable[[np.ndarray], np.ndarray] | None = None
         self._weights = np.ones(len(self.index)) if weights is None else weights[self.index]
         self._right = self._weights[None] / self._weights.sum()
         if not all(map(np.all, fixed)):
@@ -110,21 +125,32 @@ class Averaging:
             return
         logged = space_of(self._blocks).matrix(self._rows)
         known, others = logged[:, columns], logged[:, ~columns][:, -_TARGETS:]
+        cells, cell = distinct_rows(known)
+        if len(cells) <= min(_MOST_CELLS, len(known) // _ROWS_EACH) and self._logged(cells):
+            # Where rows have just those values, no other row stands in for them.
+            own = (cell == np.arange(len(cells))[:, None]) * self._weights
+            self._right = own / own.sum(1, keepdims=True)
+            self._given = lambda points: np.eye(len(cells))[find_rows(cells, points)]
+            return
         space = Space((Part("given", "vector", known.shape[1:]),))
-        self._given = Affine(space, (tuple(range(space.columns)),))
+        features: DenseFeatures = Affine(space, (tuple(range(space.columns)),))
         if not linear:
             others = np.hstack([others, others**2 / 2])
             rng = np.random.default_rng(0)
             kernel = kernel_features(space, (known,), others, (0.5,), _LANDMARKS, rng)
-            self._given = Joined((self._given, *kernel))
-        self._right = smoothing.smoother(self._given.basis((known,)), others, self._weights)
+            features = Joined((features, *kernel))
+        self._right = smoothing.smoother(features.basis((known,)), others, self._weights)
+        self._given = lambda points: features.basis((points,))
 
-    def mixtures(self) -> Iterator[Mixture]:
+    def _logged(self, cells: np.ndarray) -> bool:
+        return bool(find_rows(cells, self._known(self._at)[0]).max() < len(cells))
+
+    def mixtures(self, size: int) -> Iterator[Mixture]:
         """Runs of the points, each led by the very first point, which they are compared with."""
-        for index in chunks(np.arange(len(self._at)), _POINTS_AT_ONCE):
+        for index in chunks(np.arange(len(self._at)), size):
             some = self._at.only(np.append(0, index))
             left = np.ones((len(some), 1))
             if self._given is not None:
-                left = self._given.basis((self._known(some)[0],))
+                left = self._given(self._known(some)[0])
             rows = self._rows * (1 + self._mediated)
             yield Mixture(*self._encode(some), rows, left, self._right)

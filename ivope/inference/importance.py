@@ -7,10 +7,10 @@ from typing import NamedTuple
 import numpy as np
 
 from ivope.inference.answer import Answer
-from ivope.inference.weighted import effective_size, outcome_range, within_range
+from ivope.inference.units import Units, outcome_range, within_range
 
 _LARGEST_LOG = 100.0  # A weight's cube stays finite.
-_NEGLIGIBLE = 0.05
+_NEGLIGIBLE = 0.05  # A share of the discounted sum: that of a material error.
 
 
 class Residuals(NamedTuple):
@@ -26,26 +26,24 @@ class Residuals(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Weighing:
-    """Logged steps, in order, with the policy's chance of each action over the logger's.
+class ImportanceSample:
+    """Logged steps, in order, with the policy's chance of each action over the behaviour policy's.
 
     Attributes:
         ratios: π/μ for each row.
-        coarse: If a kernel gave them, the same at twice its bandwidth.
         rewards: For each row.
         step: Each row's place in its episode.
-        groups: Each episode's independent unit.
-        source: The name of those units, by which two answers are paired.
+        units: Each episode's independent unit and weight.
+        coarse: If a kernel gave the ratios, the same at twice its bandwidth.
         discount: γ.
         bounds: The values that are possible, if they go beyond the logged returns.
     """
 
     ratios: np.ndarray
-    coarse: np.ndarray | None
     rewards: np.ndarray
     step: np.ndarray
-    groups: np.ndarray
-    source: str
+    units: Units
+    coarse: np.ndarray | None = None
     discount: float = 1.0
     bounds: tuple[float, float] = (np.inf, -np.inf)
 
@@ -84,27 +82,24 @@ class Weighing:
             return residuals.baseline + self.by_episode(self.weights * residuals.errors)
         # An episode that has ended keeps its weight, and earns 0.
         count, kept, ended = len(self._first), self.weights[self._last], self.step[self._last] + 1
-        totals = np.bincount(self.step, self.weights) + np.bincount(ended, kept).cumsum()[:-1]
+        sampled = self.units.row_weights
+        weights = self.weights * sampled.repeat(ended)
+        totals = np.bincount(self.step, weights) + np.bincount(ended, kept * sampled).cumsum()[:-1]
         scale = np.where(totals > 1e-100, count / totals.clip(1e-100), 0)
-        means = scale * np.bincount(self.step, self.weights * residuals.errors) / count
+        means = scale * np.bincount(self.step, weights * residuals.errors) / count
         discounted = self.discount ** np.arange(len(means)) * means
         later = np.append((discounted * scale)[::-1].cumsum()[::-1], 0)
         own = self.weights * scale[self.step] * (residuals.errors - means[self.step])
         return residuals.baseline + discounted.sum() + self.by_episode(own) - kept * later[ended]
 
-    def mean(self, terms: np.ndarray) -> Answer[float]:
-        """The mean of a term for each episode, with its sampling noise alone."""
-        value = float(terms.mean())
-        return Answer(value, {self.source: np.bincount(self.groups, terms - value) / len(terms)})
-
     def answer(self, residuals: Residuals, normalise: bool) -> Answer[float]:
         """The estimate. It allows for returns too rare to have been weighted, and for a kernel."""
-        found = self.mean(self.terms(residuals, normalise))
+        found = self.units.mean(self.terms(residuals, normalise))
         low, high = outcome_range(self.by_episode(self.rewards))
-        found = within_range(found, (low, high), effective_size(self.final))
+        found = within_range(found, (low, high), self.units.effective_size(self.final))
         found = replace(found, bounds=(min(low, self.bounds[0]), max(high, self.bounds[1])))
         if self.coarse is None:
             return found
         # A kernel's bias grows with the square of its bandwidth.
-        coarse = replace(self, ratios=self.coarse).terms(residuals, normalise).mean()
-        return replace(found, biases={"kernel": (coarse - found.value) / 3})
+        coarse = self.units.mean(replace(self, ratios=self.coarse).terms(residuals, normalise))
+        return replace(found, biases={"kernel": (coarse.value - found.value) / 3})

@@ -18,8 +18,8 @@ from ivope.inference.answer import Answer
 from ivope.inference.influence import answer
 from ivope.problems.bridge import Bridge
 
-_FOLDS = 10
-_SURE = 3.5
+_FOLDS = 10  # Products within a fold are lost, which is then a tenth of them.
+_SURE = 3.5  # Standard errors. Its statistic has a longer tail than the normal.
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,9 +84,7 @@ def jackknifed(problem: Bridge, x: DenseFeatures, z: DenseFeatures, seed: int) -
         rows = take(problem.rows, fold)
         weights[fold] = z.predict(rows.instrument, whitening @ (others[:, :-1] @ dual))
         residuals[fold] = rows.residual(function)
-    by_start = function(problem.target)
-    value = problem.level + problem.spread * float(by_start.mean())
-    found = answer(problem.plain, value, weights * residuals, by_start)
+    found = answer(problem.plain, weights * residuals, function(problem.target))
     unidentified = problem.spread * size * ridge * float(np.linalg.norm(inverse @ target))
 
     products = np.triu(missed @ missed.T, 1)

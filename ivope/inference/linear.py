@@ -6,12 +6,12 @@ import numpy as np
 from scipy import linalg, optimize, special
 
 from ivope.inference import sampling
-from ivope.inference.answer import LEVEL
 from ivope.methods.parts.controls import Controls
 from ivope.methods.parts.partial import columns_of, orthonormal
 from ivope.methods.two_sls import Line
 from ivope.problems.tables import TableProblem
 
+# Budgets of time for the Anderson–Rubin set.
 _ANGLES = 2000
 _MOST_SCORES = 3000
 
@@ -29,20 +29,21 @@ def in_units(problem: TableProblem) -> tuple[list[str], np.ndarray]:
 
 
 def coefficients(
-    problem: TableProblem, fit: Line, errors: sampling.Errors
+    problem: TableProblem, fit: Line, errors: sampling.Errors, level: float
 ) -> dict[str, dict[str, Any]]:
     """Each term's estimate, with its robust (or clustered) and its unadjusted standard error."""
     names, matrix = in_units(problem)
     estimates = matrix @ fit.function.theta
     estimates[0] += problem.level
     stderr = np.sqrt(errors.variance(matrix))
-    unadjusted = np.sqrt((matrix @ fit.unadjusted * matrix).sum(1).clip(min=0))
-    reach = special.stdtrit(errors.freedom, (1 + LEVEL) / 2)
+    copies = 1 if problem.copies is None else problem.copies.mean()
+    unadjusted = np.sqrt((matrix @ fit.unadjusted * matrix).sum(1).clip(min=0) / copies)
+    quantile = special.stdtrit(errors.freedom, (1 + level) / 2)
     return {
         name: {
             "estimate": float(estimates[k]),
             "stderr": float(stderr[k]),
-            "interval": [float(estimates[k] + side * reach * stderr[k]) for side in (-1, 1)],
+            "interval": [float(estimates[k] + side * quantile * stderr[k]) for side in (-1, 1)],
             "unadjusted_stderr": float(unadjusted[k]),
         }
         for k, name in enumerate(names)
@@ -81,7 +82,7 @@ class ReducedForm:
         def score(index: np.ndarray) -> np.ndarray:
             return np.hstack([self._z[index] * e[:, None] for e in residuals[index].T])
 
-        return sampling.scatter(self._problem.groups, score)
+        return sampling.scatter(self._problem.groups, score, self._problem.copies)
 
     def _covariance(self, which: list[int]) -> np.ndarray:
         """The robust covariance of the instruments' slopes, in some of the regressions."""
@@ -128,7 +129,7 @@ class ReducedForm:
             for name, x in statistics.items()
         }
 
-    def anderson_rubin(self) -> list[list[float | None]] | None:
+    def anderson_rubin(self, level: float) -> list[list[float | None]] | None:
         """The slopes of a lone confounded term that a robust test can't reject, as intervals.
 
         The set is valid however weak the instruments are. None stands for an open end.
@@ -137,7 +138,7 @@ class ReducedForm:
         if len(self.names) != 1 or min(_MOST_SCORES, clusters) <= 2 * size:
             return None
         joint = self._covariance([0, 1]).reshape(2, size, 2, size)
-        critical = size * special.fdtri(size, min(clusters - 1, self._spare), LEVEL)
+        critical = size * special.fdtri(size, min(clusters - 1, self._spare), level)
 
         def excess(angle: float) -> float:
             """The slope is the tangent of the angle, so that one sweep covers the whole line."""

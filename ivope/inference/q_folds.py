@@ -1,32 +1,29 @@
 """Cross-fitted Q functions, whose residuals make a weighted estimate doubly robust."""
 
+import functools
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
-from ivope.core.features import Function, Linear
+from ivope.core.features import Function
 from ivope.core.rows import Query, chunks, take
 from ivope.data import trees
 from ivope.data.logs.logs import Logs
 from ivope.inference.importance import Residuals
-from ivope.inference.nuisance.folds import Model
-from ivope.inference.nuisance.outcomes import fit_outcome
 from ivope.methods.lstd import LSTD
-from ivope.methods.parts.induction import induct
 from ivope.methods.parts.kernels import STAGE1_RIDGE
+from ivope.nuisance import assign_folds, fit_outcome
 from ivope.problems.bellman import NEXT_DRAWS, Bellman
+from ivope.problems.horizon import on_logs
 
 Q = Callable[[Query, np.ndarray], np.ndarray]  # From a query and each row's step, in user's units.
 
-_FOLDS = 3
-_SHORT = 16
-_FEATURES = 600
-
-
-def folds_of(logs: Logs, seed: int) -> np.ndarray:
-    """Each row's fold, which is its episode's."""
-    return (np.random.default_rng(seed).permutation(logs.num_episodes) % _FOLDS)[logs.episode]
+_FOLDS = 3  # Each costs a fit of Q.
+_SHORT = 16  # Past so many steps, a regression for each costs more than LSTD on them all.
+_FEATURES = 600  # A budget of time.
+_FEWEST_FOR_A_LEARNER = 20  # Many of scikit-learn's refuse fewer rows.
 
 
 def _queries(problem: Bellman, logs: Logs, rng: np.random.Generator) -> tuple[Query, Query]:
@@ -37,33 +34,74 @@ def _queries(problem: Bellman, logs: Logs, rng: np.random.Generator) -> tuple[Qu
     return own, domain.under(problem.policy, logs.observations, states, ones, NEXT_DRAWS, rng)
 
 
-def fit_folds(problem: Bellman, logs: Logs, groups: np.ndarray, seed: int) -> list[Q]:
-    """A Q for each fold of some of a problem's episodes, which are in these of its groups.
+class CrossFittedQ:
+    """A Q for each fold of the episodes that a problem has from their start.
 
     Short episodes that all end are fitted backwards, with a regression for each step. That is the
-    model of a bandit, if there is one step. Others are fitted by LSTD.
+    model of a bandit, if there is one step. Others are fitted by LSTD. A user's learner is always
+    fitted backwards, and LSTD then gives what follows a time limit.
     """
-    fold, rng = folds_of(logs, seed), np.random.default_rng(seed)
-    if logs.steps().max() < _SHORT and not logs.timeouts.any():
-        queries = _queries(problem, logs, rng)
-        outside = (np.flatnonzero(fold != k) for k in range(_FOLDS))
-        return [_backwards(logs, problem.discount, *queries, rows, rng) for rows in outside]
-    held = (groups[logs.episode[fold == k]] for k in range(_FOLDS))
-    return [_Solved(_lstd(problem, each, seed), problem.level, problem.spread) for each in held]
+
+    def __init__(
+        self, problem: Bellman, logs: Logs, groups: np.ndarray, seed: int, learner: Any
+    ) -> None:
+        """`groups` holds the problem's group for each episode of `logs`."""
+        self._problem, self._logs, self._groups = problem, logs, groups
+        self._seed, self._learner = seed, learner
+
+    def _folds(self, logs: Logs) -> np.ndarray:
+        return assign_folds(logs.episode, _FOLDS, self._seed)
+
+    @functools.cached_property
+    def _solved(self) -> list[Q]:
+        problem, logs, fold = self._problem, self._logs, self._folds(self._logs)
+        held = (self._groups[logs.episode[fold == k]] for k in range(_FOLDS))
+        return [
+            _InUnits(_lstd(problem, x, self._seed), problem.level, problem.spread) for x in held
+        ]
+
+    @functools.cached_property
+    def _qs(self) -> list[Q]:
+        logs, rng = self._logs, np.random.default_rng(self._seed)
+        if self._learner is None and (logs.steps().max() >= _SHORT or logs.timeouts.any()):
+            return self._solved
+        queries, fold = _queries(self._problem, logs, rng), self._folds(logs)
+        facts = logs.steps(), self.completed(logs), self._problem.discount, self._learner
+        return [_backwards(*facts, *queries, fold != k, rng) for k in range(_FOLDS)]
+
+    def completed(self, logs: Logs) -> np.ndarray:
+        """The rewards, plus γ Q(s′, π) at each row where a time limit cut its episode."""
+        problem, cut, tails = self._problem, np.flatnonzero(logs.timeouts), np.zeros(len(logs))
+        if len(cut):
+            after, rng = trees.take(logs.next_observations, cut), np.random.default_rng(self._seed)
+            states, ones = problem.domain.states(after), np.ones(len(cut))
+            query = problem.domain.under(problem.policy, after, states, ones, NEXT_DRAWS, rng)
+            tails[cut] = _by_fold(self._solved, self._folds(logs)[cut], query, ones)
+        return logs.rewards + problem.discount * tails
+
+    def residuals(self, logs: Logs) -> Residuals:
+        """Each start's value and each row's residual, by the Q that was fitted without it."""
+        steps, fold = logs.steps(), self._folds(logs)
+        queries = _queries(self._problem, logs, np.random.default_rng(self._seed))
+        own, acted = (_by_fold(self._qs, fold, query, steps) for query in queries)
+        following = self._problem.discount * np.append(np.where(steps[1:] > 0, acted[1:], 0), 0)
+        return Residuals(acted[steps == 0], self.completed(logs) + following - own)
 
 
 def _lstd(problem: Bellman, held: np.ndarray, seed: int) -> Function:
-    if problem.finite and (countdown := problem.countdown):
-        found = induct(problem, countdown, np.flatnonzero(~np.isin(countdown.logs.episode, held)))
-        return Linear(found.cells, found.q)
     size = max(8, min(_FEATURES, len(problem) // 10) // problem.x.heads)
     given = {} if problem.finite else {"size": size, "bandwidth": 1.0}
-    training = problem.only(np.flatnonzero(~np.isin(problem.groups, held)))
+    kept = ~np.isin(np.arange(problem.episodes.num_episodes), held)
+    problem = replace(problem, weighted=False)
+    if problem.finite and problem.countdown:
+        training = on_logs(problem, problem.as_logged.only(kept), np.random.default_rng(seed))
+    else:
+        training = problem.only(np.flatnonzero(kept[problem.groups]))
     return LSTD(stage1_ridge=STAGE1_RIDGE).changed(**given).solve(training, seed).function
 
 
 @dataclass(frozen=True)
-class _Solved:
+class _InUnits:
     function: Function
     level: float
     spread: float
@@ -74,7 +112,7 @@ class _Solved:
 
 @dataclass(frozen=True)
 class _ByStep:
-    models: dict[int, Model]
+    models: dict[int, Callable[[Any, np.ndarray], np.ndarray]]
 
     def __call__(self, query: Query, steps: np.ndarray) -> np.ndarray:
         values = np.zeros(len(steps))
@@ -86,19 +124,21 @@ class _ByStep:
 
 
 def _backwards(
-    logs: Logs,
+    steps: np.ndarray,
+    rewards: np.ndarray,
     discount: float,
+    learner: Any,
     own: Query,
     acted: Query,
-    rows: np.ndarray,
+    used: np.ndarray,
     rng: np.random.Generator,
 ) -> Q:
-    models = {}
-    steps, targets = logs.steps(), logs.rewards.astype(np.float64)
-    columns, actions = own.points(), own.weights[:, 0].argmax(1)
-    for step in np.unique(steps[rows])[::-1]:
-        now = rng.permutation(rows[steps[rows] == step])
-        models[step] = fit_outcome(columns, actions, own.weights.shape[2], targets, now, rng)
+    models, targets = {}, rewards.astype(np.float64)
+    facts = own.points(), own.weights[:, 0].argmax(1), own.weights.shape[2], targets
+    for step in np.unique(steps[used])[::-1]:
+        now = rng.permutation(np.flatnonzero(used & (steps == step)))
+        given = learner if len(now) >= _FEWEST_FOR_A_LEARNER else None
+        models[step] = fit_outcome(*facts, now, rng, learner=given)
         if step:
             values = _ByStep({step: models[step]})(take(acted, now), steps[now])
             targets[now - 1] += discount * values
@@ -110,24 +150,3 @@ def _by_fold(qs: Sequence[Q], fold: np.ndarray, query: Query, steps: np.ndarray)
     for k in np.unique(fold):
         values[fold == k] = qs[k](take(query, fold == k), steps[fold == k])
     return values
-
-
-def tails(problem: Bellman, qs: Sequence[Q], logs: Logs, seed: int) -> np.ndarray:
-    """γ Q(s′, π) at each row where a time limit cut its episode, and 0 at the others."""
-    cut, found = np.flatnonzero(logs.timeouts), np.zeros(len(logs))
-    if len(cut):
-        after, rng = trees.take(logs.next_observations, cut), np.random.default_rng(seed)
-        states, ones = problem.domain.states(after), np.ones(len(cut))
-        query = problem.domain.under(problem.policy, after, states, ones, NEXT_DRAWS, rng)
-        found[cut] = _by_fold(qs, folds_of(logs, seed)[cut], query, logs.steps()[cut] + 1)
-    return problem.discount * found
-
-
-def residuals(problem: Bellman, qs: Sequence[Q], logs: Logs, seed: int) -> Residuals:
-    """Each start's value and each row's residual, by the Q that was fitted without it."""
-    steps, fold = logs.steps(), folds_of(logs, seed)
-    queries = _queries(problem, logs, np.random.default_rng(seed))
-    own, acted = (_by_fold(qs, fold, query, steps) for query in queries)
-    following = np.append(np.where(steps[1:] > 0, acted[1:], 0), 0)
-    later = problem.discount * following + tails(problem, qs, logs, seed)
-    return Residuals(acted[steps == 0], logs.rewards + later - own)

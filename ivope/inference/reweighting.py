@@ -1,17 +1,16 @@
-"""What a fitted value misses if the logger read something that the state lacks.
+"""What a fitted value misses if the behaviour policy read something that the state lacks.
 
-Weighting each step by μ̂(a|s)/μ, the logger's chance of its action given the state alone over the
-one that it really used, makes the action independent of what was hidden. No weights multiply along
+Weighting each step by μ̂(a|s)/μ, the chance of the action given the state alone over the
+one that was really used, makes the action independent of what was hidden. No weights multiply along
 an episode, so this serves any horizon. It is exact only if what was hidden is new at every step.
 """
 
 import numpy as np
 
 from ivope.core.features import Function
-from ivope.core.rows import chunks
 from ivope.inference.answer import Answer
-from ivope.inference.influence import answer
-from ivope.inference.nuisance.propensities import estimated_propensities
+from ivope.inference.influence import answer, residuals
+from ivope.nuisance import estimated_propensities
 from ivope.problems.bellman import Bellman
 from ivope.training.runner import Runner
 
@@ -27,7 +26,6 @@ def deconfounded(
         blind = estimated_propensities(states, logs.actions, count, problem.blocks, runner.seed)
         return np.asarray(blind / logs.propensities)
 
-    residuals = np.concatenate([chunk.residual(q) for chunk in chunks(rows, 1 << 16)])
-    terms = weights * (runner.once("blind over logged", ratios) - 1) * residuals
+    terms = weights * (runner.once("blind over logged", ratios) - 1) * residuals(rows, q)
     shift = problem.spread * float(terms.mean())
-    return answer(problem, shift, terms - terms.mean(), np.zeros(len(problem.start_groups)))
+    return answer(problem, terms - terms.mean(), np.zeros(len(problem.start_groups)), shift)

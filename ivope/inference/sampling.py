@@ -6,6 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from ivope.core.rows import chunks, take
+from ivope.inference.units import Units
 from ivope.methods.parts.base import Fit, Solved
 from ivope.methods.parts.evidence import Shrunk
 from ivope.methods.parts.linearised import Linearised
@@ -14,13 +15,16 @@ from ivope.problems.tables import TableProblem
 _CHUNK_ROWS = 8192
 
 
-def scatter(groups: np.ndarray, score: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+def scatter(
+    groups: np.ndarray, score: Callable[[np.ndarray], np.ndarray], copies: np.ndarray | None = None
+) -> np.ndarray:
     """Σ ssᵀ over clusters, with s the sum of a cluster's scores. `score` gets indices of rows."""
     total, carried, last = np.zeros(()), np.zeros(()), -1
     for index in chunks(np.argsort(groups, kind="stable"), _CHUNK_ROWS):
         some = groups[index]
         firsts = np.flatnonzero(np.diff(some, prepend=-1))
-        sums = np.add.reduceat(score(index), firsts) if len(firsts) < len(index) else score(index)
+        sums = score(index) if copies is None else score(index) / np.sqrt(copies[some, None])
+        sums = np.add.reduceat(sums, firsts) if len(firsts) < len(index) else sums
         # A cluster may run on from the chunk before.
         if some[0] == last:
             sums = np.vstack([sums[0] + carried, sums[1:]])
@@ -38,6 +42,10 @@ def small_sample_factor(problem: TableProblem, parameters: float) -> float:
     """The usual correction of a clustered variance. Without clusters it is HC1's."""
     rows, count = len(problem), clusters(problem)
     return count / (count - 1) * (rows - 1) / max(rows - parameters, 1)
+
+
+def units_of(problem: TableProblem) -> Units:
+    return Units("rows", problem.groups, problem.weights, problem.copies)
 
 
 class Errors:
@@ -74,17 +82,21 @@ class Errors:
     @functools.cached_property
     def _covariance(self) -> np.ndarray:
         factor = small_sample_factor(self._problem, self._parameters)
-        return factor * scatter(self._problem.groups, self._scores)
+        return factor * scatter(self._problem.groups, self._scores, self._problem.copies)
 
     def variance(self, nu: np.ndarray) -> np.ndarray:
         """The sampling variance of each."""
         dual = self._dual(nu)
         return (dual * (self._covariance @ dual)).sum(0).clip(min=0)
 
-    def by_row(self, nu: np.ndarray) -> np.ndarray:
-        """What each row adds to each error, shape (rows, functions)."""
-        dual, rows = self._dual(nu), np.arange(len(self._problem))
-        return np.vstack([self._scores(index) @ dual for index in chunks(rows)])
+    def scores(self, nu: np.ndarray) -> np.ndarray:
+        """What each row adds to each error, shape (rows, functions).
+
+        `Answer` corrects a variance for the number of clusters, and these for the coefficients.
+        """
+        dual, rows = self._dual(nu), len(self._problem)
+        factor = np.sqrt((rows - 1) / max(rows - self._parameters, 1))
+        return factor * np.vstack([self._scores(index) @ dual for index in chunks(np.arange(rows))])
 
     def bias(self, nu: np.ndarray) -> np.ndarray:
         """Independent parts of the error that shrinkage leaves, shape (parts, functions)."""

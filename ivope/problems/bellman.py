@@ -1,10 +1,8 @@
 """Policy evaluation as an IV problem: Y = R, Z = (S, A) and Tf = Q(s, a) − γ c Q(s′, π)."""
 
 import functools
-from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import numpy as np
 
@@ -16,15 +14,18 @@ from ivope.data.logs.sums import check_discount
 from ivope.data.policies.policy import Policy
 from ivope.data.trees import Tree
 from ivope.errors import InputError
-from ivope.problems.countdown import Countdown
+from ivope.problems.countdown import StepsLeft
 from ivope.problems.domain import Domain
 from ivope.problems.dynamics import Dynamics
 from ivope.problems.encoding import Encoder, takes_few_values
 from ivope.problems.problem import Problem
 from ivope.problems.traces import known_ratios, traces_of
 
+# A stochastic policy's draws for each state. Starts are fewer, and their noise counts in full.
 NEXT_DRAWS = 4
 START_DRAWS = 32
+
+Weighted = TypeVar("Weighted", bound=Problem)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -40,6 +41,8 @@ class Bellman(Problem):
         start_groups: Each start's episode, or −1 for a start that belongs to no logged one.
         countdown: If the sum stops at a horizon, the logs as they were. `logs` are then copies of
             their episodes with the steps left beside each observation, and `groups` the originals.
+        weighted: Whether the value heeds the sampling weights of the logs.
+        sample: What the episodes are called. Two answers are paired by it.
     """
 
     randomness: Dynamics
@@ -49,16 +52,46 @@ class Bellman(Problem):
     domain: Domain
     starts: Inputs
     start_groups: np.ndarray
-    countdown: Countdown | None = None
+    countdown: StepsLeft | None = None
+    weighted: bool = False
+    sample: str = "episodes"
+
+    @property
+    def episodes(self) -> Logs:
+        """The logs with each step once."""
+        return self.countdown.logs if self.countdown else self.logs
+
+    @property
+    def as_logged(self) -> Logs:
+        """The logs that it was posed on, in which `last_steps` are kept apart."""
+        return self.countdown.given if self.countdown else self.logs
+
+    @property
+    def own_starts(self) -> bool:
+        """Whether the starts are those of the logs."""
+        return bool((self.start_groups >= 0).any())
+
+    @property
+    def row_weights(self) -> np.ndarray:
+        if not self.weighted or (weights := self.episodes.weights) is None:
+            return np.ones(len(self))
+        return weights[self.countdown.source] if self.countdown else weights
+
+    @property
+    def start_weights(self) -> np.ndarray:
+        """These have a mean of 1."""
+        weights = self.episodes.start_weights if self.weighted and self.own_starts else None
+        return np.ones(len(self.start_groups)) if weights is None else weights / weights.mean()
+
+    @property
+    def copies(self) -> np.ndarray | None:
+        """How many equal episodes each stands for, if that counts."""
+        logs = self.episodes
+        return logs.copies[logs.steps() == 0] if self.weighted and logs.copies is not None else None
 
     def encode(self, batch: Any, rng: np.random.Generator) -> Rows:
         """Gives the rows of an `acme.types.Transition` batch. A discount of 0 is a termination."""
         return _rows(self.domain, self.policy, self.discount, self.level, self.spread, batch, rng)
-
-    def encoder(self) -> Callable[[Logs, np.random.Generator], Rows]:
-        """What gives the rows of other logs. It holds no data, so it is light to send."""
-        facts = (self.domain, self.policy, self.discount, self.level, self.spread)
-        return partial(_rows_of, *facts, traced=self.rows.traces is not None)
 
     @functools.cached_property
     def acted(self) -> Query:
@@ -86,7 +119,7 @@ class Bellman(Problem):
         """The problem for the same steps with other rewards. The policy isn't asked again."""
         countdown, copies = self.countdown, logs
         if countdown:
-            countdown = countdown._replace(logs=logs.with_last_steps()[0])
+            countdown = countdown._replace(given=logs, logs=logs.with_last_steps()[0])
             copies = replace(self.logs, rewards=countdown.logs.rewards[countdown.source])
         level, spread, _ = scales(copies, self.discount)
         outcome = outcomes(copies.rewards, self.discount * ~copies.terminals, level, spread)
@@ -97,8 +130,7 @@ class Bellman(Problem):
 
     def possible_returns(self) -> tuple[float, float]:
         """The least and greatest returns that sequences of the logged rewards can give."""
-        logs = self.countdown.logs if self.countdown else self.logs
-        rewards, ends = logs.rewards, logs.terminals
+        rewards, ends = self.episodes.rewards, self.episodes.terminals
 
         def greatest(sign: int) -> float:
             last = np.max(sign * rewards[ends], initial=-np.inf)
@@ -116,9 +148,9 @@ class Bellman(Problem):
     def plausible_returns(self) -> tuple[float, float]:
         """`possible_returns`, cut to within the logged returns' own range of either end of it."""
         logged = returns_to_go(self.logs, self.discount, self.level)
-        reach = max(float(np.ptp(logged)), self.spread)
+        margin = max(float(np.ptp(logged)), self.spread)
         low, high = self.possible_returns()
-        return max(low, logged.min() - reach), min(high, logged.max() + reach)
+        return max(low, logged.min() - margin), min(high, logged.max() + margin)
 
 
 @dataclass(frozen=True)
@@ -150,9 +182,9 @@ def bellman(
     starts = logs.start_observations if starts is None else starts
     finite = takes_few_values(logs.observations)
     domain = Domain.of(Encoder.of(logs.observations, finite), logs.actions, policy.num_actions)
-    level, spread, reach = scales(logs, discount)
+    level, spread, effective = scales(logs, discount)
     rng = np.random.default_rng(seed)
-    rows = _rows_of(domain, policy, discount, level, spread, logs, rng)
+    rows = rows_of(domain, policy, discount, level, spread, logs, rng)
     return posed(
         domain,
         policy,
@@ -164,7 +196,7 @@ def bellman(
         level=level,
         spread=spread,
         randomness=Dynamics.of(domain, policy, discount, rows, finite),
-        horizon=reach,
+        horizon=effective,
         finite=finite and policy.discrete,
         logs=logs,
         discount=discount,
@@ -198,23 +230,22 @@ def posed(
     if len(start_groups) == 0:
         raise InputError(
             "The logs hold no start state: no episode is logged in order from its beginning. "
-            "Give start states with --starts (`starts=` in Python)."
+            "Give start states with --starts."
         )
-    encoded = domain.states(starts)
-    draws = int(np.clip(200_000 // len(start_groups), NEXT_DRAWS, START_DRAWS))
-    return Bellman(
-        x=domain.space,
-        z=domain.space,
-        target=domain.under(policy, starts, encoded, np.ones(count(encoded)), draws, rng),
-        policy=policy,
-        domain=domain,
-        starts=encoded,
-        start_groups=start_groups,
-        **fields,
-    )
+    fields |= start_fields(domain, policy, starts, start_groups, rng)
+    return Bellman(x=domain.space, z=domain.space, policy=policy, domain=domain, **fields)
 
 
-def _rows_of(
+def start_fields(
+    domain: Domain, policy: Policy, starts: Tree, groups: np.ndarray, rng: np.random.Generator
+) -> dict[str, Any]:
+    """The fields of a problem that its start states decide."""
+    encoded, draws = domain.states(starts), np.clip(200_000 // len(groups), NEXT_DRAWS, START_DRAWS)
+    target = domain.under(policy, starts, encoded, np.ones(count(encoded)), int(draws), rng)
+    return {"target": target, "starts": encoded, "start_groups": groups}
+
+
+def rows_of(
     domain: Domain,
     policy: Policy,
     discount: float,
@@ -222,20 +253,28 @@ def _rows_of(
     spread: float,
     logs: Logs,
     rng: np.random.Generator,
-    traced: bool = False,
 ) -> Rows:
+    """Encodes logs, and asks the policy at their next states."""
     continues = 1.0 - logs.terminals
     steps = _Steps(logs.observations, logs.actions, logs.rewards, continues, logs.next_observations)
-    rows = _rows(domain, policy, discount, level, spread, steps, rng)
-    if not traced:
-        return rows
-    acted = _acted(domain, policy, logs, rows, rng)
-    follows, ratios = (
-        _follows(logs.episode, rows),
-        known_ratios(policy, logs, rows.instrument, acted),
-    )
-    traces = traces_of(rows.instrument, acted, policy.discrete, follows, discount, ratios)
-    return rows._replace(traces=traces)
+    return _rows(domain, policy, discount, level, spread, steps, rng)
+
+
+def reweighted(problem: Weighted, plain: Bellman) -> Weighted:
+    """A problem with each row's equation, and each start, multiplied by its sampling weight.
+
+    Its solution is the population's, so no solve needs to know of weights.
+    """
+    if not plain.weighted:
+        return problem
+
+    def scaled(query: Query, weights: np.ndarray) -> Query:
+        return query._replace(weights=query.weights * weights[:, None, None].astype(np.float32))
+
+    rows, weights = problem.rows, plain.row_weights
+    known = rows.known and scaled(rows.known, weights)
+    rows = Rows(rows.outcome * weights, known, scaled(rows.noisy, weights), rows.instrument)
+    return replace(problem, rows=rows, target=scaled(problem.target, plain.start_weights))
 
 
 def _follows(groups: np.ndarray, rows: Rows) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""Policy evaluation where the logger saw a hidden state (Shi, Uehara, Huang and Jiang, 2022).
+"""Where the behaviour policy saw a hidden state (Shi, Uehara, Huang and Jiang, 2022).
 
 The observation is (X, W): X is exact, and W is a noisy sign of the hidden state. A bridge b solves
 
@@ -18,7 +18,7 @@ from ivope.core.rows import Inputs, Part, Query, Rows, Space, point_query, subsa
 from ivope.core.tabular import distinct_rows
 from ivope.core.tensor import Principal
 from ivope.data.logs.proxies import Roles
-from ivope.problems.bellman import Bellman
+from ivope.problems.bellman import Bellman, reweighted
 from ivope.problems.forecasts import Forecasts, forecast
 from ivope.problems.past import Past
 from ivope.problems.problem import Problem
@@ -105,7 +105,7 @@ def bridge(plain: Bellman, roles: Roles, forecasts: Forecasts) -> Bridge:
     first = (Past.of(logs).age == 0).astype(np.int32)
     said = Part("forecasts", "vector", forecasts.values.shape[1:]), Part("first", "category", (2,))
     instrument = point_query(forecasts.values[source], first[source], *(x[:, 0] for x in now[1:]))
-    return Bridge(
+    posed = Bridge(
         rows=Rows(
             own[:, 0, 0] * plain.rows.outcome, known, noisy, instrument._replace(weights=taken)
         ),
@@ -119,8 +119,9 @@ def bridge(plain: Bellman, roles: Roles, forecasts: Forecasts) -> Bridge:
         horizon=plain.horizon,
         plain=plain,
         forecasts=forecasts,
-        shares=np.linalg.norm(known.weights[:, 0], axis=1),
+        shares=np.linalg.norm(known.weights[:, 0], axis=1) * plain.row_weights,
     )
+    return reweighted(posed, plain)
 
 
 @dataclass(frozen=True, eq=False)

@@ -19,6 +19,7 @@ from ivope.problems.encoding import Encoder
 from ivope.problems.problem import FEW_GROUPS, Draws
 
 STEPS_LEFT = Part("steps_left", "vector", (2,))
+# The copies of small logs may fill so many rows and bytes, which a fit takes seconds on.
 _ROWS = 200_000
 _BYTES = 2**28
 
@@ -67,25 +68,29 @@ class TimedEncoder(Encoder):
         return self.inner.decode(inputs[:-1]), self.clock.undo(inputs[-1])
 
 
-class Countdown(NamedTuple):
+class StepsLeft(NamedTuple):
     """The logs behind a problem with a horizon: each step once, with no number of steps left.
 
     Attributes:
-        logs: The episodes as logged, with their last steps.
+        given: The episodes as logged.
+        logs: The same with their last steps put back.
         rows: Their rows, whose outcomes are left at 0.
         source: The one of them that each of the problem's rows is a copy of.
         unlinked: Flags those that tell a reward but no transition.
         place: The place of the steps left among the inputs of the problem's own queries.
         first_copy: How many of the problem's rows count down from the start of their episodes.
+        repeats: How many times each episode is used.
     """
 
     clock: Clock
+    given: Logs
     logs: Logs
     rows: Rows
     source: np.ndarray
     unlinked: np.ndarray
     place: int
     first_copy: int
+    repeats: int
 
     def steps_taken(self, instrument: Query) -> np.ndarray:
         """How much of the horizon is gone at each row of one of the problem's queries."""
@@ -142,20 +147,24 @@ def shows_the_step(logs: Logs) -> bool:
     return False
 
 
-def count_down(
-    logs: Logs, unlinked: np.ndarray, horizon: int, vary: bool, rng: np.random.Generator
+def repeats_for(logs: Logs, horizon: int) -> int:
+    """How many times each episode can be used."""
+    most = min(_ROWS // len(logs), _BYTES // (len(logs) * logs.row_bytes))
+    return min(horizon, max(2, most))
+
+
+def copy_rows(
+    logs: Logs, unlinked: np.ndarray, horizon: int, copies: int, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Lists copies of the rows: the row, its steps left, and its copy.
 
-    The first copy has the whole horizon left at the start of each episode. With `vary`, the others
+    The first copy has the whole horizon left at the start of each episode. The others
     are spread evenly over all other numbers. The count begins anew where it runs out.
     """
-    most = min(_ROWS // len(logs), _BYTES // (len(logs) * logs.row_bytes))
-    copies = min(horizon, max(2, most)) if vary else 1
     phase = rng.random(logs.num_episodes)
     later = 1 + (np.arange(copies - 1)[:, None] + phase) * (horizon - 1) // max(copies - 1, 1)
     offsets = np.vstack([np.zeros(logs.num_episodes), later]).astype(np.int64)[:, logs.episode]
-    if logs.num_episodes < FEW_GROUPS and vary:
+    if logs.num_episodes < FEW_GROUPS and copies > 1:
         # Runs of rows then stand in for episodes, so no row may occur twice.
         offsets = offsets[-1:] if np.bincount(logs.episode).max() < horizon else offsets[:1]
     left = horizon - (logs.steps() + offsets) % horizon

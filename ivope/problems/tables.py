@@ -96,6 +96,7 @@ class TableProblem(Problem):
         regressors: The encoding of each part of X.
         instruments: The encoding of each part of Z.
         weights: Each row's sampling weight, with a mean of 1. None counts all alike.
+        copies: How many equal units each of the groups stands for, if more than one.
         absorbed: The codes of each category whose fixed effects are taken out.
     """
 
@@ -104,6 +105,7 @@ class TableProblem(Problem):
     regressors: tuple[Block, ...]
     instruments: tuple[Block, ...]
     weights: np.ndarray | None = None
+    copies: np.ndarray | None = None
     absorbed: tuple[np.ndarray, ...] = ()
 
     @property
@@ -143,9 +145,9 @@ class TableProblem(Problem):
         instruments = cut(self.instruments, some.rows.instrument)
         weights = None if self.weights is None else self.weights[index] / self.weights[index].mean()
         absorbed = tuple(np.unique(x[index], return_inverse=True)[1] for x in self.absorbed)
-        return replace(
-            some, regressors=regressors, instruments=instruments, weights=weights, absorbed=absorbed
-        )
+        copies = None if self.copies is None else self.copies[np.unique(self.groups[index])]
+        some = replace(some, weights=weights, copies=copies, absorbed=absorbed)
+        return replace(some, regressors=regressors, instruments=instruments)
 
     def sample(self, limit: int, seed: int = 0) -> Self:
         """The problem on at most `limit` rows, in random order."""
@@ -208,5 +210,6 @@ def _problem(
         regressors=x,
         instruments=z,
         weights=table.weights.values if table.weights else None,
+        copies=table.copies,
         absorbed=tuple(column.values for column in table.absorbed),
     )

@@ -1,196 +1,191 @@
-"""From assessments to the entries of a result."""
+"""From estimations to results. This is where scores become intervals, at the level asked for."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from ivope.checks.findings import Findings
-from ivope.checks.grades import grade
-from ivope.errors import FitError
-from ivope.estimators.assessment import Assessment
-from ivope.estimators.protocol import Fitted, Posed
-from ivope.estimators.segments import Segment
-from ivope.inference.answer import Answer
-from ivope.inference.contrasts import Wanted
-from ivope.methods.parts.partial import Partial
-from ivope.problems.tables import TableProblem
-from ivope.results.base import Entry, failed, jsonable
+from ivope.errors import FitError, InputError
+from ivope.estimands.base import Estimation
+from ivope.estimands.effect import TreatmentEffect
+from ivope.inference.answer import LEVEL, Answer
+from ivope.results.base import Entry, jsonable, verdict
+from ivope.results.comparisons import compare
 from ivope.results.effect import Curve
-from ivope.results.evaluation import OF_THE_LOGGER, Estimate, Evaluation
-from ivope.results.fitted_function import FittedFunction
-from ivope.results.ranking import compare
-from ivope.results.segments import with_leads
+from ivope.results.estimate import Comparison, Estimate
+from ivope.results.evaluation import OF_THE_LOGS, Evaluation
+
+_LARGEST_LOG = 50  # Keeps the ends of a risk ratio's interval finite.
 
 
-def _fields(
-    assessed: Assessment[Posed, Any], given: Findings, wrap: Callable[[Fitted[Posed]], Any]
-) -> dict[str, Any]:
-    """The fields that every entry has. `given` is what was found before any fit."""
-    method, settings, found, seconds = assessed
-    fields = {"method": method, "settings": settings, "seconds": seconds}
-    if isinstance(found, FitError):
-        return fields | failed(found)
-    findings = given + found.limits + found.findings
-    return fields | {
-        "covers": found.covers,
-        "warnings": tuple(findings.notices),
-        "diagnostics": jsonable(findings.measured),
-        "function": wrap(found.fitted) if found.fitted else None,
-    }
+@dataclass(frozen=True)
+class Reporting:
+    """How answers are put to the user."""
 
+    level: float = LEVEL
+    lower_is_better: bool = False
 
-def as_curve(
-    assessed: Assessment[TableProblem, np.ndarray], given: Findings, wanted: Wanted
-) -> Curve:
-    """One method's entry in an effect."""
-    found, fields = assessed.outcome, _fields(assessed, given, FittedFunction.of)
-    if isinstance(found, FitError):
-        return Curve(effect=None, **fields)
-    fit = found.fitted.fit if found.fitted else None
-    if assessed.method == "naive":
-        wanted = replace(wanted, instrumented=False)
-    # The curve of 2sls is its coefficients' line, wherever that goes.
-    bounded, straight = assessed.method != "2sls", isinstance(fit, Partial) and fit.straight
-    values, intervals, averages = wanted.report(found.answer, bounded, straight)
-    return Curve(
-        effect=values[0],
-        interval=None if intervals is None else intervals[0],
-        difference=values[1],
-        difference_interval=None if intervals is None else intervals[1],
-        coefficients=found.coefficients,
-        average_effect=next(iter(averages.values()), None),
-        average_effects=averages,
-        **fields,
-    )
+    def __post_init__(self) -> None:
+        if not (isinstance(self.level, float | np.floating) and 0.5 <= self.level <= 0.9999):
+            raise InputError(f"--level is {self.level!r}. Give 0.5 to 0.9999, such as 0.9 for 90%.")
+        if not isinstance(self.lower_is_better, bool):
+            raise InputError(f"`lower_is_better` is {self.lower_is_better!r}. Give True or False.")
 
+    def _numbers(self, answer: Answer[float] | None) -> dict[str, Any]:
+        known = answer is not None and answer.has_errors
+        interval, stderr = (
+            (answer.interval(self.level), answer.stderr) if answer and known else (None, None)
+        )
+        return {"value": answer and answer.value, "interval": interval, "stderr": stderr}
 
-@dataclass(frozen=True, eq=False)
-class Valued:
-    """One method's value of one policy, with no more of the fit than a result needs.
-
-    Attributes:
-        answer: Its errors by source, for comparisons. None if the fit failed.
-        within: The same for each segment, by its label.
-        picture: Points that show the policy's coverage.
-    """
-
-    estimate: Estimate
-    answer: Answer[float] | None = None
-    within: dict[str, Answer[float]] = field(default_factory=dict)
-    picture: dict[str, Any] | None = None
-
-
-def valued(
-    policy: str,
-    assessed: Assessment[Any, float],
-    given: Findings,
-    segments: Mapping[str, Segment],
-    wrap: Callable[[Fitted[Any]], Any] | None,
-) -> Valued:
-    """`wrap` gives the function that users get of a fit, if they get one."""
-    method, settings, found, seconds = assessed
-    if isinstance(found, FitError):
-        return Valued(Estimate.failure(policy, method, found, settings, seconds))
-    answer, fields = found.answer, _fields(assessed, given, wrap or (lambda _: None))
-    if answer.has_errors:
-        fields |= {"interval": answer.interval, "stderr": answer.stderr}
-    spread = found.fitted.problem.spread if found.fitted else found.spread
-    facts = (fields.get("interval"), spread, fields["warnings"], found.modelled)
-    fields["grade"] = grade(answer.value, *facts)
-    fields["candidates"] = tuple(jsonable(each._asdict()) for each in found.candidates)
-    if found.fitted:
-        fields["curve"] = tuple(map(float, found.fitted.fit.curve))
-    fields["segments"] = {}
-    for label, (own, episodes) in segments.items():
-        interval, stderr = (own.interval, own.stderr) if own.has_errors else (None, None)
-        errors = {"interval": interval, "stderr": stderr, "episodes": episodes}
-        fields["segments"][label] = {"value": own.value, **errors}
-    within = {label: segment.answer for label, segment in segments.items()}
-    estimate = Estimate(policy=policy, value=answer.value, **fields)
-    return Valued(estimate, answer, within, found.picture)
-
-
-class Valuations:
-    """Gathers the values of policies.
-
-    Attributes:
-        estimates: The entries.
-        answers: Their values and errors, by method and then by policy.
-        within: The same for each segment, by its label and method.
-        pictures: Points that show each policy's coverage.
-    """
-
-    def __init__(self, values: Iterable[Valued]) -> None:
-        self.estimates: list[Estimate] = []
-        self.answers: dict[str, dict[str, Answer[float]]] = {}
-        self.within: dict[tuple[str, str], dict[str, Answer[float]]] = {}
-        self.pictures: dict[str, dict[str, Any]] = {}
-        for each in values:
-            policy, method = each.estimate.policy, each.estimate.method
-            self.estimates.append(each.estimate)
-            answers = self.answers.setdefault(method, {})
-            if each.answer:
-                answers[policy] = each.answer
-            for label, own in each.within.items():
-                self.within.setdefault((label, method), {})[policy] = own
-            if each.picture:
-                self.pictures[policy] = each.picture
+    def _segment(self, found: Estimation, unit: str) -> dict[str, Any]:
+        said = {"grade": found.grade, "warnings": tuple(found.findings.notices)}
+        return self._numbers(found.answer) | {unit: found.reported["size"]} | said
 
     def evaluation(
+        self, metrics: Mapping[str, Mapping[str, Sequence[Estimation]]], unit: str, **facts: Any
+    ) -> Evaluation:
+        """Takes estimations by reward column, by policy and then by method.
+
+        `facts` are further fields of the result, with a `logged_return` for each column.
+        """
+        earned = facts.pop("logged_return")
+        parts = [
+            self._of_metric(
+                policies, unit, name if len(metrics) > 1 else None, logged_return=x, **facts
+            )
+            for (name, policies), x in zip(metrics.items(), earned, strict=True)
+        ]
+        joined: dict[str, Any] = {
+            name: tuple(item for each in parts for item in getattr(each, name))
+            for name in ("results", "comparisons", "segment_comparisons")
+        }
+        refuse_all_failed(joined["results"])
+        if len(parts) > 1:
+            each = ({name: getattr(part, name) for name in OF_THE_LOGS} for part in parts)
+            joined["metrics"] = dict(zip(metrics, each, strict=True))
+        return replace(parts[0], **joined)
+
+    def _of_metric(
         self,
-        logging: Answer[float] | None,
-        logging_within: Mapping[str, Answer[float]] | None = None,
+        policies: Mapping[str, Sequence[Estimation]],
+        unit: str,
+        reward: str | None,
         **facts: Any,
     ) -> Evaluation:
-        """The result, with each policy set against the others and the logging policy."""
-        refuse_all_failed(self.estimates)
-        unsupported = {(e.method, e.policy) for e in self.estimates if e.grade == "unsupported"}
-        within = tuple(
-            replace(c, segment=label)
-            for (label, method), found in self.within.items()
-            for c in compare(method, found, (logging_within or {}).get(label), unsupported)
-        )
+        every = [(name, found) for name, listed in policies.items() for found in listed]
 
-        def completed(e: Estimate) -> Estimate:
-            own = (c for c in within if (c.method, c.policy) == (e.method, e.policy))
-            return replace(e, segments=with_leads(e.segments, own))
+        def compared(label: str | None) -> list[Comparison]:
+            methods: dict[str, dict[str, Estimation]] = {}
+            for name, found in every:
+                if own := found if label is None else found.segments.get(label):
+                    methods.setdefault(found.method, {})[name] = own
+            pairs = (compare(each, self.level, self.lower_is_better) for each in methods.values())
+            return [replace(c, reward=reward, segment=label) for each in pairs for c in each]
 
+        labels = dict.fromkeys(label for _, found in every for label in found.segments)
+        within = [c for label in labels for c in compared(label)]
+        leads = {
+            (c.policy, c.method, c.segment): {
+                "lead": c.difference,
+                "lead_interval": c.interval,
+                "verdict": c.verdict,
+            }
+            for c in within
+            if c.other is None
+        }
+
+        def entry(name: str, found: Estimation) -> Estimate:
+            segments = {
+                label: self._segment(own, unit) | leads.get((name, found.method, label), {})
+                for label, own in found.segments.items()
+            }
+            fields = _fields(found, "curve") | self._numbers(found.answer)
+            candidates = tuple(jsonable(list(found.reported.get("candidates", ()))))
+            return Estimate(
+                policy=name, reward=reward, segments=segments, candidates=candidates, **fields
+            )
+
+        behaviour = self._numbers(every[0][1].behaviour)
         return Evaluation(
-            results=tuple(map(completed, self.estimates)),
-            segment_comparisons=within,
-            comparisons=tuple(
-                c
-                for method, found in self.answers.items()
-                for c in compare(method, found, logging, unsupported)
-            ),
-            logging_value=logging.value if logging else None,
-            logging_interval=logging.interval if logging else None,
-            coverage=self.pictures,
-            **facts,
+            results=tuple(entry(*pair) for pair in every),
+            comparisons=tuple(compared(None)),
+            segment_comparisons=tuple(within),
+            logging_value=behaviour["value"],
+            logging_interval=behaviour["interval"],
+            coverage={name: found.picture for name, found in every if found.picture},
+            **vars(self) | facts,
         )
 
-
-def of_metrics(evaluations: Mapping[str | None, Evaluation]) -> Evaluation:
-    """One result for the evaluations by each reward column. The first one's facts are its own."""
-    first, *others = evaluations.values()
-    if not others:
-        return first
-    listed = {
-        name: tuple(
-            replace(item, reward=metric)
-            for metric, each in evaluations.items()
-            for item in getattr(each, name)
+    def curve(self, estimand: TreatmentEffect, found: Estimation) -> Curve:
+        """One method's entry in an effect."""
+        fields = _fields(found, "coefficients") | {"outcome": estimand.table.outcome.name}
+        if found.answer is None:
+            return Curve(effect=None, **fields)
+        curve, averages = found.others["curve"], self._averages(estimand, found)
+        ends = np.stack(curve.interval(self.level), axis=2) if curve.has_errors else (None, None)
+        segments = {}
+        for label, own in found.segments.items():
+            effects = self._averages(estimand, own)
+            first = next(iter(effects.values()), {})
+            segments[label] = self._segment(own, estimand.unit) | {"average_effects": effects}
+            segments[label] |= {
+                "stderr": first.get("stderr"),
+                "verdict": first.get("verdict", "unclear"),
+            }
+        return Curve(
+            effect=curve.value[0],
+            interval=ends[0],
+            difference=curve.value[1],
+            difference_interval=ends[1],
+            average_effect=next(iter(averages.values()), None),
+            average_effects=averages,
+            segments=segments,
+            **fields,
         )
-        for name in ("results", "comparisons", "segment_comparisons")
+
+    def _averages(self, estimand: TreatmentEffect, found: Estimation) -> dict[str, dict[str, Any]]:
+        averages = {}
+        for term in estimand.terms if found.answer else ():
+            for name in term.names:
+                answer = found.others["average", name]
+                interval = self._numbers(answer)["interval"]
+                population = "treated" if term.arms and term.arms.treated else "all"
+                sure = interval if found.findings.supported else None
+                averages[name] = {
+                    "estimate": answer.value,
+                    "stderr": interval and float(np.hypot(answer.stderr, answer.bias)),
+                    "interval": interval and list(interval),
+                    "term": name,
+                    "kind": "contrast" if term.arms else "slope",
+                    "population": "compliers"
+                    if name in found.reported.get("compliers", ())
+                    else population,
+                    "verdict": verdict(sure, self.lower_is_better),
+                }
+                if ratio := found.others.get(("log ratio", name)):
+                    ends = self._numbers(ratio)["interval"]
+                    averages[name]["risk_ratio"] = {
+                        "estimate": float(np.exp(ratio.value)),
+                        "interval": ends and np.exp(np.minimum(ends, _LARGEST_LOG)).tolist(),
+                    }
+        return averages
+
+
+def _fields(found: Estimation, *reported: str) -> dict[str, Any]:
+    """The fields that every entry has, and some that an estimator may have reported."""
+    names = ("function", "segments_differ", *reported)
+    return {name: found.reported[name] for name in names if name in found.reported} | {
+        "method": found.method,
+        "grade": found.grade,
+        "covers": found.covers,
+        "warnings": tuple(found.findings.notices),
+        "diagnostics": jsonable(found.findings.measured),
+        "settings": found.settings,
+        "seconds": found.seconds,
+        "error": found.error,
     }
-    metrics = {
-        str(metric): {name: getattr(each, name) for name in OF_THE_LOGGER}
-        for metric, each in evaluations.items()
-    }
-    changes: dict[str, Any] = {**listed, "metrics": metrics}
-    return replace(first, **changes)
 
 
 def refuse_all_failed(entries: Sequence[Entry]) -> None:

@@ -3,13 +3,14 @@
 import abc
 import dataclasses
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 import numpy as np
 
 from ivope.errors import Notice
-from ivope.results import storage
+from ivope.inference.answer import LEVEL
+from ivope.results import storage, text
 
 
 @dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
@@ -18,6 +19,7 @@ class Entry:
 
     Attributes:
         method: The method's name.
+        grade: `solid`, `rough` or `unsupported`. None in a result saved before there were grades.
         covers: Which errors the intervals allow for, in words.
         warnings: Reasons to doubt it.
         diagnostics: What the method chose and what the checks measured.
@@ -25,9 +27,15 @@ class Entry:
         seconds: How long the fit took.
         error: Why the fit failed, if it did.
         function: The fitted function, if the method has one.
+        segments: For each label, the `value`, `interval`, `stderr`, `grade` and `warnings`, and the
+            number of `episodes` or `rows`. A policy's has its `lead` over the behaviour policy,
+            with a `lead_interval` and a `verdict`. An effect's has its `average_effects`.
+        segments_differ: The `p_value` and `statistic` of the test that the supported `segments`
+            have one value.
     """
 
     method: str
+    grade: str | None = None
     covers: str = ""
     warnings: tuple[Notice, ...] = ()
     diagnostics: dict[str, Any] = dataclasses.field(default_factory=dict, repr=False)
@@ -35,6 +43,8 @@ class Entry:
     seconds: float = 0.0
     error: str | None = None
     function: Any = dataclasses.field(default=None, repr=False)
+    segments: dict[str, dict[str, Any]] = dataclasses.field(default_factory=dict, repr=False)
+    segments_differ: dict[str, Any] | None = dataclasses.field(default=None, repr=False)
 
     def to_dict(self) -> dict[str, Any]:
         """All but the function, as JSON can hold it."""
@@ -48,6 +58,7 @@ class Result(abc.ABC, Generic[_Entry]):
     """Can be indexed by place or by name, and gives its first entry's fields as its own."""
 
     results: tuple[_Entry, ...]
+    level: float = LEVEL
 
     def __init_subclass__(cls, entry: type[Entry]) -> None:
         for name in (field.name for field in dataclasses.fields(entry)):
@@ -79,6 +90,21 @@ class Result(abc.ABC, Generic[_Entry]):
         """The keys that find an entry, in order of precedence."""
         return (entry.method,)
 
+    @property
+    def _interval(self) -> str:
+        return text.interval_name(self.level)
+
+    def _warning_lines(self, named: Sequence[tuple[str, _Entry]]) -> list[str]:
+        """Those of the entries, and then those that only a segment has."""
+        own = [
+            (f"{name} in {label}" if len(named) > 1 else label, segment.get("warnings", ()), entry)
+            for name, entry in named
+            for label, segment in entry.segments.items()
+        ]
+        new = [(name, [x for x in found if x not in entry.warnings]) for name, found, entry in own]
+        lines = text.warning_lines([(name, entry.warnings) for name, entry in named])
+        return lines + text.warning_lines([*new, ("", [])])
+
     def __str__(self) -> str:
         return self.summary()
 
@@ -94,6 +120,13 @@ class Result(abc.ABC, Generic[_Entry]):
 def failed(error: Exception) -> dict[str, Any]:
     """The fields that say why an entry has no answer."""
     return {"warnings": (Notice("fit_failed", str(error)),), "error": str(error)}
+
+
+def verdict(interval: Sequence[float] | None, lower_is_better: bool) -> str:
+    """`better` or `worse` if the interval of a gain excludes 0, or else `unclear`."""
+    if interval is None or interval[0] <= 0 <= interval[1]:
+        return "unclear"
+    return "better" if (interval[0] > 0) != lower_is_better else "worse"
 
 
 def jsonable(value: Any) -> Any:

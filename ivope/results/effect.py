@@ -1,14 +1,16 @@
 """What estimating an effect gives."""
 
 import copy
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from ivope.errors import InputError
+from ivope.inference.answer import LEVEL
 from ivope.results import effect_text, text
 from ivope.results.base import Entry, Result, jsonable
+from ivope.results.segments import segment_notes, segment_rows
 from ivope.results.text import number, span, table
 
 if TYPE_CHECKING:
@@ -27,15 +29,16 @@ class Curve(Entry):
 
     Attributes:
         effect: The estimates, or None if the fit failed.
-        interval: The 95% interval of each, shape (points, 2).
+        interval: The interval of each, at the result's `level`, shape (points, 2).
         difference: Each estimate less the first. For a binary treatment, the last is its effect.
-        difference_interval: The 95% interval of each difference.
+        difference_interval: The interval of each difference.
         coefficients: For a linear fit, each term's `estimate`, `stderr` (robust, or clustered),
             `interval` and `unadjusted_stderr`.
         average_effect: The first of `average_effects`. An image has none.
         average_effects: Each arm's contrast with its control, and each other treatment's mean
-            slope: `estimate`, `stderr`, `interval`, `term`, `kind` and `population`. A contrast in
-            an outcome of 0 or 1 has a `risk_ratio` too.
+            slope: `estimate`, `stderr`, `interval`, `term`, `kind`, `population` and `verdict`. A
+            contrast in an outcome of 0 or 1 has a `risk_ratio` too. The `grade` is the first's.
+        outcome: The outcome's column.
     """
 
     effect: np.ndarray | None
@@ -45,6 +48,7 @@ class Curve(Entry):
     coefficients: dict[str, dict[str, Any]] | None = field(default=None, repr=False)
     average_effect: dict[str, Any] | None = None
     average_effects: dict[str, dict[str, Any]] = field(default_factory=dict, repr=False)
+    outcome: str | None = None
 
     def __post_init__(self) -> None:
         for value in vars(self).values():
@@ -59,7 +63,7 @@ class Curve(Entry):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Effect(Result[Curve], entry=Curve):
-    """A curve for each method. It can be iterated over, and indexed by place or method.
+    """A curve for each method. It can be iterated over, and indexed by place, method or outcome.
 
     The first curve's fields are its own too.
 
@@ -72,6 +76,11 @@ class Effect(Result[Curve], entry=Curve):
         extrapolated: Marks the points that the table doesn't cover.
         naive: The plain regression at each point. With images it is fitted only if asked for.
         seed: The seed of the call.
+        by: The column that segments were formed by.
+        outcomes: For each of several outcomes, its `data`, `extrapolated` and `naive`. The curves
+            then come an outcome at a time.
+        level: That of every interval.
+        lower_is_better: Whether verdicts prefer a low outcome.
     """
 
     data: dict[str, Any]
@@ -82,6 +91,30 @@ class Effect(Result[Curve], entry=Curve):
     extrapolated: np.ndarray = field(repr=False)
     naive: np.ndarray | None = field(repr=False)
     seed: int = 0
+    by: str | None = None
+    outcomes: dict[str, dict[str, Any]] = field(default_factory=dict, repr=False)
+    level: float = LEVEL
+    lower_is_better: bool = False
+
+    def _names(self, entry: Curve) -> tuple[Any, ...]:
+        return entry.method, entry.outcome, (entry.outcome, entry.method)
+
+    def of_outcome(self, outcome: str) -> "Effect":
+        """The part of the result that is about one of several outcomes."""
+        if outcome not in self.outcomes:
+            raise KeyError(
+                f"No outcome is named {outcome!r}. The names are: {list(self.outcomes)}."
+            )
+        own = tuple(curve for curve in self if curve.outcome == outcome)
+        return replace(self, results=own, **self.outcomes[outcome], outcomes={})
+
+    def parts(self) -> "list[Effect]":
+        """A result for each outcome."""
+        return [self.of_outcome(name) for name in self.outcomes] or [self]
+
+    def segment_rows(self) -> list[list[str]]:
+        """The segments as text, header first. Empty if there are none."""
+        return segment_rows(self.by or "", self.results, (), self._interval)
 
     def headline(self) -> str:
         """What was asked, in one line."""
@@ -96,7 +129,7 @@ class Effect(Result[Curve], entry=Curve):
 
     def opening(self) -> list[str]:
         """The average effects, whose they are, and the strength of the first stage."""
-        return effect_text.opening(self.results, self.data["outcome"], self.treated)
+        return effect_text.opening(self)
 
     def balance_rows(self) -> list[list[str]]:
         """For a back door with arms, the least balanced covariates as text, header first."""
@@ -110,7 +143,7 @@ class Effect(Result[Curve], entry=Curve):
         """The curves as text, header first, at evenly spread points if they are many."""
         curves, size = [c for c in self if c.effect is not None], len(self.extrapolated)
         naive = [] if self.naive is None or "naive" in (c.method for c in self) else [self.naive]
-        names = [name for curve in curves for name in (curve.method, "95% interval")]
+        names = [name for curve in curves for name in (curve.method, self._interval)]
         rows = [[*self.at, *names, *["naive"] * len(naive), ""]]
         for k in np.unique(np.linspace(0, size - 1, _SHOWN_POINTS).round().astype(int)):
             row = [_cell(column[k]) for column in self.at.values()]
@@ -126,7 +159,7 @@ class Effect(Result[Curve], entry=Curve):
         if not terms:
             return []
         hidden = self.data.get("covariates", []) if len(terms) > _SHOWN_TERMS else []
-        return [["term", "estimate", "standard error", "95% interval"]] + [
+        return [["term", "estimate", "standard error", self._interval]] + [
             [name, f"{term['estimate']:.6g}", f"{term['stderr']:.4g}", span(term["interval"])]
             for name, term in terms.items()
             if name not in hidden and name.rpartition("[")[0] not in hidden
@@ -141,16 +174,23 @@ class Effect(Result[Curve], entry=Curve):
             if size == 2 and curve.effect is not None:
                 gap = " ".join(_estimate(curve.difference, curve.difference_interval, 1))
                 notes.append(f"By {curve.method}, the second point less the first is {gap}.")
-            notes += effect_text.fit_notes(curve.method, curve.diagnostics)
+            notes += effect_text.fit_notes(curve.method, curve.diagnostics, self._interval)
+        notes += segment_notes(self._named())
         return list(dict.fromkeys(notes + text.method_notes(self.results)))
 
     def warning_lines(self) -> list[str]:
         """Each distinct warning once, with the methods that it concerns unless that is all."""
-        return text.warning_lines([(curve.method, curve.warnings) for curve in self])
+        return self._warning_lines(self._named())
+
+    def _named(self) -> list[tuple[str, Curve]]:
+        return [(c.method + f" ({c.outcome})" * bool(self.outcomes), c) for c in self]
 
     def summary(self, warnings: bool = True) -> str:
         """The average effects, the curves beside the naive one, and the warnings in full."""
+        if self.outcomes:
+            return "\n\n".join(part.summary(warnings) for part in self.parts())
         rows = (
+            self.segment_rows(),
             self.curve_rows(),
             self.coefficient_rows(),
             self.overlap_rows(),
@@ -171,12 +211,22 @@ class Effect(Result[Curve], entry=Curve):
             "results": [curve.to_dict() for curve in self],
             "extrapolated": jsonable(self.extrapolated),
             "naive": jsonable(self.naive),
+            "by": self.by,
+            "outcomes": jsonable(self.outcomes),
+            "level": self.level,
+            "lower_is_better": self.lower_is_better,
             "seed": self.seed,
         }
 
     def to_frame(self) -> "pd.DataFrame":
         """A row for each method and point, with its difference from the first point."""
         import pandas as pd
+
+        if self.outcomes:
+            named = [
+                self.of_outcome(name).to_frame().assign(outcome=name) for name in self.outcomes
+            ]
+            return pd.concat(named, ignore_index=True)
 
         def rows(curve: Curve) -> pd.DataFrame:
             low, high = (None, None) if curve.interval is None else curve.interval.T
@@ -194,7 +244,7 @@ class Effect(Result[Curve], entry=Curve):
         """A Matplotlib figure of the curves and their bands, beside the naive one."""
         from ivope.results import effect_plots
 
-        return effect_plots.curves(self)
+        return effect_plots.curves(self.parts()[0])
 
     def plot_balance(self) -> "Figure":
         """For a back door with arms, a figure of their propensities and of the covariates' balance.

@@ -1,9 +1,9 @@
 """The sentences and small tables of an effect's summary."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
-from ivope.results.text import number, span
+from ivope.results.text import interval_name, number, span
 
 _SHOWN = 12
 _COMPLIERS = (
@@ -12,27 +12,30 @@ _COMPLIERS = (
 )
 
 
-def opening(curves: Sequence[Any], outcome: str, treated: Mapping[str, Any]) -> list[str]:
+def opening(result: Any) -> list[str]:
     """A line for each average effect, and then the first stage of the first fit that has one."""
-    lines, compliers = [], False
+    lines, compliers, curves = [], False, result.results
     for curve in curves:
         for term, effect in list(curve.average_effects.items())[:_SHOWN]:
-            lines.append(f"Average effect of {term} on {outcome}{_numbers(effect, treated)}")
-            lines[-1] += f", by {curve.method}."
+            line = f"Average effect of {term} on {curve.outcome or result.data['outcome']}"
+            line += f"{_numbers(effect, result.treated, result.level)}, by {curve.method}"
+            line += f" ({curve.grade})." if curve.grade else "."
+            if result.lower_is_better and effect["verdict"] != "unclear":
+                line += f" Lower is better, so that is a change for the {effect['verdict']}."
+            lines.append(line)
             compliers |= effect["population"] == "compliers"
     stages = next(filter(None, (_first_stage(curve.diagnostics) for curve in curves)), [])
     return lines + stages + [_COMPLIERS] * compliers
 
 
-def _numbers(effect: Mapping[str, Any], treated: Mapping[str, Any]) -> str:
+def _numbers(effect: Mapping[str, Any], treated: Mapping[str, Any], level: float) -> str:
     line = ", per unit" * (effect["kind"] == "slope")
     if effect["population"] == "treated":
         line += f", among rows with {', '.join(f'{k} = {v}' for k, v in treated.items())}"
     line += f": {number(effect['estimate'])}"
     if effect["interval"]:
-        line += (
-            f" (standard error {number(effect['stderr'])}, 95% interval {span(effect['interval'])})"
-        )
+        interval = f"{interval_name(level)} {span(effect['interval'])}"
+        line += f" (standard error {number(effect['stderr'])}, {interval})"
     if ratio := effect.get("risk_ratio"):
         line += f", a risk ratio of {number(ratio['estimate'])} {span(ratio['interval'])}"
     return line
@@ -48,7 +51,7 @@ def _first_stage(found: Mapping[str, Any]) -> list[str]:
     return lines
 
 
-def fit_notes(method: str, found: Mapping[str, Any]) -> list[str]:
+def fit_notes(method: str, found: Mapping[str, Any], interval: str) -> list[str]:
     """The shapes that a fit took, and its classical tests."""
     notes = []
     if shapes := found.get("shapes"):
@@ -74,7 +77,7 @@ def fit_notes(method: str, found: Mapping[str, Any]) -> list[str]:
             ("-∞" if a is None else number(a), "∞" if b is None else number(b)) for a, b in pieces
         )
         where = " and ".join(f"[{low}, {high}]" for low, high in ends) or "empty"
-        notes.append(f"By {method}, the Anderson–Rubin 95% interval of {name} is {where}.")
+        notes.append(f"By {method}, the Anderson–Rubin {interval} of {name} is {where}.")
     return notes
 
 

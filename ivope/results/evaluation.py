@@ -4,10 +4,12 @@ import copy
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
+from ivope.inference.answer import LEVEL
 from ivope.results import text
 from ivope.results.advice import advice
-from ivope.results.base import Entry, Result, failed, jsonable
-from ivope.results.segments import segment_rows
+from ivope.results.base import Result, jsonable
+from ivope.results.estimate import Comparison, Estimate
+from ivope.results.segments import segment_notes, segment_rows
 from ivope.results.selection import Best, best_of
 from ivope.results.text import number, span, table
 
@@ -15,73 +17,7 @@ if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.figure import Figure
 
-OF_THE_LOGGER = ("logged_return", "logging_value", "logging_interval")
-_NEUTRAL = {"better": "higher", "worse": "lower"}  # A later metric may be a cost.
-
-
-@dataclass(frozen=True, eq=False, kw_only=True)
-class Estimate(Entry):
-    """One method's estimate of one policy's value. On episodes, `function` is a `QFunction`.
-
-    Attributes:
-        policy: The policy's name.
-        value: The estimate, or None if the fit failed.
-        interval: The 95% interval.
-        stderr: The standard error from sampling alone.
-        grade: `solid`, `rough` or `unsupported`. None in a result saved before there were grades.
-        candidates: For `auto`, the `name`, `value`, `backtest`, `error` and `weight` of each
-            estimate that it blended.
-        curve: The estimate at even intervals through training.
-        reward: The reward column, if several were valued.
-        segments: For each label, the `value`, `interval`, `stderr` and number of `episodes`, and
-            the `lead` over the logging policy with its `lead_interval` and `verdict`.
-    """
-
-    policy: str
-    value: float | None
-    interval: tuple[float, float] | None = None
-    stderr: float | None = None
-    grade: str | None = None
-    candidates: tuple[dict[str, Any], ...] = field(default=(), repr=False)
-    curve: tuple[float, ...] = field(default=(), repr=False)
-    reward: str | None = None
-    segments: dict[str, dict[str, Any]] = field(default_factory=dict, repr=False)
-
-    @classmethod
-    def failure(
-        cls, policy: str, method: str, error: Exception, settings: dict[str, Any], seconds: float
-    ) -> "Estimate":
-        """The estimate of a fit that failed."""
-        facts: dict[str, Any] = {"method": method, "settings": settings, "seconds": seconds}
-        return cls(policy=policy, value=None, grade="unsupported", **facts, **failed(error))
-
-
-@dataclass(frozen=True, kw_only=True)
-class Comparison:
-    """How much more one policy earns than another, by one method, with a paired 95% interval.
-
-    Attributes:
-        other: The other policy's name, or None for the logging policy.
-        supported: Whether neither estimate is graded `unsupported`.
-        reward: The reward column, if several were valued.
-        segment: The label of the segment that it is made within, if any.
-    """
-
-    method: str
-    policy: str
-    other: str | None
-    difference: float
-    interval: tuple[float, float] | None
-    supported: bool = True
-    reward: str | None = None
-    segment: str | None = None
-
-    @property
-    def verdict(self) -> str:
-        """`better` or `worse` if it is supported and its interval excludes 0, or else `unclear`."""
-        if not self.supported or self.interval is None or self.interval[0] <= 0 <= self.interval[1]:
-            return "unclear"
-        return "better" if self.difference > 0 else "worse"
+OF_THE_LOGS = ("logged_return", "logging_value", "logging_interval")
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -93,11 +29,11 @@ class Evaluation(Result[Estimate], entry=Estimate):
     Attributes:
         data: Counts of what was read.
         results: The estimates, by policy and then by method, in the order given.
-        comparisons: Each policy against the logging policy, and against those ranked below it.
+        comparisons: Each policy against the behaviour policy, and against those ranked below it.
         logged_return: The mean of what was logged: discounted returns, or a bandit's outcomes.
-        logging_value: The logging policy's value, defined as the estimates are. It differs from
+        logging_value: The behaviour policy's value, defined as the estimates are. It differs from
             `logged_return` where time limits cut episodes, or other start states were given.
-        logging_interval: Its 95% interval.
+        logging_interval: Its interval.
         discount: γ, or None for a bandit.
         seed: The seed of the call.
         coverage: For each policy, points to draw: `logged` and `policy` of shape (points, 2),
@@ -107,6 +43,8 @@ class Evaluation(Result[Estimate], entry=Estimate):
         segment_comparisons: As `comparisons`, within each segment.
         metrics: For each of several reward columns, its `logged_return`, `logging_value` and
             `logging_interval`. The estimates and comparisons then come a column at a time.
+        level: That of every interval.
+        lower_is_better: Whether rankings, verdicts and advice prefer a low value.
     """
 
     data: dict[str, Any]
@@ -122,6 +60,8 @@ class Evaluation(Result[Estimate], entry=Estimate):
     by: str | None = None
     segment_comparisons: tuple[Comparison, ...] = field(default=(), repr=False)
     metrics: dict[str, dict[str, Any]] = field(default_factory=dict, repr=False)
+    level: float = LEVEL
+    lower_is_better: bool = False
 
     def _names(self, entry: Estimate) -> tuple[Any, ...]:
         return entry.policy, entry.method, (entry.policy, entry.method), entry.reward
@@ -145,12 +85,12 @@ class Evaluation(Result[Estimate], entry=Estimate):
         method = method or self.results[0].method
         own = (e for e in self.parts()[0] if e.method == method)
         values = {e.policy: e.value for e in own if e.value is not None}
-        return sorted(values, key=lambda policy: -values[policy])
+        return sorted(values, key=values.__getitem__, reverse=not self.lower_is_better)
 
     def best(self) -> Best | None:
-        """The first method's highest supported estimate, and those that can't be told from it."""
+        """The first method's best supported estimate, and those that can't be told from it."""
         first = self.parts()[0]
-        return best_of(first.results, first.comparisons)
+        return best_of(first.results, first.comparisons, self.level, self.lower_is_better)
 
     def headline(self) -> str:
         """What was read, in one line."""
@@ -162,17 +102,22 @@ class Evaluation(Result[Estimate], entry=Estimate):
         weight = "undiscounted" if self.discount == 1 else f"at discount {self.discount:g}"
         return f"{counts}; values are sums over {steps}, {weight}"
 
-    def _said(self, verdict: str) -> str:
-        return _NEUTRAL.get(verdict, verdict) if self.results[0].reward else verdict
+    def _said(self, c: Comparison) -> str:
+        """Of several metrics, some may be gains and others costs."""
+        if c.verdict == "unclear" or not c.reward:
+            return c.verdict
+        return "higher" if c.difference > 0 else "lower"
 
     def estimate_rows(self) -> list[list[str]]:
         """The table of estimates as text, header first."""
-        verdicts = {(c.method, c.policy): c.verdict for c in self.comparisons if c.other is None}
-        rows = [["policy", "method", "value", "95% interval", "grade", "vs logging", "warnings"]]
+        verdicts = {
+            (c.method, c.policy): self._said(c) for c in self.comparisons if c.other is None
+        }
+        rows = [["policy", "method", "value", self._interval, "grade", "vs behaviour", "warnings"]]
         for e in self:
             value = "failed" if e.error else number(e.value, e.interval)
             codes = ", ".join(notice.code for notice in e.warnings)
-            verdict = self._said(verdicts.get((e.method, e.policy), ""))
+            verdict = verdicts.get((e.method, e.policy), "")
             rows.append(
                 [e.policy, e.method, value, span(e.interval), e.grade or "", verdict, codes]
             )
@@ -180,10 +125,10 @@ class Evaluation(Result[Estimate], entry=Estimate):
         if self.logged_return is not None:
             interval = span(self.logging_interval) if logged == logging else ""
             name = "logged mean" if self.discount is None else "logged return"
-            rows.append(["(logging policy)", name, logged, interval, "", "", ""])
+            rows.append(["(behaviour policy)", name, logged, interval, "", "", ""])
         if self.logging_value is not None and logged != logging:
             interval = span(self.logging_interval)
-            rows.append(["(logging policy)", "like for like", logging, interval, "", "", ""])
+            rows.append(["(behaviour policy)", "like for like", logging, interval, "", "", ""])
         return rows
 
     def ranking_rows(self) -> list[list[str]]:
@@ -192,18 +137,16 @@ class Evaluation(Result[Estimate], entry=Estimate):
         if len(ranking) < 2:
             return []
         pairs = {(c.policy, c.other): c for c in self.comparisons if c.method == method}
-        rows = [["rank", "policy", "lead over the next", "95% interval", "verdict"]]
+        rows = [["rank", "policy", "lead over the next", self._interval, "verdict"]]
         for rank, (policy, other) in enumerate(zip(ranking, [*ranking[1:], ""], strict=True), 1):
             c = pairs.get((policy, other))
-            lead = (
-                [number(c.difference), span(c.interval), self._said(c.verdict)] if c else [""] * 3
-            )
+            lead = [number(c.difference), span(c.interval), self._said(c)] if c else [""] * 3
             rows.append([str(rank), policy, *lead])
         return rows
 
     def segment_rows(self) -> list[list[str]]:
         """The segments as text, header first. Empty if there are none."""
-        return segment_rows(self.by or "", self.results, self.segment_comparisons)
+        return segment_rows(self.by or "", self.results, self.segment_comparisons, self._interval)
 
     def candidate_rows(self) -> list[list[str]]:
         """What each blend was made of, as text, header first. Empty if there was none."""
@@ -227,16 +170,18 @@ class Evaluation(Result[Estimate], entry=Estimate):
         """Which policy to pick by the first method, or that the data can't tell."""
         first = self.parts()[0]
         by = f"By {first.reward} alone: " if first.reward else ""
-        return by + advice(first.results, first.comparisons)
+        return by + advice(first.results, self.best())
 
     def notes(self) -> list[str]:
         """What each method did, where it says so, and what the intervals cover."""
-        return text.method_notes(self.results)
+        return segment_notes(self._named()) + text.method_notes(self.results)
 
     def warning_lines(self) -> list[str]:
         """Each distinct warning once, with the estimates that it concerns unless that is all."""
-        named = ((f"{e.method} on {e.policy}" + f" ({e.reward})" * bool(e.reward), e) for e in self)
-        return text.warning_lines([(name, e.warnings) for name, e in named])
+        return self._warning_lines(self._named())
+
+    def _named(self) -> list[tuple[str, Estimate]]:
+        return [(f"{e.method} on {e.policy}" + f" ({e.reward})" * bool(e.reward), e) for e in self]
 
     def summary(self, warnings: bool = True) -> str:
         """The advice, the tables of estimates, ranks and candidates, and the warnings in full."""
@@ -268,6 +213,8 @@ class Evaluation(Result[Estimate], entry=Estimate):
             ],
             "horizon": self.horizon,
             "discount": self.discount,
+            "level": self.level,
+            "lower_is_better": self.lower_is_better,
             "seed": self.seed,
         }
 
@@ -279,11 +226,13 @@ class Evaluation(Result[Estimate], entry=Estimate):
             own = vars(e) if segment is None else e.segments[segment]
             low, high = own["interval"] or (None, None)
             numbers = {"value": own["value"], "low": low, "high": high, "stderr": own["stderr"]}
-            codes = " ".join(notice.code for notice in e.warnings)
-            rest = {"warnings": codes, "seconds": e.seconds, "error": e.error, "grade": e.grade}
+            codes = " ".join(notice.code for notice in own.get("warnings", e.warnings))
+            rest = {"warnings": codes, "seconds": e.seconds, "error": e.error}
+            rest["grade"] = own.get("grade", e.grade)
             if self.by:
                 low, high = own.get("lead_interval") or (None, None)
-                rest |= {"episodes": own.get("episodes"), "lead": own.get("lead")}
+                unit = "rows" if self.discount is None else "episodes"
+                rest |= {unit: own.get(unit), "lead": own.get("lead")}
                 rest |= {"lead_low": low, "lead_high": high}
             which: dict[str, Any] = {"reward": e.reward} if e.reward else {}
             which |= {"segment": segment} if self.by else {}
@@ -292,7 +241,7 @@ class Evaluation(Result[Estimate], entry=Estimate):
         return pd.DataFrame(row(e, segment) for e in self for segment in (None, *e.segments))
 
     def plot(self) -> "Figure":
-        """A Matplotlib figure of the estimates and intervals, beside the logging policy."""
+        """A Matplotlib figure of the estimates and intervals, beside the behaviour policy."""
         from ivope.results import plots
 
         return plots.estimates(self.parts()[0])

@@ -5,29 +5,16 @@ import math
 import os
 import re
 from collections.abc import Sequence
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
 
-from ivope.results.selection import best_of
+from ivope.results.text import interval_name
 
 BLUE, ORANGE, GREY = "#1f6fb2", "#d9730d", "#8a8f98"
 MOST_PANELS = 8
 _MOST_TICKS = 24
-
-
-class _Evaluation(Protocol):
-    @property
-    def results(self) -> tuple[Any, ...]: ...
-    @property
-    def comparisons(self) -> tuple[Any, ...]: ...
-    @property
-    def logged_return(self) -> float | None: ...
-    @property
-    def logging_value(self) -> float | None: ...
-    @property
-    def coverage(self) -> dict[str, dict[str, Any]]: ...
 
 
 class Picture(Figure):
@@ -54,7 +41,7 @@ def panels(count: int, height: float) -> tuple[Figure, list[Any]]:
     return figure, axes
 
 
-def estimates(evaluation: _Evaluation) -> Figure:
+def estimates(evaluation: Any) -> Figure:
     """Each estimate and its interval on a line of its own."""
     shown = [e for e in evaluation.results if e.value is not None]
     figure, (axes,) = panels(1, 1.3 + 0.32 * len(shown))
@@ -68,9 +55,12 @@ def estimates(evaluation: _Evaluation) -> Figure:
     if logged is not None:
         axes.axvline(logged, color=GREY, linestyle=":", label="as logged")
     if logging is not None and (logged is None or not np.isclose(logged, logging, rtol=1e-3)):
-        axes.axvline(logging, color=GREY, linestyle="--", label="logging policy, like for like")
+        axes.axvline(logging, color=GREY, linestyle="--", label="behaviour policy, like for like")
     axes.set_yticks(range(len(shown)), [f"{label(e.policy)} · {e.method}" for e in shown])
-    axes.set(xlabel="value, with its 95% interval", ylim=(max(len(shown), 1) - 0.4, -0.6))
+    axes.set(
+        xlabel=f"value, with its {interval_name(evaluation.level)}",
+        ylim=(max(len(shown), 1) - 0.4, -0.6),
+    )
     if axes.get_legend_handles_labels()[0]:
         figure.legend(loc="outside upper right", ncols=4, frameon=False, fontsize="small")
     return figure
@@ -85,7 +75,7 @@ def _steps(names: Sequence[str]) -> list[int] | None:
     return distinct[-1] if distinct and max(distinct[-1]) < 2**53 else None
 
 
-def is_run(evaluation: _Evaluation) -> bool:
+def is_run(evaluation: Any) -> bool:
     """Whether the policies look like checkpoints: numbered names, or files of one folder."""
     names = list(dict.fromkeys(e.policy for e in evaluation.results))
     files = {name.partition(":")[0] for name in names if os.path.dirname(name)}
@@ -93,10 +83,10 @@ def is_run(evaluation: _Evaluation) -> bool:
     return len(names) > 1 and (in_folder or _steps(names) is not None)
 
 
-def checkpoints(evaluation: _Evaluation) -> Figure:
+def checkpoints(evaluation: Any) -> Figure:
     """The first method's value against the checkpoint, with the best and its ties marked."""
     own = {e.policy: e for e in evaluation.results if e.method == evaluation.results[0].method}
-    names, best = list(own), best_of(evaluation.results, evaluation.comparisons)
+    names, best = list(own), evaluation.best()
     steps, (figure, (axes,)) = _steps(names), panels(1, 4.2)
     place = dict(zip(names, steps or range(len(names)), strict=True))
     shown = sorted((e for e in own.values() if e.value is not None), key=lambda e: place[e.policy])
@@ -108,9 +98,9 @@ def checkpoints(evaluation: _Evaluation) -> Figure:
 
     axes.plot([place[e.policy] for e in shown], [e.value for e in shown], c=GREY, linewidth=0.8)
     for which, name, marker, size, colour in (
-        ("best", "highest", "*", 14, BLUE),
+        ("best", "best", "*", 14, BLUE),
         ("tied", "may do as well", "o", 6, BLUE),
-        ("lower", "lower", "o", 4, GREY),
+        ("lower", "worse", "o", 4, GREY),
         ("unsupported", "unsupported", "x", 6, ORANGE),
     ):
         if some := [e for e in shown if kind(e) == which]:
@@ -119,30 +109,30 @@ def checkpoints(evaluation: _Evaluation) -> Figure:
             points = [place[e.policy] for e in some], [e.value for e in some]
             axes.plot(*points, marker, markersize=size, c=colour, label=name)
     if evaluation.logging_value is not None:
-        axes.axhline(evaluation.logging_value, color=GREY, linestyle="--", label="logging policy")
+        axes.axhline(evaluation.logging_value, color=GREY, linestyle="--", label="behaviour policy")
     if steps is None:
         ticks = names[:: math.ceil(len(names) / _MOST_TICKS)]
         texts = [label(os.path.basename(name), 24) for name in ticks]
         axes.set_xticks([place[name] for name in ticks], texts, rotation=60, ha="right")
     else:
         axes.locator_params("x", integer=True)
-    axes.set(xlabel="checkpoint", ylabel="value, with its 95% interval")
+    axes.set(xlabel="checkpoint", ylabel=f"value, with its {interval_name(evaluation.level)}")
     if axes.get_legend_handles_labels()[0]:
         figure.legend(loc="outside upper right", ncols=5, frameon=False, fontsize="small")
     return figure
 
 
-def _highest(evaluation: _Evaluation, policies: Sequence[str]) -> list[str]:
+def _best(evaluation: Any, policies: Sequence[str]) -> list[str]:
     """Those of some policies that get a panel, in their order."""
-    values = {e.policy: e.value for e in reversed(evaluation.results) if e.value is not None}
-    kept = sorted(policies, key=lambda name: -values.get(name, -math.inf))[:MOST_PANELS]
+    ranks = {name: k for k, name in enumerate(evaluation.ranking())}
+    kept = sorted(policies, key=lambda name: ranks.get(name, math.inf))[:MOST_PANELS]
     return [name for name in policies if name in kept]
 
 
-def learning_curves(evaluation: _Evaluation) -> Figure | None:
+def learning_curves(evaluation: Any) -> Figure | None:
     """How each trained estimate moved, a panel for each policy."""
     trained = [e for e in evaluation.results if len(e.curve) > 1]
-    policies = _highest(evaluation, list(dict.fromkeys(e.policy for e in trained)))
+    policies = _best(evaluation, list(dict.fromkeys(e.policy for e in trained)))
     if not policies:
         return None
     figure, grid = panels(len(policies), 2.8)
@@ -154,11 +144,11 @@ def learning_curves(evaluation: _Evaluation) -> Figure | None:
     return figure
 
 
-def coverage(evaluation: _Evaluation) -> Figure | None:
+def coverage(evaluation: Any) -> Figure | None:
     """Where each policy goes, over where the logs are."""
     if not evaluation.coverage:
         return None
-    policies = _highest(evaluation, list(evaluation.coverage))
+    policies = _best(evaluation, list(evaluation.coverage))
     figure, grid = panels(len(policies), 3.6)
     for policy, axes in zip(policies, grid, strict=True):
         points = evaluation.coverage[policy]

@@ -48,6 +48,7 @@ def write_page(template: str, path: str | os.PathLike[str], **context: Any) -> N
         lstrip_blocks=True,
     )
     environment.filters.update(data_url=_data_url, number=text.number, span=text.span)
+    environment.filters["interval_name"] = text.interval_name
     page = environment.get_template(template).render(version=metadata.version("ivope"), **context)
     with atomic_path(path) as temporary:
         temporary.write_text(page, encoding="utf-8", errors="replace")

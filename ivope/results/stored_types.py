@@ -30,12 +30,13 @@ STORED_TYPES = {
     "variable": "ivope.data.logs.schema.Variable",
     "schema": "ivope.data.logs.schema.Schema",
     "domain": "ivope.problems.domain.Domain",
-    "q_function": "ivope.results.q_function.QFunction",
-    "estimate": "ivope.results.evaluation.Estimate",
-    "comparison": "ivope.results.evaluation.Comparison",
+    "q_function": "ivope.estimands.q_function.QFunction",
+    "estimate": "ivope.results.estimate.Estimate",
+    "comparison": "ivope.results.estimate.Comparison",
     "evaluation": "ivope.results.evaluation.Evaluation",
-    "valued": "ivope.results.assembly.Valued",
-    "answer": "ivope.inference.answer.Answer",
+    "estimation": "ivope.estimands.base.Estimation",
+    "findings": "ivope.checks.findings.Findings",
+    "scored": "ivope.inference.answer.Answer",
     "variance": "ivope.inference.answer.Variance",
     "affine": "ivope.core.products.Affine",
     "projected": "ivope.core.products.Projected",
@@ -44,12 +45,16 @@ STORED_TYPES = {
     "hinges": "ivope.core.selected.Hinges",
     "column": "ivope.data.tables.columns.Column",
     "block": "ivope.problems.columns.Block",
-    "fitted_function": "ivope.results.fitted_function.FittedFunction",
+    "fitted_function": "ivope.estimands.fitted_function.FittedFunction",
     "curve": "ivope.results.effect.Curve",
     "effect": "ivope.results.effect.Effect",
 }
 
 
+# Version 1 of a checkpoint's finished policies held an estimate inside these. That is what opens.
+_RETIRED = {"valued": lambda estimate, **_: estimate, "answer": dict}
+
+
 def stored_type(tag: str) -> Any:
-    """The class with a name in `STORED_TYPES`."""
-    return pkgutil.resolve_name(STORED_TYPES[tag])
+    """What builds the object that was stored under a tag."""
+    return _RETIRED.get(tag) or pkgutil.resolve_name(STORED_TYPES[tag])

@@ -35,6 +35,11 @@ def span(interval: Sequence[float] | None) -> str:
     return f"[{number(interval[0], interval)}, {number(interval[1], interval)}]"
 
 
+def interval_name(level: float) -> str:
+    """Such as "95% interval"."""
+    return f"{100 * level:.4g}% interval"
+
+
 def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     """Aligned columns. No cell is cut, wrapped or read as markup."""
     grid = Table(box=box.MARKDOWN, show_edge=False, pad_edge=False)

@@ -14,6 +14,7 @@ from ivope.errors import FitError, InputError
 from ivope.methods.parts.base import Fit, Method, Plan, Result, Served
 from ivope.methods.parts.criterion import Criterion
 from ivope.methods.parts.settings import Config
+from ivope.nuisance import Learners
 from ivope.training import checkpoints
 from ivope.training.learner import Learner, Resident
 
@@ -37,6 +38,21 @@ def grid_points(method: _Config, grid: Grid) -> list[_Config]:
     return [method.changed(**point) for point in points]
 
 
+class Memo(dict[Hashable, Any]):
+    """Work that is done once."""
+
+    def once(self, key: Hashable, work: Callable[[], _Shared]) -> _Shared:
+        """Does some work, unless it was done. A failure is kept too, and raised again."""
+        if key not in self:
+            try:
+                self[key] = work()
+            except (FitError, InputError) as error:
+                self[key] = error
+        if isinstance(self[key], Exception):
+            raise self[key]
+        return self[key]
+
+
 @dataclass(frozen=True)
 class Runner:
     """Fits methods to problems.
@@ -45,28 +61,27 @@ class Runner:
         seed: Seeds splits, features and training.
         progress: Hears how far the work is.
         checkpoints: A folder in which training is saved as it goes, and resumed from.
+        learners: The user's own nuisance models.
         shared: What `once` has kept.
     """
 
     seed: int = 0
     progress: Progress = lambda label, share: None
     checkpoints: Path | None = None
-    shared: dict[Hashable, Any] = field(default_factory=dict)
+    learners: Learners = field(default_factory=Learners)
+    shared: Memo = field(default_factory=Memo)
 
     def once(self, key: Hashable, work: Callable[[], _Shared]) -> _Shared:
-        """Does work that the policies or methods of a call share, and keeps it or its failure."""
-        if key not in self.shared:
-            try:
-                self.shared[key] = work()
-            except FitError as error:
-                self.shared[key] = error
-        if isinstance(self.shared[key], FitError):
-            raise self.shared[key]
-        return self.shared[key]
+        """Does work that the policies or methods of a call share."""
+        return self.shared.once(key, work)
 
     def afresh(self) -> "Runner":
         """A runner that shares no work with this one, as for other rewards."""
-        return replace(self, shared={})
+        return replace(self, shared=Memo())
+
+    def within(self, key: Hashable) -> "Runner":
+        """A runner for a part of the data, which shares work with others for the same part."""
+        return replace(self, shared=self.once(key, Memo))
 
     def reseeded(self, number: int) -> "Runner":
         """A runner with a seed of its own, derived from this one's."""

@@ -1,98 +1,91 @@
-"""One pass over all the logs, for fits that were set up on a sample or on several files.
+"""One pass over all the logs, for fits that were set up on a sample.
 
 Each file's sums are made apart from the others', here or on Dask workers, and then added up.
 """
 
 import functools
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
-from ivope.core.features import Features, Function
-from ivope.core.moments import Moments, sum_moments
-from ivope.core.rows import Rows, chunks, instrumented, select
-from ivope.data.logs.archive import Archive
 from ivope.data.logs.logs import Logs
 from ivope.data.logs.pieces import pieces
 from ivope.problems.bellman import Bellman
+from ivope.problems.horizon import on_logs
 from ivope.training.runner import Progress
 
-Probe = tuple[Function, Function]  # A Q and implied weights.
-_Sums = TypeVar("_Sums")
-
-
-def _episode_sums(probes: Sequence[Probe], rows: Rows, piece: Logs) -> np.ndarray:
-    """Σ w · residual of each episode. The probes take the episodes in turn."""
-    terms = np.zeros(len(piece))
-    for k, (q, w) in enumerate(probes):
-        for index in chunks(np.flatnonzero(piece.episode % len(probes) == k), 1 << 16):
-            chunk = select(rows, index)
-            terms[index] = instrumented(chunk, w) * chunk.residual(q)
-    return np.bincount(piece.episode, terms)
-
-
-def _moment_sums(
-    x: Features, z: Features, probes: Sequence[Probe], rows: Rows, piece: Logs
-) -> tuple[Moments, np.ndarray]:
-    return sum_moments(rows, np.arange(len(piece)), x, z), _episode_sums(probes, rows, piece)
-
-
-def _added(first: Any, second: Any) -> Any:
-    """Moments add up, and episodes are listed."""
-    if isinstance(first, tuple):
-        return tuple(map(_added, first, second))
-    return first + second if isinstance(first, Moments) else np.concatenate([first, second])
-
-
-def _sum_file(
-    encode: Callable[[Logs, np.random.Generator], Rows],
-    sums: Callable[[Rows, Logs], _Sums],
-    options: Mapping[str, Any],
-    source: Any,
-    seed: tuple[int, int],
-) -> _Sums:
-    rng = np.random.default_rng(seed)
-    return functools.reduce(_added, (sums(encode(p, rng), p) for p in pieces(source, options)))
+Step = Callable[[Logs], Logs | None]  # Prepares a piece as the sample was, or leaves nothing of it.
+Sums = tuple[Any, ...]  # Lists are joined, and all else is added up.
 
 
 @dataclass(frozen=True, eq=False)
 class Sweep:
-    """Carries fits over from an archive's sample to all of it.
+    """Carries fits over from a sample to all the logs.
 
     Attributes:
+        sources: The files, or the one source in memory.
+        options: How to read them.
+        transitions: How many they hold.
         client: A Dask client, or anything with its `submit`. Its workers must see the files.
+        steps: What is done to each piece, in order.
     """
 
-    archive: Archive
+    sources: tuple[Any, ...]
+    options: Mapping[str, Any]
+    transitions: int
     seed: int
-    progress: Progress
+    progress: Progress | None
     client: Any = None
+    steps: tuple[Step, ...] = ()
 
-    def episodes(self, problem: Bellman, probes: Sequence[Probe]) -> np.ndarray:
-        """Σ w · residual for each episode of all the logs."""
-        return self._run(problem, functools.partial(_episode_sums, probes))
+    def then(self, step: Step) -> "Sweep":
+        """The sweep with one more step."""
+        return replace(self, steps=(*self.steps, step))
 
-    def moments(
-        self, problem: Bellman, x: Features, z: Features, probes: Sequence[Probe]
-    ) -> tuple[Moments, np.ndarray]:
-        """The moments of all rows, and in the same pass what `episodes` gives."""
-        return self._run(problem, functools.partial(_moment_sums, x, z, probes))
+    def problems(self, problem: Bellman) -> Iterator[Bellman]:
+        """A problem on each piece in turn."""
+        for k, source in enumerate(self.sources):
+            yield from self._of_file(problem, source, k)
 
-    def _run(self, problem: Bellman, sums: Callable[[Rows, Logs], _Sums]) -> _Sums:
-        task = functools.partial(_sum_file, problem.encoder(), sums, self.archive.options)
-        sources, remote = self.archive.sources, self.client is not None
-        jobs = [functools.partial(task, s, (self.seed, k)) for k, s in enumerate(sources)]
-        if remote and isinstance(sources[0], Path):
-            futures = [
-                self.client.submit(task, s.resolve(), (self.seed, k)) for k, s in enumerate(sources)
-            ]
-            jobs = [future.result for future in futures]
+    def total(self, problem: Bellman, sums: Callable[[Bellman], Sums]) -> Sums:
+        """Adds up what a function gives of each piece."""
+        remote = self.client is not None and isinstance(self.sources[0], Path)
+        if remote:  # Workers need the encoding, and no data.
+            light = replace(self, sources=(), client=None, progress=None)
+            task = functools.partial(light._sum_file, _template(problem), sums)
+            futures = [self.client.submit(task, s.resolve(), k) for k, s in enumerate(self.sources)]
+        found: Sums = ()
+        for k, source in enumerate(self.sources):
+            if self.progress:
+                self.progress("summing over all the logs", k / len(self.sources))
+            part = futures[k].result() if remote else self._sum_file(problem, sums, source, k)
+            found = _added(found, part)
+        return found
 
-        def run(k: int) -> _Sums:
-            self.progress("summing over all the logs", k / len(jobs))
-            return jobs[k]()
+    def _of_file(self, problem: Bellman, source: Any, number: int) -> Iterator[Bellman]:
+        rng = np.random.default_rng([self.seed, number])
+        for piece in pieces(source, self.options):
+            logs: Logs | None = piece
+            for step in self.steps:
+                logs = logs and step(logs)
+            if logs:
+                yield on_logs(problem, logs, rng)
 
-        return functools.reduce(_added, map(run, range(len(jobs))))
+    def _sum_file(
+        self, problem: Bellman, sums: Callable[[Bellman], Sums], source: Any, number: int
+    ) -> Sums:
+        return functools.reduce(_added, map(sums, self._of_file(problem, source, number)), ())
+
+
+def _template(problem: Bellman) -> Bellman:
+    """The problem on one of its episodes."""
+    logs = replace(problem.as_logged, tables=(), start_cells=None)
+    kept = np.arange(logs.num_episodes) == problem.start_groups.max(initial=0)
+    return on_logs(problem, logs.only(kept), np.random.default_rng(0))
+
+
+def _added(first: Sums, second: Sums) -> Sums:
+    return tuple(a + b for a, b in zip(first, second, strict=False)) or first or second

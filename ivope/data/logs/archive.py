@@ -4,7 +4,7 @@ import functools
 import glob
 import os
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -16,11 +16,9 @@ from ivope.data.fingerprint import fingerprint
 from ivope.data.logs.loading import load_logs
 from ivope.data.logs.logs import Logs
 from ivope.data.logs.pieces import piece_rows, pieces
-from ivope.data.trees import Tree
 from ivope.errors import InputError
 
-_FEWEST_EPISODES = 20
-_START_BYTES = 2**24
+_FEWEST_EPISODES = 20  # In a sample, however long they are. Fewer couldn't be split or clustered.
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,28 +29,22 @@ class Archive:
         sources: The files, or the one source in memory.
         options: How to read them.
         sample: All episodes if they fit in a piece, and otherwise a random choice that does.
-        starts: The start states of all episodes, or a large random choice of them.
         counts: As `Logs.counts` gives them, of all episodes.
-        logged_return: The mean discounted return of all episodes that are logged from their start.
+        totals: The sums of what `tally` gave for each piece.
         fingerprint: A hash of all episodes, if one was asked for.
     """
 
     sources: tuple[Any, ...]
     options: Mapping[str, Any]
     sample: Logs
-    starts: Tree
     counts: dict[str, int]
-    logged_return: float | None
+    totals: dict[Any, Any]
     fingerprint: str = ""
 
     @property
     def complete(self) -> bool:
         """Whether the sample is all there is."""
         return len(self.sample) == self.counts["transitions"]
-
-    def in_memory(self, sample: Logs) -> "Archive":
-        """An archive of nothing but some logs made from the sample."""
-        return Archive((sample,), {}, sample, sample.start_observations, sample.counts(), None)
 
 
 class _OtherLevels(Exception):
@@ -62,7 +54,7 @@ class _OtherLevels(Exception):
 def open_archive(
     source: Any,
     options: Mapping[str, Any],
-    discount: float,
+    tally: Callable[[Logs], Mapping[Any, Any]],
     seed: int,
     tables: bool = False,
     hashed: bool = False,
@@ -74,49 +66,36 @@ def open_archive(
     """
     sources = _sources(source, options)
     options = options if isinstance(sources[0], Path) else {}
+
+    def read(options: Mapping[str, Any]) -> Archive:
+        rng, counts, totals = np.random.default_rng(seed), Counter[str](), Counter[Any]()
+        samples: list[Logs] = []  # It holds one item, once a piece has been read.
+        ranks, seen = np.zeros(0), ""
+        for piece in _alike(sources, options):
+            piece = piece if tables else replace(piece, tables=())
+            bare = replace(piece, tables=(), start_cells=None)
+            seen = fingerprint([seen, bare]) if hashed else ""
+            counts.update(piece.counts())
+            limits.check_size(rows=counts["transitions"], most_rows=limits.MAX_STREAMED_ROWS)
+            totals.update(tally(piece))
+
+            # Keeping the least random ranks samples evenly from a stream of unknown length.
+            own = rng.random(piece.num_episodes)
+            if piece.discrete and all(piece.actions.max() > x.actions.max() for x in samples):
+                own[piece.episode[piece.actions.argmax()]] = -1  # So that every action is known of.
+            sample, ranks = Logs.joined([*samples, piece]), np.append(ranks, own)
+            kept = _lowest(ranks, np.bincount(sample.episode), piece_rows(sample.row_bytes))
+            samples, ranks = [sample.only(kept)], ranks[kept]
+        return Archive(sources, dict(options), samples[0], dict(counts), dict(totals), seen)
+
     try:
-        return _read(sources, options, discount, seed, tables, hashed)
+        return read(options)
     except _OtherLevels:
         found = [load_logs(each, **options).schema for each in sources]
         if len(schemas := [schema for schema in found if schema]) < len(found):
             raise InputError("Only some files hold text or names. Give logs of one task.") from None
         schema = functools.reduce(lambda first, second: first.joined(second), schemas)
-        return _read(sources, {**options, "schema": schema}, discount, seed, tables, hashed)
-
-
-def _read(
-    sources: tuple[Any, ...],
-    options: Mapping[str, Any],
-    discount: float,
-    seed: int,
-    tables: bool,
-    hashed: bool,
-) -> Archive:
-    rng = np.random.default_rng(seed)
-    counts, earned, started, seen = Counter[str](), 0.0, 0, ""
-    samples: list[Logs] = []  # These two hold one item, once a piece has been read.
-    starts: list[Tree] = []
-    ranks = start_ranks = np.zeros(0)
-    for piece in _alike(sources, options):
-        piece = piece if tables else replace(piece, tables=())
-        seen = fingerprint([seen, replace(piece, tables=(), start_cells=None)]) if hashed else ""
-        counts.update(piece.counts())
-        limits.check_size(rows=counts["transitions"], most_rows=limits.MAX_STREAMED_ROWS)
-        returns = piece.returns(discount)[piece.start_episode[piece.start_episode >= 0]]
-        earned, started = earned + returns.sum(), started + len(returns)
-        # Keeping those with the least random ranks samples evenly from a stream of unknown length.
-        own = rng.random(piece.num_episodes)
-        if piece.discrete and all(piece.actions.max() > held.actions.max() for held in samples):
-            own[piece.episode[piece.actions.argmax()]] = -1  # So that every action is known of.
-        sample, ranks = Logs.joined([*samples, piece]), np.append(ranks, own)
-        kept = _lowest(ranks, np.bincount(sample.episode), piece_rows(sample.row_bytes))
-        samples, ranks = [sample.only(kept)], ranks[kept]
-        start_ranks = np.append(start_ranks, rng.random(len(piece.start_episode)))
-        kept = _lowest(start_ranks, np.ones(len(start_ranks)), _START_BYTES // piece.row_bytes)
-        starts = [trees.take(trees.concatenate([*starts, piece.start_observations]), kept)]
-        start_ranks = start_ranks[kept]
-    mean = float(earned / started) if started else None
-    return Archive(sources, dict(options), samples[0], starts[0], dict(counts), mean, seen)
+        return read({**options, "schema": schema})
 
 
 def _lowest(ranks: np.ndarray, sizes: np.ndarray, limit: int) -> np.ndarray:

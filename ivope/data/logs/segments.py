@@ -1,14 +1,13 @@
 """Groups of episodes, by a column's value at their start."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
+from ivope.data import trees
 from ivope.data.logs.logs import Logs
 from ivope.errors import InputError
-
-MAX_SEGMENTS = 100
-MISSING = "(missing)"
 
 
 class Segments(NamedTuple):
@@ -17,37 +16,52 @@ class Segments(NamedTuple):
     Attributes:
         column: The column that tells them apart.
         masks: For each label, in sorted order, the starts that have it.
+        sizes: How many episodes each has, in all the logs.
         observed: Whether the column is part of the observation.
     """
 
     column: str
     masks: dict[str, np.ndarray]
+    sizes: dict[str, int]
     observed: bool
 
 
 def segments_of(logs: Logs, by: str) -> Segments:
     """Groups the starts by a column of the step table."""
-    from ivope.data.tables.cells import resolve_columns  # pandas is slow to import.
-    from ivope.data.tables.columns import Source
+    from ivope.data.tables.segments import segment_masks  # pandas is slow to import.
 
-    cells, variables = logs.start_cells, logs.schema.variables if logs.schema else ()
-    if (
-        logs.schema
-        and any(v.name == by for v in variables)
-        and by not in getattr(cells, "columns", ())
-    ):
+    cells, observed = (
+        logs.start_cells,
+        [v.name for v in logs.schema.variables] if logs.schema else [],
+    )
+    if logs.schema and by in observed and by not in getattr(cells, "columns", ()):
         cells = logs.schema.decode(logs.start_observations)
     if cells is None:
         raise InputError("--by names a column, but these logs are no step table. Give one.")
-    names = resolve_columns(cells, by, "--by")
-    if len(names) != 1:
-        raise InputError(f"--by names {len(names)} columns. Name one.")
-    column = Source(cells[names].reset_index(drop=True), {}, {}).column(names[0], True)
-    if len(column.levels) > MAX_SEGMENTS:
-        raise InputError(
-            f"Column `{names[0]}` has {len(column.levels):,} values at the starts, past the limit "
-            f"of {MAX_SEGMENTS} segments. Add a column that groups them, and name that with --by."
-        )
-    labels = {**dict(enumerate(column.levels)), -1: MISSING}
-    masks = {label: mask for code, label in labels.items() if (mask := column.values == code).any()}
-    return Segments(names[0], masks, any(v.name == names[0] for v in variables))
+    column, masks = segment_masks(cells, by)
+    each = np.ones(len(cells))
+    if logs.copies is not None:
+        each = logs.copies[logs.steps() == 0][logs.start_episode]
+    sizes = {label: round(each[mask].sum()) for label, mask in masks.items()}
+    return Segments(column, masks, sizes, column in observed)
+
+
+def starting_among(logs: Logs, starts: np.ndarray, pooled: bool) -> Logs | None:
+    """Some starts, with their own episodes or, if `pooled`, with all. None if none has any."""
+    kept = np.isin(np.arange(logs.num_episodes), logs.start_episode[starts]) | pooled
+    if not (kept.any() and starts.any()):
+        return None
+    number, weights = np.append(kept.cumsum() - 1, -1), logs.start_weights
+    return replace(
+        logs.only(kept),
+        start_observations=trees.take(logs.start_observations, starts),
+        start_episode=number[logs.start_episode[starts]],
+        start_weights=None if weights is None else weights[starts],
+        start_cells=None,
+    )
+
+
+def within(logs: Logs, column: str, label: str, pooled: bool) -> Logs | None:
+    """`starting_among` for the segment of a piece that has a label."""
+    starts = segments_of(logs, column).masks.get(label, np.zeros(len(logs.start_episode), bool))
+    return starting_among(logs, starts, pooled)

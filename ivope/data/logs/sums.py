@@ -26,7 +26,7 @@ def check_horizon(horizon: Any, discount: float | None) -> float:
     if horizon is None and discount is None:
         raise InputError(
             "Say which sum to value: over a number of steps, as with --horizon 8, or discounted, "
-            "as with --discount 0.99. In Python, those are `horizon=` and `discount=`."
+            "as with --discount 0.99."
         )
     is_whole = isinstance(horizon, int | np.integer) and not isinstance(horizon, bool)
     if horizon is not None and not (is_whole and 1 <= horizon <= MAX_HORIZON):

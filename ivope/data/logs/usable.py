@@ -1,6 +1,5 @@
 """Which logged steps can serve a given question, as transitions or only for their rewards."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -30,11 +29,11 @@ def for_horizon(logs: Logs, horizon: int | None) -> Logs:
     return replace(logs, notices=tuple(n for n in logs.notices if n.code not in settled))
 
 
-def for_policies(logs: Logs, policies: Sequence[Policy]) -> Logs:
+def for_policy(logs: Logs, policy: Policy) -> Logs:
     """Leaves out the transitions that lead to states where a policy's columns don't give it."""
-    unknown = np.zeros(len(logs), bool)
-    for logged in (policy.logged for policy in policies if policy.logged):
-        unknown |= ~logged.knows(logs.next_observations) & ~logs.terminals
+    if not policy.logged:
+        return logs
+    unknown = ~policy.logged.knows(logs.next_observations) & ~logs.terminals
     if not unknown.any():
         return logs
     # Keeping the last steps that happen to lead to a known state would favour common states.
@@ -66,3 +65,12 @@ def with_fair_endings(logs: Logs, seed: int) -> Logs:
     chosen = np.random.default_rng(seed).random(len(whole)) < lost[position]
     dropped = (chosen & whole.terminals & (position > 0) & run_ends(whole.episode))[~unlinked]
     return logs.without(dropped) if dropped.any() else logs
+
+
+def with_weights_over(logs: Logs, mean: float) -> Logs:
+    """Divides the sampling weights, so that they are of order 1 in every piece."""
+    if logs.weights is None or logs.start_weights is None:
+        return logs
+    last = logs.last_steps and logs.last_steps | {"weights": logs.last_steps["weights"] / mean}
+    starts = logs.start_weights / mean
+    return replace(logs, weights=logs.weights / mean, start_weights=starts, last_steps=last)

@@ -49,10 +49,10 @@ class Induced(Counted):
 def cell_fit(problem: Problem) -> Counted:
     """The solve with a coefficient for each state and action that was logged."""
     if isinstance(problem, Bellman) and problem.countdown:
-        found = induct(problem, problem.countdown, np.arange(len(problem.countdown.logs)))
+        found = induct(problem)
         top = Solution(found.q[-1], np.zeros_like, found.q[-1])
         return Induced(
-            Linear(found.cells, found.q),
+            found.function(problem),
             found.cells,
             top,
             lambda _: top,

@@ -1,14 +1,14 @@
 """The function that a method fitted to a table, in the user's units."""
 
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from ivope.core.features import Function
 from ivope.core.rows import count, point_query
 from ivope.data.tables.points import read_like
-from ivope.estimators.protocol import Fitted
+from ivope.estimands.base import Fitted
 from ivope.methods.parts.adjusted import Latent
 from ivope.problems.columns import Block, encode
 from ivope.problems.tables import TableProblem
@@ -24,7 +24,7 @@ class FittedFunction:
     spread: float
 
     @classmethod
-    def of(cls, fitted: Fitted[TableProblem]) -> "FittedFunction | None":
+    def of(cls, fitted: Fitted) -> "FittedFunction | None":
         """Keeps how the columns are encoded, and none of their values. CEVAE has none."""
         if isinstance(fitted.fit, Latent):
             return None
@@ -32,7 +32,7 @@ class FittedFunction:
         def emptied(item: Any, **changes: Any) -> Any:
             return replace(item, values=item.values[:0].copy(), **changes)
 
-        problem = fitted.problem
+        problem = cast(TableProblem, fitted.problem)
         blocks = (emptied(b, columns=tuple(map(emptied, b.columns))) for b in problem.regressors)
         return cls(tuple(blocks), fitted.fit.function, problem.level, problem.spread)
 

@@ -1,4 +1,4 @@
-"""The logging policy's own value, defined as a target policy's is, so that the two compare."""
+"""The behaviour policy's own value, defined as a target policy's is, so that the two compare."""
 
 from dataclasses import replace
 
@@ -6,37 +6,33 @@ import numpy as np
 
 from ivope.core.rows import Inputs, Query, Rows, Space, point_query, take
 from ivope.inference.answer import Answer
-from ivope.inference.influence import answer
+from ivope.inference.influence import answer, equations, solved_terms
 from ivope.inference.plain import plain_solve
 from ivope.problems.bellman import Bellman
 
 
-def logging_value(problem: Bellman, among: np.ndarray | None = None) -> Answer[float]:
+def behaviour_value(problem: Bellman) -> Answer[float]:
     """The logged return of each start, and a fitted value for whatever was not logged of it.
 
     That is what follows a time limit, or everything for a start that belongs to no episode.
-    `among` flags the starts to average over, if not all.
     """
     logs, episode = problem.logs, problem.start_groups
     if problem.countdown and (episode >= 0).any():
         episode = logs.start_episode
-    weight = np.ones(len(episode)) if among is None else among / among.mean()
     logged = episode >= 0
     last = np.searchsorted(logs.episode, episode, side="right") - 1
     earned = np.where(logged, logs.returns(problem.discount)[episode], 0.0)
     carried = -problem.rows.noisy.weights[last].sum((1, 2), dtype=np.float64)
     left = np.where(logged, problem.discount ** logs.steps()[last] * carried, 1.0)
     returns = (earned + left * problem.level - problem.level) / problem.spread
-    terms, left = np.zeros(len(problem)), left * weight
-    returns *= weight
+    terms, returns = np.zeros(len(problem)), returns * problem.start_weights
     if left.mean() > 1e-3:
         ends = take(problem.domain.state_of(problem.rows.noisy), last)
         for end, start in zip(ends, problem.starts, strict=True):
             end[~logged] = start[~logged]
         tails, terms = _state_values(problem, _weighted(ends, left))
         returns += tails
-    mean = float(returns.mean())
-    return answer(problem, problem.level + problem.spread * mean, terms, returns - weight * mean)
+    return answer(problem, terms, returns)
 
 
 def _weighted(states: Inputs, weights: np.ndarray) -> Query:
@@ -51,7 +47,8 @@ def _state_values(problem: Bellman, target: Query) -> tuple[np.ndarray, np.ndarr
     rows = _on_states(problem.rows, len(space.parts))
     problem = replace(problem, rows=rows, x=space, z=space, target=target, countdown=countdown)
     tabular = problem.finite or problem.domain.states.categories is not None
-    return plain_solve(problem, np.ones(problem.groups.max() + 1, bool), tabular)
+    solved = plain_solve(problem := equations(problem), tabular)
+    return solved.function(problem.target), solved_terms(problem, solved)[0]
 
 
 def _on_states(rows: Rows, parts: int) -> Rows:

@@ -13,7 +13,7 @@ from ivope.methods.parts.linearised import Linearised
 from ivope.problems.tables import TableProblem
 from ivope.training.runner import Runner
 
-_FOLDS = 3
+_FOLDS = 3  # The fewest whose fits show a spread, as each costs a network.
 
 
 def cross_fitted(

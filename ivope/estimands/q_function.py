@@ -1,7 +1,7 @@
 """A fitted Q function, in the user's units."""
 
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from ivope.data.logs.starts import as_observations
 from ivope.data.policies.policy import PolicyFunction, continuous_policy, discrete_policy
 from ivope.data.tables.columns import label
 from ivope.errors import InputError
-from ivope.estimators.protocol import Fitted
+from ivope.estimands.base import Fitted
 from ivope.problems.bellman import START_DRAWS, Bellman
 from ivope.problems.countdown import TimedEncoder
 from ivope.problems.domain import Domain
@@ -35,10 +35,10 @@ class QFunction:
     schema: Schema | None = None
 
     @classmethod
-    def of(cls, fitted: Fitted[Bellman]) -> "QFunction":
+    def of(cls, fitted: Fitted) -> "QFunction":
         """Puts a fit in the user's units."""
-        problem, fit = fitted
-        logs = problem.countdown.logs if problem.countdown else problem.logs
+        problem, fit = cast(Bellman, fitted.problem), fitted.fit
+        logs = problem.episodes
         shift = 0.0 if fit.value is None else fit.value - problem.value(fit.function)
         choices = (logs.choices.start, logs.choices.stop) if logs.choices else None
         level = problem.level + shift

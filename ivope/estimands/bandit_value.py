@@ -1,0 +1,177 @@
+"""What a policy would earn in a bandit's table: by propensities, or by a bridge on proxies."""
+
+import functools
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
+
+import numpy as np
+
+from ivope.checks import extrapolation
+from ivope.checks.findings import MATERIAL, Findings
+from ivope.checks.weights import check_overlap, lacking
+from ivope.data.policies.table import OTHER, TablePolicy
+from ivope.data.tables.table import Table
+from ivope.errors import InputError
+from ivope.estimands.base import Estimation
+from ivope.estimands.tables import FittedAverage, TableEstimand
+from ivope.estimands.weighting import Weighting, Weights
+from ivope.inference.answer import Answer
+from ivope.inference.arms import Arms
+from ivope.inference.bandit import policy_value
+from ivope.inference.importance import ImportanceSample, Residuals
+from ivope.inference.sampling import Errors
+from ivope.inference.units import Units, outcome_range, within_range
+from ivope.methods.parts.base import Fit
+from ivope.nuisance import estimated_propensities, pooled_share
+from ivope.problems import ratios
+from ivope.problems.bandit import Actions, act
+from ivope.problems.tables import TableProblem
+from ivope.training.runner import Memo, Runner
+
+_MODEL_DRAWS = 8  # Of a policy's actions. The noise that they leave is in the scores.
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class _TableValue(TableEstimand):
+    policy: TablePolicy
+
+    def on(self, table: Table) -> Self:
+        return replace(super().on(table), policy=self.policy.on(table))
+
+    def behaviour_value(self, runner: Runner) -> Answer[float]:
+        units, outcomes = Units.of(self.table), self.table.outcome.values
+        return within_range(units.mean(outcomes), outcome_range(outcomes), units.effective_size())
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class ProxyValue(_TableValue, FittedAverage):
+    """The mean of the bridge at the policy's actions."""
+
+    seed: int
+
+    @functools.cached_property
+    def actions(self) -> Actions:
+        return act(self.table, self.policy, self.seed)
+
+    @functools.cached_property
+    def _coverage(self) -> tuple[Findings, dict[str, Any]]:
+        return extrapolation.check_actions(self.problem, self.actions)
+
+    def check(self, runner: Runner) -> Findings:
+        return super().check(runner) + self._coverage[0]
+
+    def read(self, problem: TableProblem, fit: Fit, errors: Errors) -> Estimation:
+        answer = policy_value(problem, fit, errors, self.actions)
+        return Estimation(answer=answer, picture=self._coverage[1])
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class BanditValue(_TableValue):
+    """The value where propensities or covariates account for the logged choices."""
+
+    @functools.cached_property
+    def weighting(self) -> Weighting:
+        return _WeightedRows(self.table, self.policy)
+
+
+@dataclass(frozen=True, eq=False)
+class _WeightedRows(Weighting):
+    """Episodes of one step. Policies share the models, through the runner."""
+
+    table: Table
+    policy: TablePolicy
+    memo: Memo = field(default_factory=Memo)
+
+    def weights(self, estimated: bool, width: float | None, runner: Runner) -> Weights:
+        table, units, slack = self.table, Units.of(self.table), None
+        if table.propensity and not estimated:
+            propensities = table.propensity.values
+        elif table["covariates"] or estimated or self._context:
+            propensities, slack = self._estimated(runner), 2 * len(table.labels) / len(table)
+        else:
+            raise InputError(
+                "Nothing accounts for the behaviour policy's choice of action. Name its "
+                "--propensity-column, the --covariates that it read, or --treatment-proxies and "
+                "--outcome-proxies. If it chose at random, pass --set estimate_propensities=true."
+            )
+        likely = self.memo.once(width, lambda: self._likelihood(width, runner))
+        sample = ImportanceSample(
+            ratios=likely.values / propensities,
+            coarse=None if likely.coarse is None else likely.coarse / propensities,
+            rewards=table.outcome.values,
+            step=np.zeros(len(table), int),
+            units=units,
+        )
+        unlogged = units.mean(likely.unsupported(propensities)).value
+        found = Weights.checked(sample, "rows", unlogged, likely.example, slack)
+        if slack is None:
+            return found
+        return found._replace(
+            findings=found.findings + self.memo.once("overlap", lambda: self._check_model(runner))
+        )
+
+    @property
+    def _context(self) -> bool:
+        return bool(self.table["context"])
+
+    def _estimated(self, runner: Runner) -> np.ndarray:
+        table, arms = self.table, Arms.of(self.table, runner)
+        if table.labels:
+            return arms.taken
+        facts = table.inputs(), table.actions, 0, table.groups, runner.seed
+        given: dict[str, Any] = {"weights": arms.units.weights, "learners": runner.learners}
+        return runner.once("densities", lambda: estimated_propensities(*facts, **given))
+
+    def _check_model(self, runner: Runner) -> Findings:
+        """What is amiss in the estimated propensities."""
+        table, arms, found = self.table, Arms.of(self.table, runner), Findings()
+        if table.labels:
+            rng, draws = np.random.default_rng(runner.seed), _MODEL_DRAWS
+
+            def unlikely(rows: np.ndarray, chances: np.ndarray) -> np.ndarray:
+                chosen = self.policy.chances(rows, rng, draws)[:, :-1]
+                return (chosen * lacking(chances, arms.frequencies)).sum(1)
+
+            share = arms.units.mean(arms.propensities.reduce(unlikely)).value
+            remedy = "Keep the policy to actions that could have been logged there."
+            found = check_overlap(share, table["treatment"][0].name, "the policy's action", remedy)
+        for column in table["covariates"]:
+            if column.levels and (share := pooled_share(column.values)) > MATERIAL:
+                found.warn(
+                    "pooled_labels",
+                    f"Column `{column.name}` has {len(column.levels):,} labels. The rarer ones, in "
+                    f"{share:.0%} of the rows, were taken as one. If the behaviour policy read "
+                    "them, the value is confounded. Log the propensities, or group the labels.",
+                )
+        return found
+
+    def _likelihood(self, width: float | None, runner: Runner) -> ratios.Likelihood:
+        policy, actions, labels = self.policy, self.table.actions, (*self.table.labels, OTHER)
+        draws = ratios.draws_for(len(actions)) if policy.draws else 1
+        rng = np.random.default_rng(runner.seed)
+        if self.table.labels:
+            logged = np.bincount(actions, minlength=len(labels)) > 0
+            chances = functools.partial(policy.chances, draws=draws)
+            return ratios.of_choices(chances, actions, logged, labels, rng)
+        return ratios.of_amounts(policy.sample, draws, actions, actions, width, rng, policy.density)
+
+    def rewards(self, runner: Runner) -> Residuals:
+        return Residuals(0.0, self.table.outcome.values)
+
+    def residuals(self, runner: Runner) -> Residuals:
+        return self.memo.once("residuals", lambda: self._residuals(runner))
+
+    def _residuals(self, runner: Runner) -> Residuals:
+        (model, errors), policy = Arms.of(self.table, runner).outcomes, self.policy
+        rng, draws = np.random.default_rng([runner.seed, 1]), _MODEL_DRAWS if policy.draws else 1
+
+        def expected(rows: np.ndarray, predictions: np.ndarray) -> np.ndarray:
+            chances = policy.chances(rows, rng, draws)
+            # An action that was never logged counts as an average one.
+            return (chances[:, :-1] * predictions).sum(1) + chances[:, -1] * predictions.mean(1)
+
+        if self.table.labels:
+            return Residuals(model.reduce(expected), errors)
+        drawn = (policy.sample(np.arange(len(errors)), rng) for _ in range(draws))
+        tables = [model.table([*model.columns[:-1], amounts])[:, 0] for amounts in drawn]
+        return Residuals(np.mean(tables, axis=0), errors)

@@ -1,0 +1,176 @@
+"""What a policy would earn, from logged episodes."""
+
+import functools
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from typing import Any, ClassVar, cast
+
+import numpy as np
+
+from ivope.checks.agreement import check_agreement
+from ivope.checks.convergence import check_convergence
+from ivope.checks.few_groups import check_episodes
+from ivope.checks.findings import Findings, material_size
+from ivope.checks.first_stage import check_first_stage
+from ivope.checks.moments import check_weighted_moment
+from ivope.checks.returns import check_range
+from ivope.data.logs.segments import Segments, starting_among, within
+from ivope.errors import FitError, InputError
+from ivope.estimands.base import Estimand, Estimation, Fitted, Segment
+from ivope.estimands.q_function import QFunction
+from ivope.estimands.weighted_episodes import WeightedEpisodes
+from ivope.inference.answer import Answer
+from ivope.inference.behaviour import behaviour_value
+from ivope.inference.influence import ClosedForm, closed_form, equations
+from ivope.inference.plain import plain_solve
+from ivope.methods.parts.base import Fit, Method, NeuralMethod, Solved
+from ivope.methods.parts.two_stage import Counted
+from ivope.problems.bellman import Bellman
+from ivope.problems.horizon import on_logs
+from ivope.training.runner import Grid, Memo, Runner
+from ivope.training.sweep import Sweep
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class PolicyValue(Estimand):
+    """A policy's value over a population: all episodes, or a segment, under any weights.
+
+    Q is fitted once, to all episodes alike. For another population, the estimate is moved by the
+    difference that the population makes to a solve on Q's residuals. That makes it right even for
+    a group that Q can't tell from the others.
+
+    Attributes:
+        problem: Its Bellman equation on the population's logs, or on a sample of them.
+        sweep: Reaches the rest of those, if there are more.
+        given: What was found of the logs and the policy before any fit.
+        by: The segments to value too.
+        everyone: The value over all episodes alike, unless it is that itself.
+        plain_states: Whether the state is the observation, so that users can query Q.
+        memo: The work that its estimators share.
+    """
+
+    noise: ClassVar[str] = "sampling noise, clustered by episode"
+    unit: ClassVar[str] = "episodes"
+
+    problem: Bellman
+    sweep: Sweep | None = None
+    given: Findings = field(default_factory=Findings)
+    by: Segments | None = None
+    everyone: "PolicyValue | None" = None
+    plain_states: bool = True
+    memo: Memo = field(default_factory=Memo)
+
+    @property
+    def spread(self) -> float:
+        return self.problem.spread
+
+    @functools.cached_property
+    def weighting(self) -> WeightedEpisodes:
+        return WeightedEpisodes(self.problem, self.sweep)
+
+    def population(self, problem: Bellman, **changes: Any) -> "PolicyValue":
+        """The value over other episodes or under other weights, by the same fits of Q."""
+        return replace(
+            self, problem=problem, everyone=self.everyone or self, memo=Memo(), **changes
+        )
+
+    def check(self, runner: Runner) -> Findings:
+        return self.given
+
+    def segments(self) -> Iterator[Segment]:
+        for label, size in self.by.sizes.items() if self.by else ():
+            yield Segment(label, size, functools.partial(self._segment, label))
+
+    def _segment(self, label: str) -> "PolicyValue":
+        """Where the observation tells the segment and states repeat, all steps inform it."""
+        by, problem = cast(Segments, self.by), self.problem
+        pooled = by.observed and problem.finite
+        if not (
+            logs := label in by.masks and starting_among(problem.as_logged, by.masks[label], pooled)
+        ):
+            raise InputError("None of its episodes has a usable step among those that were fitted.")
+        own = on_logs(problem, logs, np.random.default_rng(0))
+        own = own if pooled else replace(own, sample=f"episodes of {label}")
+        step = functools.partial(within, column=by.column, label=label, pooled=pooled)
+        given = self.given + check_episodes(by.sizes[label])
+        return self.population(
+            own, sweep=self.sweep and self.sweep.then(step), by=None, given=given
+        )
+
+    def plain_solve(self, base: Fit | None = None) -> ClosedForm:
+        """A solve for this population: an exact one if states repeat, or else on Q's residuals."""
+        problem = self.problem
+        q = None if base is None or problem.finite else base.function
+
+        def solve() -> ClosedForm:
+            return closed_form(problem, plain_solve(equations(problem, q), not q), self.sweep, q)
+
+        return self.memo.once(("solve", q and base), solve)
+
+    def moved(self, found: Estimation) -> Estimation:
+        """Carries an estimation for `everyone` over to this population."""
+        if self.everyone is None or found.fitted is None:
+            return found
+        own, usual = (each.plain_solve(found.fitted.fit) for each in (self, self.everyone))
+        answer = found.number + own.answer - replace(usual.answer, unpaired={})
+        answer = answer if found.number.has_errors else Answer(answer.value)
+        return replace(found, answer=answer, fitted=found.fitted._replace(weights=own.weights))
+
+    def within_reach(self, found: Estimation) -> Estimation:
+        """Checks a fitted value against the logged rewards, which bound a sum up to a horizon."""
+        problem = (self.everyone or self).problem
+        found = found.noting(check_range(problem, found.number.value))
+        if problem.countdown is None:
+            return found
+        return replace(found, answer=found.number.within(*problem.possible_returns()))
+
+    def solve(self, method: Method[Bellman], grid: Grid, runner: Runner) -> Estimation:
+        root = self.everyone or self
+        found = root.memo.once((method, repr(grid)), lambda: root._solve(method, grid, runner))
+        return self.within_reach(self.moved(found))
+
+    def _solve(self, method: Method[Bellman], grid: Grid, runner: Runner) -> Estimation:
+        method, fit = runner.search(method, self.problem, grid)
+        answer = Answer(fit.value_on(self.problem))
+        # A sandwich on features that were learned from the same rewards would be too narrow.
+        learned = isinstance(method, NeuralMethod) and method.reads_rewards
+        if isinstance(fit, Solved) and not learned:
+            posed = self.problem if isinstance(fit, Counted) else method.pose(self.problem)
+            fit, answer, _ = closed_form(posed, fit, self.sweep)
+        return Estimation(
+            answer=answer,
+            covers=f"{self.noise}, and nothing else" if answer.has_errors else "",
+            settings=method.settings(),
+            findings=Findings(measured=dict(fit.diagnostics)),
+            needs_check=True,
+            fitted=Fitted(self.problem, fit),
+            reported={"curve": tuple(map(float, fit.curve))},
+        )
+
+    def judge(self, found: Estimation, reference: Estimation | None) -> Findings:
+        problem, fit = self.problem, found.fitted and found.fitted.fit
+        findings, correction, best = Findings(), 0.0, (reference or found).number
+        tolerance = material_size(best.value, problem.spread)
+        if reference:
+            if fit and reference.fitted and self.everyone is None:
+                weights = reference.fitted.weights
+                findings, correction = check_weighted_moment(problem, fit, weights, best.value)
+            findings.measured["auto_value"] = best.value
+            allowed = max(tolerance, 2 * best.bias + best.stderr)
+            apart = check_agreement(found.number, best, reference.method, allowed)
+            correction = correction or bool(apart.notices) * (best.value - found.number.value)
+            findings += apart
+        if not fit:
+            return findings
+        problem = (self.everyone or self).problem
+        findings += check_first_stage(problem, fit, 0.0 if correction else 3 / problem.horizon)
+        return findings + check_convergence(problem, fit, tolerance, correction)
+
+    def behaviour_value(self, runner: Runner) -> Answer[float] | None:
+        try:
+            return runner.once("behaviour", lambda: behaviour_value(self.problem))
+        except FitError:
+            return None
+
+    def function(self, fitted: Fitted) -> QFunction | None:
+        return QFunction.of(fitted) if self.plain_states else None
