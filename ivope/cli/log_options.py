@@ -31,7 +31,7 @@ _COLUMN_HELP = {
     "step_column": "the step's number in its episode",
     "time_column": "a time or date that orders the rows",
     "start_column": "whether the row is a true start",
-    "propensity_column": "the logger's probability, or density, of its action; or `none`",
+    "propensity_column": "the behaviour policy's probability, or density; or `none`",
 }
 
 _LOG_FLAGS: dict[str, dict[str, Any]] = {
@@ -63,6 +63,8 @@ _LOG_FLAGS: dict[str, dict[str, Any]] = {
         name: {"metavar": "COLS" if name.endswith("s") else "COL", "help": f"Step tables: {role}."}
         for name, role in _COLUMN_HELP.items()
     },
+    "weights": {"metavar": "COL", "help": "Each episode's sampling weight, on all its rows."},
+    "counts": {"metavar": "COL", "help": "How many equal episodes each stands for, likewise."},
     "categorical": {"metavar": "COLS", "help": "Step tables: numbers that are categories."},
     **_TABLE_FLAGS,
 }

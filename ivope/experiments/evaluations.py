@@ -131,7 +131,8 @@ def _only(logs: Logs, metric: str) -> Logs:
 
 def _given(logs: Logs, summed: dict[str, Any]) -> Given:
     arrays = {name: getattr(logs, name) for name in _ARRAYS.split()}
-    arrays |= {} if logs.propensities is None else {"propensities": logs.propensities}
+    optional = {name: getattr(logs, name) for name in ("propensities", "weights", "copies")}
+    arrays |= {name: values for name, values in optional.items() if values is not None}
     arrays |= {"last_steps": logs.last_steps} if logs.last_steps and "horizon" in summed else {}
     if logs.schema and (logs.schema.coded or logs.schema.actions):
         arrays["schema"] = np.frombuffer(repr(logs.schema).encode(), np.uint8)

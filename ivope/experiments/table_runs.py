@@ -1,19 +1,18 @@
 """The runs of [[effect]] and [[bandit]] blocks."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import pandas as pd
 
 from ivope.api.arguments import BANDIT_METHODS, methods_for
-from ivope.data.policies.decisions import Acting
 from ivope.data.policies.policy import is_columns
+from ivope.data.policies.table import TablePolicy
 from ivope.data.tables import cells, frames
-from ivope.data.tables.decisions import read_decisions
 from ivope.data.tables.points import read_points
-from ivope.data.tables.table import Table, read_table
+from ivope.data.tables.table import Table, read_tables
 from ivope.errors import InputError
 from ivope.experiments import schema, work
 from ivope.experiments.evaluations import pack_policies
@@ -21,7 +20,6 @@ from ivope.experiments.jobs import Given, digest
 from ivope.experiments.toml import beside, refuse_keys, under
 from ivope.experiments.variants import Run, variants
 from ivope.methods.parts.settings import nearest
-from ivope.problems.bandit import read_context
 from ivope.simulators.tables import Generated, generate_table
 
 _ROLES = (
@@ -46,6 +44,14 @@ def _given(path: Path, options: dict[str, Any]) -> Given:
     return Given(frame, digest([list(frame.columns), digest(frame.to_csv().encode())]))
 
 
+def _read(block: schema.OnTable, frame: Any, roles: Mapping[str, Any], **kind: Any) -> Table:
+    specs = {**roles, "context": getattr(block, "context", None)}
+    table, *others = read_tables(frame, specs, block.categorical, **kind)
+    if others:
+        raise InputError("`outcome` names several columns. Give a block for each.")
+    return table
+
+
 def _source(block: schema.OnTable, file: Path) -> _Source:
     if (block.generator is None) == (block.table is None):
         raise InputError("Give either `generator`, a table to draw, or `table`, a file of yours.")
@@ -54,12 +60,12 @@ def _source(block: schema.OnTable, file: Path) -> _Source:
         with under("`generator`"):
             drawn = generate_table(block.generator, _TRIAL_ROWS)
         configs = [{"table": block.generator, "rows": rows} for rows in block.rows]
-        return _Source(block.generator, read_table(drawn.table, drawn.roles), configs, {}, drawn)
+        return _Source(block.generator, _read(block, drawn.table, drawn.roles), configs, {}, drawn)
     refuse_keys(block, "rows", "`table`")
     roles = block.model_dump(include=set(_ROLES.split()), exclude_none=True)
     with under("`table`"):
         given = _given(path := beside(file, block.table or ""), block.read)
-        table = read_table(given.value, roles, block.categorical)
+        table = _read(block, given.value, roles)
     config = roles | block.model_dump(include={"categorical"}, exclude_none=True)
     return _Source(path.stem, table, [config], {"table": given})
 
@@ -114,8 +120,6 @@ def bandit_runs(block: schema.Bandit, file: Path) -> Iterator[Run]:
         raise InputError("With proxies, `policies` must be functions of the `context`.")
     extras: list[tuple[dict, ...]] = []
     if block.context:
-        with under("`context`"):
-            read_context(source.table, block.context)
         for k, (name, policy) in enumerate(pack_policies(block, file).items()):
             labels = {"policy": name, "truth": block.truths and block.truths[k]}
             extras.append(({"context": block.context}, {"policy": policy}, labels))
@@ -142,12 +146,12 @@ def _weighted_runs(block: schema.Bandit, file: Path) -> Iterator[Run]:
     config = roles | block.model_dump(include={"categorical", "action_type"}, exclude_none=True)
     with under("`table`"):
         given = _given(path := beside(file, block.table or ""), block.read)
-        data = read_decisions(given.value, roles, block.categorical, block.action_type, {})
+        data = _read(block, given.value, roles, decisions=True, action_type=block.action_type)
     if not (policies := pack_policies(block, file)):
         raise InputError("The key `policies` is missing. Add it.")
     for policy in policies.values():
         with under("`policies`"), policy.value.opened() as act:
-            Acting.of(act, policy.value.name, data)
+            TablePolicy.of(act, policy.value.name, data)
     methods = list(variants(block, BANDIT_METHODS, file))
     for seed, (k, name), variant in itertools.product(block.seeds, enumerate(policies), methods):
         labels = {"task": block.name or path.stem, "rows": len(data), "policy": name}

@@ -4,67 +4,18 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
-import pandas as pd
 
 from ivope.core.rows import Query
-from ivope.data.policies.decisions import as_given, numeric_levels
-from ivope.data.policies.policy import PolicyFunction, discrete_policy
-from ivope.data.tables import cells
+from ivope.data.policies.policy import Policy, PolicyFunction
+from ivope.data.policies.table import TablePolicy, numeric_levels
 from ivope.data.tables.columns import Column, label
 from ivope.data.tables.points import Points
 from ivope.data.tables.table import Table
-from ivope.errors import InputError
 from ivope.problems.columns import Block
 
+# Bounds on time. The noise of the draws averages out over the rows, and is in the standard error.
 _DRAWS = 16
 _DRAWN_NUMBERS = 200_000
-_MOST_CHOICES = 1000
-
-
-def read_context(table: Table, names: str | Sequence[str]) -> np.ndarray:
-    """The columns that a policy reads, as it gets them.
-
-    Raises:
-        InputError: If a policy that reads them has a value which the table can't identify.
-    """
-    columns = {c.name: (role, c) for role, listed in table.roles.items() for c in listed}
-    columns |= {column.name: (role, column) for role, column, _ in table.redundant}
-    columns |= {c.pixels[0]: (role, c) for role, c in columns.values() if c.pixels}
-    pixels = {name for _, column in columns.values() for name in column.pixels[1:]}
-    if isinstance(names, str):
-        names = [names] if names in table.names else names.split(",")
-    # A matrix stands for its numbered columns.
-    names = [f"{n}_*" if n not in table.names and f"{n}_0" in table.names else n for n in names]
-    chosen = []
-    for name in cells.resolve_columns(pd.DataFrame(columns=table.names), names, "--context"):
-        if name in pixels:
-            continue
-        role, column = columns.get(name, ("", table.outcome))
-        if name == table.outcome.name or role in ("", "outcome_proxies"):
-            raise InputError(_refusal(name, role, name == table.outcome.name))
-        chosen.append(column)
-    if not chosen:
-        raise InputError("--context names no column. Name those that the policy reads.")
-    if len(chosen) == 1 and chosen[0].kind == "image":
-        return chosen[0].values
-    return np.hstack([as_given(column).reshape(len(table), -1) for column in chosen])
-
-
-def _refusal(name: str, role: str, outcome: bool) -> str:
-    if outcome:
-        why = "is the outcome, which isn't known before acting. Leave it out"
-    elif role:
-        why = (
-            "is an outcome proxy. The method needs the action to be independent of the outcome "
-            "proxies given the hidden cause, and a policy that reads one breaks that. Leave it out"
-        )
-    else:
-        why = (
-            "has no role, so it may affect the outcome in ways that the fit doesn't see. Add it to "
-            "--covariates, or to --treatment-proxies if it reaches the outcome only through the "
-            "treatment and the hidden cause"
-        )
-    return f"The value would be unidentified: the context column `{name}` {why}."
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,10 +32,7 @@ class Actions:
 
     def query(self, blocks: Sequence[Block], index: np.ndarray) -> Query:
         """The query for the bridge under the policy, at some of the rows that `blocks` hold."""
-        some = [
-            {name: replace(column, values=column.values[index]) for name, column in points.items()}
-            for points in self.choices
-        ]
+        some = [{name: c.take(index) for name, c in points.items()} for points in self.choices]
         inputs = tuple(
             np.stack([block.encode(points, len(index))[0] for points in some], axis=1)
             if block.role == "treatment"
@@ -94,30 +42,26 @@ class Actions:
         return Query(inputs, self.weights[index, :, None])
 
 
-def act(table: Table, policy: PolicyFunction, context: np.ndarray, seed: int) -> Actions:
+def act(table: Table, policy: TablePolicy, seed: int) -> Actions:
     """Asks a policy what it would do in each row."""
-    rng, treatments = np.random.default_rng(seed), table["treatment"]
-    outputs = [policy(context, rng), policy(context, rng)]
-    drawn = outputs[0].shape != outputs[1].shape or not np.allclose(outputs[0], outputs[1])
-    draws = int(np.clip(_DRAWN_NUMBERS // outputs[0].size, 2, _DRAWS)) if drawn else 1
-    outputs = outputs[:draws] + [policy(context, rng) for _ in range(draws - 2)]
-    first, widths = treatments[0], [column.values[0].size for column in treatments]
-    if len({output.shape for output in outputs}) > 1:
-        raise policy.error("returned rows of changing width. Return the same shape on every call.")
-    if outputs[0].shape[1] == sum(widths):
-        choices = tuple(_as_treatments(policy, treatments, output) for output in outputs)
+    rng, rows, first = np.random.default_rng(seed), np.arange(len(table)), table["treatment"][0]
+    bound = policy.source
+    assert isinstance(bound, Policy), "A table with proxies takes no policy in columns."
+    draws = int(np.clip(_DRAWN_NUMBERS // (len(table) * bound.width), 2, _DRAWS))
+    draws = draws if bound.stochastic else 1
+    if not bound.gives_probabilities:
+        outputs = (bound.output(rows, rng) for _ in range(draws))
+        choices = tuple(_as_treatments(bound.function, table["treatment"], x) for x in outputs)
         return Actions(choices, np.full((len(table), draws), 1 / draws))
-    values = np.unique(first.values) if widths == [1] else np.empty(0)
-    if not 1 < outputs[0].shape[1] == len(values) <= _MOST_CHOICES:
-        other = f", or a probability for each of its {len(values)} values, in sorted order"
-        raise policy.error(
-            f"returned shape {outputs[0].shape}. Return {sum(widths)} number(s) a row, for "
-            f"{', '.join(c.name for c in treatments)}{other if 0 < len(values) < 50 else ''}."
+    values = np.unique(first.values) if policy.amounts is None else policy.amounts
+    if bound.width != len(values):
+        raise bound.function.error(
+            f"returned {bound.width} numbers a row. Return one, for {first.name}, or a probability "
+            f"for each of its {len(values)} values, in sorted order."
         )
-    bound = discrete_policy(policy, outputs[0], len(values))
-    weights = sum(bound.probabilities(context, rng) for _ in range(draws)) / draws
+    weights = np.mean([bound.probabilities(rows, rng) for _ in range(draws)], axis=0)
     fill = (np.broadcast_to(value, len(table)) for value in values)
-    return Actions(tuple({first.name: replace(first, values=x)} for x in fill), np.asarray(weights))
+    return Actions(tuple({first.name: replace(first, values=x)} for x in fill), weights)
 
 
 def _as_treatments(policy: PolicyFunction, columns: Sequence[Column], output: np.ndarray) -> Points:

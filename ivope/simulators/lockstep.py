@@ -10,7 +10,7 @@ import numpy as np
 
 from ivope.data import trees
 from ivope.data.logs import choices
-from ivope.data.policies.memory import Acting, Cue
+from ivope.data.policies.memory import Cue, SteppedActor
 from ivope.data.policies.policy import Policy, PolicyFunction, continuous_policy, discrete_policy
 from ivope.data.policies.replay import refuse_own_state
 from ivope.errors import InputError
@@ -100,7 +100,7 @@ def play(
     if function.cued:
         shape = (1,) if is_discrete(spec) else (1, int(np.prod(spec.shape)))
         function.cued.no_action = np.zeros(shape, spec.dtype)
-    if isinstance(function.cued, Acting):  # An actor can follow one episode at a time.
+    if isinstance(function.cued, SteppedActor):  # An actor can follow one episode at a time.
         idle = idle[:1]
     while running or started < episodes:
         if not running:

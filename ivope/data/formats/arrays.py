@@ -1,7 +1,7 @@
 """Named arrays with D4RL's keys, in memory or in an .npz file."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -39,7 +39,24 @@ KEYS = {
     "is_first": ("is_first", "episode_starts"),
     "propensities": propensities.NAMES,
 }
-REQUIRED = ("observations", "actions", "rewards", "terminals")
+AMOUNTS = ("weights", "counts")  # These have no usual names: they are read only if named.
+# The keyword of `load_logs` that names each role's columns.
+OPTIONS = {
+    "observations": "observation_columns",
+    "actions": "action_columns",
+    "rewards": "reward_column",
+    "next_observations": "next_observation_columns",
+    "terminals": "terminal_column",
+    "timeouts": "timeout_column",
+    "episode": "episode_column",
+    "step": "step_column",
+    "time": "time_column",
+    "is_first": "start_column",
+    "propensities": "propensity_column",
+    "weights": "weights",
+    "counts": "counts",
+}
+REQUIRED = ("observations", "actions", "rewards")
 MARK_EPISODES = ("episode", "timeouts", "step")  # With one of these, no episode need terminate.
 # What some writers keep beside their arrays: imitation's offsets, and a replay buffer's position.
 BOOKKEEPING = (stamp.KEY, "indices", "pos", "full")
@@ -48,20 +65,29 @@ BOOKKEEPING = (stamp.KEY, "indices", "pos", "full")
 def read_mapping(
     arrays: Mapping[str, Any], treatment_proxies: Sequence[str] = (), **known: Any
 ) -> Steps:
-    """Reads the arrays that have a role. Keys such as `observations/cart` nest."""
+    """Reads the arrays that have a role. Keys such as `observations/cart` nest.
+
+    `known` may name the keys of `weights` and `counts`, and otherwise sets fields of `Steps`.
+    """
     columns, keys = pick(arrays)
+    is_buffer = buffers.is_vectorised(columns, keys)
+    for role in (role for role in AMOUNTS if role in known):
+        if (key := known.pop(role)) not in arrays:
+            raise InputError(f"--{role} names `{key}`, which is none of the arrays. Give a key.")
+        columns[role], keys[role] = arrays[key], [key]
+    refuse_counted_roles(keys)
     if treatment_proxies:
         proxies.refuse_other_roles(treatment_proxies, keys)
         known["treatment_proxies"] = proxies.from_arrays(arrays, treatment_proxies)
     known |= stamp.read(arrays[stamp.KEY].item() if stamp.KEY in arrays else None)
-    if buffers.is_vectorised(columns, keys):
+    if is_buffer:
         return buffers.read(columns, arrays, origin=keys)
-    if (ends := experts.episode_ends(columns, arrays)) is not None:
+    if is_marked(keys) and (ends := experts.episode_ends(columns, arrays)) is not None:
         return experts.read(columns, ends, origin=keys, **known)
     return buffers.without_unfilled(with_roles(columns, keys, **known))
 
 
-def used(names: Iterable[str], also: Sequence[str] = ()) -> list[str]:
+def used(names: Iterable[str], also: Iterable[str | None] = ()) -> list[str]:
     """The keys that are read. Names alone settle that, so other arrays can stay on disk."""
     names = list(names)
     heads = {key for (key,) in pick({name: name for name in names})[1].values()}
@@ -84,15 +110,28 @@ def pick(arrays: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, list[str]
                 keys[role] = [parts[0].partition("/")[0]]
                 break
     for role in REQUIRED:
-        if role not in columns and not (
-            role == "terminals" and keys.keys() & {"is_first", *MARK_EPISODES}
-        ):
+        if role not in columns:
             raise InputError(
                 f"There is no `{role}` among the keys ({', '.join(map(str, list(arrays)[:30]))}). "
                 "Logs need observations, actions, rewards and terminals, and may have "
                 "next_observations and timeouts."
             )
     return columns, keys
+
+
+def is_marked(roles: Collection[str]) -> bool:
+    """Whether any of some roles tells where episodes end."""
+    return any(role in roles for role in ("terminals", "is_first", *MARK_EPISODES))
+
+
+def refuse_counted_roles(names: Mapping[str, Sequence[str]]) -> None:
+    """Refuses counts that have another role as well."""
+    for role in names.keys() - {"counts"}:
+        for name in set(names[role]) & set(names.get("counts", ())):
+            raise InputError(
+                f"Column `{name}` is both the --counts and the {role.replace('_', ' ')}. Keep it "
+                "in one role; if a glob caught it, narrow the glob."
+            )
 
 
 def _nested(arrays: Mapping[str, Any], path: str) -> Any:
@@ -113,7 +152,7 @@ def with_roles(columns: dict[str, Any], names: dict[str, list[str]], **known: An
     if name.startswith("discount"):
         terminals, notices = _from_discounts(columns["terminals"], name)
         columns, known = columns | {"terminals": terminals}, known | {"notices": notices}
-    steps = make_steps(**columns, origin=names, **known)
+    steps = make_steps(**columns, origin=names, unmarked=not is_marked(names), **known)
     if steps.propensities is not None:
         logged = propensities.from_column(steps.propensities, names["propensities"][0])
         steps = replace(steps, propensities=logged)
@@ -135,7 +174,7 @@ def _from_discounts(values: Any, name: str) -> tuple[np.ndarray, tuple[Notice, .
     if len(others) > 1:
         raise InputError(
             f"`{name}` varies from step to step. If these are Acme's n-step transitions, they sum "
-            "rewards of the logger's own actions: log with n_step=1. If not, add `terminals`."
+            "rewards of the logged actions: log with n_step=1. If not, add `terminals`."
         )
     message = (
         f"`{name}` was read only for its zeros, as terminations. Its other value is ignored: the "

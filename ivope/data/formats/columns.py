@@ -4,29 +4,22 @@ import re
 
 import pandas as pd
 
-from ivope.data.formats.arrays import KEYS, MARK_EPISODES, REQUIRED
+from ivope.data.formats.arrays import (
+    AMOUNTS,
+    KEYS,
+    MARK_EPISODES,
+    OPTIONS,
+    REQUIRED,
+    refuse_counted_roles,
+)
 from ivope.data.logs import propensities
 from ivope.data.tables import cells
 from ivope.errors import InputError, Problems
 
-# The keyword of `load_logs` that names each role's columns.
-OPTIONS = {
-    "observations": "observation_columns",
-    "actions": "action_columns",
-    "rewards": "reward_column",
-    "next_observations": "next_observation_columns",
-    "terminals": "terminal_column",
-    "timeouts": "timeout_column",
-    "episode": "episode_column",
-    "step": "step_column",
-    "time": "time_column",
-    "is_first": "start_column",
-    "propensities": "propensity_column",
-}
 _NOT_A_PART = re.compile(r"(^|[_./])(next|prev|(log_?)?prob\w*|logp|logits?|propensity|mask)(\b|_)")
 
 
-def assign(frame: pd.DataFrame, given: dict[str, str]) -> dict[str, list[str]]:
+def assign(frame: pd.DataFrame, given: dict[str, str], one_step: bool) -> dict[str, list[str]]:
     """The columns of each role: those that `given` names by option, or else the usual names."""
     roles: dict[str, list[str]] = {}
     problems = Problems()
@@ -43,30 +36,28 @@ def assign(frame: pd.DataFrame, given: dict[str, str]) -> dict[str, list[str]]:
     for role in KEYS:
         if role not in roles and not (role == "time" and roles["step"]):
             roles[role] = usual_columns(free, role)
-    has_episodes = "episode_column" in given or any(roles[role] for role in MARK_EPISODES)
-    for role in REQUIRED:
-        said = misnamed and OPTIONS[role] in given
-        if not (roles[role] or said or (role == "terminals" and has_episodes)):
+    marked = "episode_column" in given or any(roles[role] for role in MARK_EPISODES)
+    for role in REQUIRED if marked or one_step else (*REQUIRED, "terminals"):
+        if not (roles[role] or (misnamed and OPTIONS[role] in given)):
             add = " If no episode terminates, pass --episode-column." * (role == "terminals")
             hint = "" if problems else f" {cells.suggest_columns(frame, KEYS[role][1])}"
             problems.add(f"No column is recognised as the {role}. Pass {flag(role)}.{add}{hint}")
     for role, names in roles.items():
-        may_be_several = OPTIONS[role].endswith("s") or (
-            role == "rewards" and OPTIONS[role] in given
-        )
-        if len(names) > 1 and not may_be_several:
+        metrics = role == "rewards" and OPTIONS[role] in given
+        if len(names) > 1 and not (OPTIONS[role].endswith("_columns") or metrics):
             problems.add(f"Several columns could be the {role}: {names}. Pass {flag(role)}.")
     problems.refuse()
     explicit = OPTIONS["next_observations"] in given
     following = roles["next_observations"]
     roles["observations"] = [n for n in roles["observations"] if not explicit or n not in following]
     roles["next_observations"] = _paired(roles["observations"], following, explicit, frame)
-    return {role: roles[role] for role in KEYS if roles.get(role)}
+    refuse_counted_roles(roles)
+    return {role: roles[role] for role in (*KEYS, *AMOUNTS) if roles.get(role)}
 
 
 def flag(role: str) -> str:
     """The command-line flag that names a role's columns."""
-    return f"--{OPTIONS[role].replace('_', '-')}"
+    return cells.flag(OPTIONS[role])
 
 
 def usual_columns(names: list[str], role: str) -> list[str]:

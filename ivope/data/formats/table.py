@@ -29,6 +29,7 @@ def read(
     categorical: Any = None,
     schema: Schema | None = None,
     treatment_proxies: Any = (),
+    one_step: bool = False,
     **options: Any,
 ) -> Steps:
     """Reads a table, and reports all of its problems at once.
@@ -38,13 +39,14 @@ def read(
         categorical: Columns of numbers that are categories.
         schema: The encoding to use, if this is one of several files.
         treatment_proxies: Columns to use as instruments.
+        one_step: Whether the rows need no marks of episodes, each then being one.
         **options: They name its columns, or go to `read_frame`.
     """
-    given = {name: options.pop(name) for name in columns.OPTIONS.values() if name in options}
+    given = {name: options.pop(name) for name in arrays.OPTIONS.values() if name in options}
     ids = [given["episode_column"]] if "episode_column" in given else arrays.KEYS["episode"]
     text = [name.replace("_", gap) for name in ids for gap in "_ -"]
     frame = frames.read_frame(source, text=text, **options)
-    roles = columns.assign(frame, given)
+    roles = columns.assign(frame, given, one_step)
     listed = cells.resolve_columns(frame, categorical or [], "--categorical")
     seen = roles["observations"] + roles.get("next_observations", [])
     if large := integers.large_columns(frame, seen):
@@ -55,7 +57,7 @@ def read(
     for role in (role for role in roles if role not in (*_SEEN, "actions", "rewards")):
         with problems:
             found |= _marks(frame, roles[role][0], role)
-    ended = np.zeros(len(frame), bool)
+    ended = np.full(len(frame), not arrays.is_marked(roles))
     if "terminals" in found:
         ended = arrays.terminations(found["terminals"], roles["terminals"][0])
     if large:
@@ -206,7 +208,7 @@ def _large_integers(
 
 
 def _marks(frame: pd.DataFrame, name: str, role: str) -> dict[str, Any]:
-    """A column that orders the rows, flags them or gives their propensities, under its role."""
+    """A column that orders the rows, flags them or weighs them, under its role."""
     if role in ("step", "time"):
         return _clock(frame, name, role)
     if role != "episode":

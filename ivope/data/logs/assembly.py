@@ -6,7 +6,16 @@ from typing import Any
 import numpy as np
 
 from ivope.data import limits, trees
-from ivope.data.logs import choices, endings, episodes, layouts, ordering, overruns, placeholders
+from ivope.data.logs import (
+    choices,
+    endings,
+    episodes,
+    layouts,
+    ordering,
+    overruns,
+    placeholders,
+    weighting,
+)
 from ivope.data.logs.propensities import check_propensities
 from ivope.data.logs.steps import Steps
 from ivope.errors import InputError, Problems
@@ -21,8 +30,20 @@ def assemble(
     time_limit: int | None = None,
     layout: str | None = None,
     after_termination: str | None = None,
+    one_step: bool = False,
+    share: float = 1.0,
 ) -> dict[str, Any]:
-    """The fields of `Logs`. `Logs.from_arrays` describes the options."""
+    """The fields of `Logs`. `Logs.from_arrays` and `load_logs` describe the options.
+
+    `share` is the part of their source that these steps are, which has one budget for counts.
+    """
+    if steps.unmarked:
+        if not one_step:
+            raise InputError(
+                "There is no `terminals` among the keys. Logs need observations, actions, rewards "
+                "and terminals, and may have next_observations and timeouts."
+            )
+        steps = replace(steps, episode=np.arange(len(steps)), terminals=np.ones(len(steps), bool))
     steps = _complete(layouts.as_transitions(ordering.in_time_order(steps), layout))
     if time_limit is not None and not (isinstance(time_limit, int | np.integer) and time_limit > 0):
         raise InputError(f"`time_limit` is {time_limit!r}. Give a whole number from 1 up.")
@@ -34,18 +55,20 @@ def assemble(
         ends |= (episodes.positions(ends) + 1) % time_limit == 0
     steps, ends = endings.check_continuity(steps, ends)
     if endings_are_time_limits:
-        notices = tuple(notice for notice in steps.notices if notice.code != "endings_assumed")
         terminals = steps.terminals & ~episodes.longest_endings(ends)
-        steps = replace(steps, terminals=terminals, notices=notices)
+        steps = replace(steps, terminals=terminals).without_notices("endings_assumed")
     else:
         steps = endings.check_terminations(steps, ends)
+    steps = _ending_single_steps(steps, ends) if one_step else steps
+    source = steps.table
+    steps, ends = weighting.repeated(steps, ends, share)
     steps, start_rows = _starts(steps, ends)
 
     steps, following, usable = _linked(steps, ends)
     if not usable.any():
         raise InputError(
             "No row has a next observation: every episode is cut after one step. "
-            "Add `next_observations` or, if one step is all there is, mark each as a termination."
+            "Add `next_observations` or, if one step is all there is, pass --horizon 1."
         )
     rows = slice(None) if usable.all() else usable
     numbers = episodes.numbering(ends)
@@ -62,6 +85,8 @@ def assemble(
         "propensities": steps.propensities,
         "metrics": steps.metrics,
         "treatment_proxies": steps.treatment_proxies,
+        "weights": steps.weights,
+        "copies": steps.copies,
     }
     if steps.before_gap is not None and (gaps := steps.before_gap & ~ends).any():
         columns["after_gap"] = np.roll(gaps, 1)
@@ -72,14 +97,23 @@ def assemble(
         "last_steps": trees.take(columns | {"timeouts": last}, last) if last.any() else None,
         "start_observations": trees.take(steps.observations, start_rows),
         "start_episode": renumbered[numbers[start_rows]],
+        "start_weights": None if steps.weights is None else steps.weights[start_rows],
         "notices": steps.notices,
         "dropped": steps.dropped,
         "origin": steps.origin,
         "choices": steps.choices,
         "schema": steps.schema,
         "tables": (steps.table,) if steps.table else (),
-        "start_cells": steps.table.frame.loc[steps.rows[start_rows]] if steps.table else None,
+        "start_cells": source.frame.loc[steps.rows[start_rows]] if source else None,
     }
+
+
+def _ending_single_steps(steps: Steps, ends: np.ndarray) -> Steps:
+    """Makes a termination of each episode that has one row and no true next observation."""
+    single = ends & np.r_[True, ends[:-1]]
+    if steps.next_observations is None or placeholders.share_a_final_observation(steps, ends):
+        steps = replace(steps, terminals=steps.terminals | single)
+    return steps.without_notices("no_terminals", "endings_assumed") if single.all() else steps
 
 
 def _linked(steps: Steps, ends: np.ndarray) -> tuple[Steps, trees.Tree, np.ndarray]:

@@ -1,8 +1,9 @@
 """One entry point for logs in any form."""
 
+import difflib
 import itertools
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -21,26 +22,32 @@ COMMON_OPTIONS = (
     *("action_type", "endings_are_time_limits", "time_limit"),
     *("layout", "after_termination"),
 )
+_ARRAY_OPTIONS = ("treatment_proxies", *arrays.AMOUNTS)
+_TABLE_OPTIONS = (*arrays.OPTIONS.values(), "categorical", "treatment_proxies")
+LOG_OPTIONS = (*COMMON_OPTIONS, "split", *_TABLE_OPTIONS, *CSV_OPTIONS)
 
 
-def load_logs(source: Any, **options: Any) -> Logs:
+def load_logs(source: Any, *, one_step: bool = False, **options: Any) -> Logs:
     """Reads and checks logs. docs/data.md describes the formats and the options.
 
     Args:
         source: The path of a file or of a dataset's folder; a mapping of arrays; an Acme
             `Transition` of arrays; a replay buffer; a DataFrame; an iterable of episodes; or
             `Logs`.
+        one_step: For a horizon of 1. An episode of one row with no next observation is kept, as a
+            termination. If nothing marks episodes, each row is one.
         **options: For any source `action_type`, `endings_are_time_limits`, `time_limit`, `layout`
             and `after_termination`, as in `Logs.from_arrays`. For RLDS and robomimic, `split`. For
             tables, the columns of each role, such as `observation_columns="x,v"` or
             `reward_column="profit"`, and `categorical`. For CSV, `delimiter`, `decimal`,
             `thousands`, `encoding` and `skip_rows`. For tables and named arrays,
-            `treatment_proxies`.
+            `treatment_proxies`, and the column or key of the episodes' `weights` or `counts`.
 
     Raises:
         InputError: If the logs can't be read or used. The message names the file.
     """
     options = {key: value for key, value in options.items() if value is not None}
+    _check_keywords(options)
     if further := proxies.listed(options.pop("treatment_proxies", None)):
         options["treatment_proxies"] = further
     common = {key: options.pop(key) for key in COMMON_OPTIONS if key in options}
@@ -50,15 +57,16 @@ def load_logs(source: Any, **options: Any) -> Logs:
 
     def assembled(steps: Steps, **origin: str) -> Logs:
         steps = replace(steps, origin=origin | steps.origin)
-        return Logs(**assemble(replace(steps, propensities=None) if unread else steps, **common))
+        steps = replace(steps, propensities=None) if unread else steps
+        return Logs(**assemble(steps, **common, one_step=one_step and not isinstance(source, Logs)))
 
     if not isinstance(source, str | os.PathLike):
-        return assembled(_from_memory(source, options))
+        return assembled(_from_memory(source, options, one_step))
     path = Path(source).expanduser()
     with reading(path, "logs"):
         kind, location = identify(path)
     with reading(path, kind):
-        return assembled(_from_file(kind, location, options), format=kind)
+        return assembled(_from_file(kind, location, options, one_step), format=kind)
 
 
 def _chosen(options: dict[str, Any]) -> dict[str, Any]:
@@ -66,17 +74,17 @@ def _chosen(options: dict[str, Any]) -> dict[str, Any]:
     return {k: v for k, v in options.items() if k != "propensity_column" or v != propensities.NONE}
 
 
-def _from_file(kind: str, path: Path, options: dict[str, Any]) -> Steps:
+def _from_file(kind: str, path: Path, options: dict[str, Any], one_step: bool) -> Steps:
     names_columns = any("_column" in key for key in _chosen(options))
     as_table = path.suffix.lower() in (".parquet", ".pq") and names_columns
     if kind in ("CSV", "Parquet", "LeRobot") or as_table:
-        return _from_table(path, kind, options)
+        return _from_table(path, kind, options, one_step)
     options = _chosen(options)
     if kind == "NPZ":
-        _check_options(options, kind, ["treatment_proxies"])
-        further = options.get("treatment_proxies", ())
-        read = npz.read_arrays(path, lambda keys: arrays.used(keys, further))
-        return arrays.read_mapping(read, further)
+        _check_options(options, kind, _ARRAY_OPTIONS)
+        named = [*options.get("treatment_proxies", ()), *map(options.get, arrays.AMOUNTS)]
+        read = npz.read_arrays(path, lambda keys: arrays.used(keys, named))
+        return arrays.read_mapping(read, **options)
     _check_options(options, kind, ["split"] if kind in ("RLDS", "robomimic") else [])
     if kind in ("RLlib", "imitation"):
         from ivope.data.formats import imitation, rllib  # They import pandas, which is slow.
@@ -86,27 +94,22 @@ def _from_file(kind: str, path: Path, options: dict[str, Any]) -> Steps:
     return reader.read(path, **options)
 
 
-def _from_memory(source: Any, options: dict[str, Any]) -> Steps:
+def _from_memory(source: Any, options: dict[str, Any], one_step: bool) -> Steps:
     names_columns = any("_column" in key for key in _chosen(options))
     if hasattr(source, "iloc") or (isinstance(source, Mapping) and names_columns):
-        return _from_table(source, "a table in memory", options)
-    own = ["treatment_proxies"] * isinstance(source, Mapping)
-    _check_options(_chosen(options), f"a {type(source).__name__}", own)
+        return _from_table(source, "a table in memory", options, one_step)
+    options, own = _chosen(options), _ARRAY_OPTIONS if isinstance(source, Mapping) else ()
+    _check_options(options, f"a {type(source).__name__}", own)
     if isinstance(source, Logs):
-        action_type = "discrete" if source.discrete else "continuous"
-        known: dict[str, Any] = {
-            "action_type": action_type,
-            "dropped": source.dropped,
-            "origin": source.origin,
-        }
-        known |= {"choices": source.choices, "schema": source.schema, "metrics": source.metrics}
-        known["treatment_proxies"] = source.treatment_proxies
+        kept = ("dropped", "origin", "choices", "schema", "metrics", "treatment_proxies")
+        known = {name: getattr(source, name) for name in kept}
+        known["action_type"] = "discrete" if source.discrete else "continuous"
         return make_steps(**source.to_arrays(), **known)
     if buffers.is_buffer(source):
         return arrays.read_mapping(vars(source))
     if isinstance(source, Mapping) or hasattr(source, "_asdict"):
         named = source if isinstance(source, Mapping) else source._asdict()
-        return arrays.read_mapping(named, options.get("treatment_proxies", ()))
+        return arrays.read_mapping(named, **options)
     episodes = getattr(source, "episodes", source)  # As d3rlpy's buffers hold them.
     if not isinstance(episodes, Iterable):
         raise InputError(
@@ -119,23 +122,26 @@ def _from_memory(source: Any, options: dict[str, Any]) -> Steps:
     return (rlds.read_episodes if is_rlds else episodic.read_iterable)(itertools.chain(head, items))
 
 
-def _from_table(source: Any, kind: str, options: dict[str, Any]) -> Steps:
-    # pandas is slow to import.
-    from ivope.data.formats import columns, lerobot, table
+def _from_table(source: Any, kind: str, options: dict[str, Any], one_step: bool) -> Steps:
+    from ivope.data.formats import lerobot, table  # They import pandas, which is slow.
 
-    own = [
-        *columns.OPTIONS.values(),
-        "categorical",
-        "treatment_proxies",
-        *CSV_OPTIONS * (kind == "CSV"),
-    ]
     # `open_archive` gives several files one schema.
-    _check_options({key: v for key, v in options.items() if key != "schema"}, kind, own)
-    return (lerobot if kind == "LeRobot" else table).read(source, **options)
+    named = {key: value for key, value in options.items() if key != "schema"}
+    _check_options(named, kind, _TABLE_OPTIONS + CSV_OPTIONS * (kind == "CSV"))
+    return (lerobot if kind == "LeRobot" else table).read(source, one_step=one_step, **options)
 
 
-def _check_options(options: dict[str, Any], kind: str, own: list[str]) -> None:
-    for key in options.keys() - own:
+def _check_keywords(options: dict[str, Any]) -> None:
+    for key in (key for key in options if key not in (*LOG_OPTIONS, "schema")):
+        near = difflib.get_close_matches(key.lower(), LOG_OPTIONS, 1)
+        hint = f"Did you mean `{near[0]}`?" if near else f"There are: {', '.join(LOG_OPTIONS)}."
+        raise InputError(f"There is no keyword `{key}` for reading logs. {hint}")
+    for key in (key for key in arrays.AMOUNTS if not isinstance(options.get(key, ""), str)):
+        raise InputError(f"--{key} takes a name. Add the values to the logs, and name them.")
+
+
+def _check_options(options: dict[str, Any], kind: str, own: Sequence[str]) -> None:
+    for key in options.keys() - set(own):
         raise InputError(
             f"The option `{key}` (--{key.replace('_', '-')}) does not apply to {kind}. "
             f"These do: {', '.join([*COMMON_OPTIONS, *own])}."

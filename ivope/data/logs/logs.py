@@ -23,8 +23,10 @@ if TYPE_CHECKING:
 _COLUMNS = (
     *("observations", "actions", "rewards", "next_observations"),
     *("terminals", "timeouts", "episode", "propensities", "metrics", "treatment_proxies"),
-    "after_gap",
+    *("after_gap", "weights", "copies"),
 )
+# What stands for a column in logs that lack it, once they are joined to others that have it.
+_NEUTRAL = {"after_gap": False, "weights": 1.0, "copies": 1.0}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -49,7 +51,7 @@ class Logs:
         origin: The format that was read, and the keys or columns that played each role.
         choices: The environment's numbers for its actions, if it declares that they don't start
             at 0. Where they start below 0, `actions` counts from the first of them.
-        propensities: The logger's probability, or density, of each action, if it was logged.
+        propensities: The behaviour policy's probability, or density, of each action, if logged.
         metrics: If several reward columns were named, each one's rewards. `rewards` are the first.
         last_steps: The columns of the cut episodes' last rows that have no next observation. They
             are no transitions, but a sum up to a horizon can use them.
@@ -58,6 +60,11 @@ class Logs:
         start_cells: Their row for each start.
         treatment_proxies: Further columns to use as instruments, if any were named.
         after_gap: Flags the rows before which steps are missing, if there are any.
+        weights: The sampling weight of each row's episode times its `copies`, if there is either.
+            They are not normalised.
+        copies: How many equal episodes each row's stands for, unless all are 1. Counts repeat
+            episodes, and only what is past a budget is left here.
+        start_weights: The `weights` of the starts.
     """
 
     observations: Tree
@@ -81,6 +88,9 @@ class Logs:
     start_cells: "pd.DataFrame | None" = None
     treatment_proxies: np.ndarray | None = None
     after_gap: np.ndarray | None = None
+    weights: np.ndarray | None = None
+    copies: np.ndarray | None = None
+    start_weights: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.rewards)
@@ -171,6 +181,7 @@ class Logs:
             start_cells=None if self.start_cells is None else self.start_cells[starts >= 0],
             start_observations=trees.take(self.start_observations, starts >= 0),
             start_episode=starts[starts >= 0],
+            start_weights=None if self.start_weights is None else self.start_weights[starts >= 0],
         )
 
     @classmethod
@@ -181,8 +192,10 @@ class Logs:
         if len({part.propensities is None for part in parts}) > 1:
             notice = Notice("propensities_ignored", "Only some logs have them, so none is used.")
             parts = [replace(p, propensities=None, notices=(*p.notices, notice)) for p in parts]
-        if any(part.after_gap is not None for part in parts):
-            parts = [part._with_gaps_marked() for part in parts]
+        for name in _NEUTRAL:
+            if any(getattr(part, name) is not None for part in parts):
+                parts = [part._having(name) for part in parts]
+        start_weights = [part.start_weights for part in parts if part.start_weights is not None]
         offsets = list(zip(parts, np.cumsum([0, *(p.num_episodes for p in parts)]), strict=False))
         notices = {notice.code: notice for part in parts[::-1] for notice in part.notices}
         columns = trees.concatenate([p._columns() | {"episode": p.episode + k} for p, k in offsets])
@@ -201,18 +214,22 @@ class Logs:
             start_episode=np.concatenate(
                 [np.where(p.start_episode < 0, -1, p.start_episode + k) for p, k in offsets]
             ),
+            start_weights=np.concatenate(start_weights) if start_weights else None,
             notices=tuple(notices.values()),
             dropped=dict(sum((Counter(part.dropped) for part in parts), Counter[str]())),
             origin=parts[0].origin,
             choices=parts[0].choices,
         )
 
-    def _with_gaps_marked(self) -> "Logs":
-        if self.after_gap is not None:
+    def _having(self, name: str) -> "Logs":
+        if getattr(self, name) is not None:
             return self
-        last = self.last_steps
-        last = last and last | {"after_gap": np.zeros(len(last["episode"]), bool)}
-        return replace(self, after_gap=np.zeros(len(self), bool), last_steps=last)
+        last, neutral = self.last_steps, _NEUTRAL[name]
+        last = last and last | {name: np.full(len(last["episode"]), neutral)}
+        filled: dict[str, Any] = {name: np.full(len(self), neutral)}
+        if name == "weights":
+            filled["start_weights"] = np.ones(len(self.start_episode))
+        return replace(self, **filled, last_steps=last)
 
     def counts(self) -> dict[str, int]:
         """The numbers of episodes and transitions, and how the episodes ended."""
@@ -233,11 +250,13 @@ class Logs:
         return np.bincount(self.episode, self.rewards * float(discount) ** self.steps())
 
     def mean_return(self, discount: float, horizon: int | None = None) -> float | None:
-        """The mean discounted sum, over at most `horizon` steps, of those logged from the start."""
+        """The weighted mean return, over at most `horizon` steps, of those with a true start."""
         logs = self if horizon is None else self.with_last_steps()[0]
         counted = replace(logs, rewards=logs.rewards * (logs.steps() < (horizon or np.inf)))
-        returns = counted.returns(discount)[self.start_episode[self.start_episode >= 0]]
-        return float(returns.mean()) if len(returns) else None
+        logged = self.start_episode >= 0
+        returns = counted.returns(discount)[self.start_episode[logged]]
+        weights = None if self.start_weights is None else self.start_weights[logged]
+        return float(np.average(returns, weights=weights)) if len(returns) else None
 
     @classmethod
     def from_arrays(
@@ -259,6 +278,9 @@ class Logs:
         layout: str | None = None,
         after_termination: str | None = None,
         propensities: Any = None,
+        weights: Any = None,
+        counts: Any = None,
+        copies: Any = None,
     ) -> "Logs":
         """Checks arrays that have a row for each step, and finds their episodes.
 
@@ -285,7 +307,10 @@ class Logs:
                 "late-action" if that action does too.
             after_termination: "restart" if the row after a termination begins a new episode, or
                 "ignore" if the episode runs on to its time limit. By default, as the rows show.
-            propensities: The logger's probability, or density, of each action that it took.
+            propensities: The behaviour policy's probability, or density, of each logged action.
+            weights: Each episode's sampling weight, repeated on its rows.
+            counts: How many equal episodes each stands for, repeated on its rows.
+            copies: What `to_arrays` gives of earlier counts. It is already part of `weights`.
 
         Raises:
             InputError: If the arrays are empty, not finite, or don't fit together.
@@ -294,7 +319,8 @@ class Logs:
         marks = {"terminals": terminals, "timeouts": timeouts, "is_first": is_first}
         order = {"episode": episode, "step": step, "time": time}
         done = {"actions": actions, "propensities": propensities}
-        steps = make_steps(rewards=rewards, **done, **seen, **marks, **order)
+        amounts = {"weights": weights, "counts": counts, "copies": copies}
+        steps = make_steps(rewards=rewards, **done, **seen, **marks, **order, **amounts)
         options = action_type, endings_are_time_limits, time_limit, layout, after_termination
         return cls(**assemble(steps, *options))
 

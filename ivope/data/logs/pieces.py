@@ -3,7 +3,7 @@
 import contextlib
 import math
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -33,14 +33,16 @@ def piece_rows(row_bytes: int) -> int:
 def pieces(source: Any, options: Mapping[str, Any]) -> Iterator[Logs]:
     """Streams large .npz and D4RL files. Any other logs are loaded, and then cut."""
     given = {key: v for key, v in options.items() if v is not None and v is not False}
-    plain = given.keys() <= set(COMMON_OPTIONS) - {"layout"}
+    named = {role: given.pop(role) for role in arrays.AMOUNTS if isinstance(given.get(role), str)}
+    plain = given.keys() <= {*COMMON_OPTIONS, "one_step"} - {"layout"}
     if plain and isinstance(source, str | os.PathLike):
         path = Path(source).expanduser()
         with reading(path, "logs"):
             kind = identify(path)[0]
         with reading(path, kind), contextlib.ExitStack() as stack:
-            if columns := _streamable(_opened(path, kind, stack)):
-                yield from _stream(columns, kind, given)
+            stored = _opened(path, kind, stack) if kind == "NPZ" or not named else {}
+            if columns := _streamable(stored, named.values()):
+                yield from _stream(columns, kind, given, named)
                 return
     logs = load_logs(source, **options)
     first_rows = np.searchsorted(logs.episode, np.arange(logs.num_episodes))
@@ -55,24 +57,25 @@ def _opened(path: Path, kind: str, stack: contextlib.ExitStack) -> _Stored:
     return stack.enter_context(npz.open_arrays(path)) if kind == "NPZ" else {}
 
 
-def _streamable(columns: _Stored) -> _Stored:
+def _streamable(columns: _Stored, named: Iterable[str]) -> _Stored:
     """The columns that have a role, if they are large and their episodes lie end to end."""
     if not columns:
         return {}
     keys = {role: key for role, (key,) in arrays.pick({name: name for name in columns})[1].items()}
-    used = {n: c for n, c in columns.items() if {n, n.partition("/")[0]} & {*keys.values()}}
+    heads = {*keys.values(), *named}
+    used = {n: c for n, c in columns.items() if {n, n.partition("/")[0]} & heads}
     lengths = {column.shape[:1] for column in used.values()}
     by_columns = any(getattr(column, "by_columns", False) for column in used.values())
-    if len(lengths) > 1 or lengths == {()} or by_columns or "terminals" not in keys:
+    if len(lengths) > 1 or lengths == {()} or by_columns:
         return {}
-    if buffers.is_vectorised(*arrays.pick(used)):
+    if arrays.is_marked(keys) != ("terminals" in keys) or buffers.is_vectorised(*arrays.pick(used)):
         return {}
     (rows,) = lengths.pop()
     if rows <= piece_rows(_row_bytes(used)):
         return {}
     limits.check_size(rows=rows, most_rows=limits.MAX_STREAMED_ROWS)
     if "episode" not in keys:
-        return {} if keys.keys() & {"step", "time"} else used
+        return {} if "terminals" in keys and keys.keys() & {"step", "time"} else used
     limits.check_size(nbytes=rows * used[keys["episode"]].dtype.itemsize)
     labels = used[keys["episode"]][:]
     return used if (labels[1:] >= labels[:-1]).all() else {}
@@ -82,25 +85,27 @@ def _row_bytes(columns: _Stored) -> int:
     return sum(math.prod(c.shape[1:]) * c.dtype.itemsize for c in columns.values())
 
 
-def _stream(columns: _Stored, kind: str, options: dict[str, Any]) -> Iterator[Logs]:
+def _stream(
+    columns: _Stored, kind: str, options: dict[str, Any], named: dict[str, Any]
+) -> Iterator[Logs]:
     total, step = next(iter(columns.values())).shape[0], piece_rows(_row_bytes(columns))
     held, first = {name: column[:0] for name, column in columns.items()}, 0
+    piece: Logs | None = None
     for done in range(0, total, step):
         stop = min(done + step, total)
         limits.check_size(nbytes=(stop - first) * _row_bytes(columns))
         held = {name: np.concatenate([held[name], columns[name][done:stop]]) for name in held}
-        if (
-            cut := total - first
-            if stop == total
-            else _last_ending(held, options.get("after_termination"))
-        ):
+        after = options.get("after_termination")
+        if cut := total - first if stop == total else _last_ending(held, after):
             whole = {name: values[:cut] for name, values in held.items()}
             if first and stop == total and not any(values.any() for values in whole.values()):
                 return  # The unfilled part of a replay buffer.
-            steps = arrays.read_mapping(whole, rows=np.arange(first, first + cut))
+            steps = arrays.read_mapping(whole, rows=np.arange(first, first + cut), **named)
             steps = replace(steps, origin={"format": kind} | steps.origin)
-            yield (piece := Logs(**assemble(steps, **options)))
-            if overruns.DROPPED in piece.dropped:  # A short last piece may not show it.
+            # A piece may hold only episodes of no weight, though the whole source must not.
+            if all(whole[key].any() for key in named.values()) or (stop == total and not piece):
+                yield (piece := Logs(**assemble(steps, **options, share=cut / total)))
+            if piece and overruns.DROPPED in piece.dropped:  # A short last piece may not show it.
                 options = options | {"after_termination": "ignore"}
             held, first = {name: values[cut:].copy() for name, values in held.items()}, first + cut
 
@@ -108,6 +113,8 @@ def _stream(columns: _Stored, kind: str, options: dict[str, Any]) -> Iterator[Lo
 def _last_ending(held: Mapping[str, np.ndarray], after_termination: str | None) -> int:
     """The number of rows up to the last that is known to end an episode."""
     columns, keys = arrays.pick(held)
+    if not arrays.is_marked(keys):
+        return len(columns["rewards"])
     if "episode" in columns:
         return int(np.searchsorted(np.ravel(columns["episode"]), np.ravel(columns["episode"])[-1]))
     ends = arrays.terminations(columns["terminals"], keys["terminals"][0])

@@ -31,6 +31,11 @@ def save_logs(logs: Any, path: str | os.PathLike[str]) -> None:
             name has no suffix or ends in .rlds.
     """
     write, logs = writer(path), load_logs(logs)
+    if logs.weights is not None:
+        raise InputError(
+            "These logs have weights, which a saved file would lose. Keep their source, and name "
+            "its --weights or --counts when you read it."
+        )
     with atomic_path(Path(path).expanduser()) as temporary:
         write(logs, temporary)
 

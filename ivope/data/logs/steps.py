@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 _PER_ROW = (
     *("observations", "actions", "rewards", "terminals", "timeouts", "rows"),
     *("next_observations", "episode", "step", "time", "is_first", "before_gap"),
-    *("propensities", "metrics", "treatment_proxies"),
+    *("propensities", "metrics", "treatment_proxies", "weights", "counts", "copies"),
 )
 
 
@@ -44,6 +44,7 @@ class Steps:
         action_type: The type of action that the format declares.
         choices: The numbers of the actions, if it declares that they don't start at 0.
         after_termination: What it says of the rows that follow a termination.
+        unmarked: Whether nothing tells episodes apart, so that only `one_step` can read them.
     """
 
     observations: Tree
@@ -61,6 +62,9 @@ class Steps:
     propensities: np.ndarray | None = None
     metrics: dict[str, np.ndarray] | None = None
     treatment_proxies: np.ndarray | None = None
+    weights: np.ndarray | None = None
+    counts: np.ndarray | None = None
+    copies: np.ndarray | None = None
     schema: "Schema | None" = None
     table: StepTable | None = None
     row_name: str = "row {} (counting from 0)"
@@ -68,6 +72,7 @@ class Steps:
     action_type: str | None = None
     choices: range | None = None
     after_termination: str | None = None
+    unmarked: bool = False
     notices: tuple[Notice, ...] = ()
     dropped: dict[str, int] = field(default_factory=dict)
     origin: dict[str, Any] = field(default_factory=dict)
@@ -89,6 +94,10 @@ class Steps:
     def noting(self, code: str, message: str) -> "Steps":
         """These steps with one more notice."""
         return replace(self, notices=(*self.notices, Notice(code, message)))
+
+    def without_notices(self, *codes: str) -> "Steps":
+        """These steps less the notices that have been settled."""
+        return replace(self, notices=tuple(n for n in self.notices if n.code not in codes))
 
     def assuming_terminations(self, reason: str) -> "Steps":
         """These steps with a notice that their format can't tell a termination from a cut."""
@@ -138,6 +147,9 @@ def make_steps(
     actions = trees.as_numbers(actions, "actions", allow_nan=True)
     if metrics := known.get("metrics"):
         known["metrics"] = {k: _column(v, k, True).astype(np.float64) for k, v in metrics.items()}
+    for name in ("weights", "counts", "copies"):
+        if known.get(name) is not None:
+            known[name] = _column(known[name], name, allow_nan=True).astype(np.float64)
     steps = Steps(
         observations=trees.as_numbers(observations, "observations"),
         next_observations=next_observations,
@@ -153,17 +165,8 @@ def make_steps(
         rows=known.pop("rows", np.arange(size)),
         **known,
     )
-    for name in (
-        "actions",
-        "terminals",
-        "timeouts",
-        "episode",
-        "step",
-        "time",
-        "is_first",
-        "treatment_proxies",
-    ):
-        if (column := getattr(steps, name)) is not None:
+    for name in _PER_ROW:
+        if "observations" not in name and isinstance(column := getattr(steps, name), np.ndarray):
             _check_length(len(column), name, size)
     for name in ("terminals", "timeouts", "is_first"):
         flags = getattr(steps, name)
@@ -227,7 +230,7 @@ def _propensities(values: Any, size: int) -> np.ndarray:
     if array.dtype.kind not in "biuf" or array.shape[:1] != (size,) or array.size != size:
         raise InputError(
             f"`propensities` holds {array.dtype} of shape {array.shape}, for {size} steps. Give "
-            "one number a step: the logger's probability of the action that it took. To do "
+            "one number a step: the behaviour policy's probability of its action. To do "
             "without them, pass --propensity-column none."
         )
     return array.reshape(-1).astype(np.float64)

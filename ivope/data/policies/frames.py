@@ -1,5 +1,6 @@
 """A policy on a step table, which may take a DataFrame and answer with the names of actions."""
 
+import copy
 import inspect
 import warnings
 from collections.abc import Callable, Mapping, Sequence
@@ -34,6 +35,12 @@ class TableCall:
         self._takes_frame: bool | None = None if schema.variables else False
         if schema.variables and (self._features or _asks_for_frame(function)):
             self._takes_frame = True
+
+    def reading(self, schema: Schema) -> "TableCall":
+        """The same call, on another table."""
+        other = copy.copy(self)
+        other._schema = schema
+        return other
 
     def __call__(self, observations: Any, rng: np.random.Generator) -> Any:
         if self._takes_frame is None:

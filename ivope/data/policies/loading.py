@@ -11,7 +11,7 @@ from types import ModuleType
 from typing import Any
 
 from ivope.data.policies.haiku import haiku_policy
-from ivope.data.policies.memory import Acting, Recurrent
+from ivope.data.policies.memory import Recurrent, SteppedActor
 from ivope.data.policies.onnx import load_onnx
 from ivope.data.printing import printing_to_stderr
 from ivope.errors import InputError
@@ -26,7 +26,7 @@ def load_function(policy: Any) -> Callable[..., Any]:
     if isinstance(policy, str | Path):
         return _load_named(str(policy))
     if hasattr(policy, "select_action") and hasattr(policy, "observe_first"):
-        return Acting(policy)
+        return SteppedActor(policy)
     if isinstance(policy, tuple) and len(policy) in (2, 3) and hasattr(policy[0], "apply"):
         return haiku_policy(*policy)
     if not callable(policy) and hasattr(policy, "predict") and hasattr(policy, "fit"):

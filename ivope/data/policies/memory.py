@@ -114,7 +114,7 @@ def _checked(state: Tree, rows: int) -> Tree:
     return state
 
 
-class Acting(Cued):
+class SteppedActor(Cued):
     """Runs an `acme.Actor` a row at a time. With a cue, the rows are its episodes in order.
 
     Attributes:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from ivope.data import limits, trees
 from ivope.data.logs.choices import Renumbered
 from ivope.data.logs.logs import Logs
 from ivope.data.policies.loading import PolicyFault, load_function
-from ivope.data.policies.memory import Acting, Cue, Cued
+from ivope.data.policies.memory import Cue, Cued, SteppedActor
 from ivope.data.policies.replay import no_action, remembers
 from ivope.data.printing import printing_to_stderr
 from ivope.data.trees import Tree
@@ -22,10 +22,11 @@ from ivope.errors import InputError, Notice
 
 if TYPE_CHECKING:
     from ivope.data.logs.schema import Schema
+    from ivope.data.policies.frames import TableCall
     from ivope.data.policies.logged import LoggedPolicy
 
 _CHUNK_ROWS = 8192
-_PROBE_ROWS = 2048
+PROBE_ROWS = 2048
 # Wide enough for half precision and for probabilities rounded to three places.
 _SUM_TOLERANCE = 2e-3
 
@@ -77,6 +78,19 @@ class PolicyFunction:
             raise self.error("returned rows of changing width. Return one row per observation.")
         return np.concatenate(chunks)
 
+    def trial(self, observations: Tree, rng: np.random.Generator) -> tuple[np.ndarray, bool]:
+        """The output, and whether a second call gives another."""
+        output, again = self(observations, rng), self(observations, rng)
+        same = output.shape == again.shape and np.allclose(output, again, rtol=1e-5, atol=1e-7)
+        return output, not same
+
+    def reading(self, schema: "Schema") -> "PolicyFunction":
+        """This function of a table, for another one with the same actions."""
+        other = object.__new__(PolicyFunction)  # A copy would load the policy's file again.
+        vars(other).update(vars(self), _table=(schema, self._table[1]))
+        other._call = cast("TableCall", self._call).reading(schema)
+        return other
+
     @contextmanager
     def following(self, cue: Cue) -> Iterator[None]:
         """Tells a policy with memory what came before the rows of one call, of few rows."""
@@ -95,6 +109,10 @@ class PolicyFunction:
         """An error that names this policy."""
         return InputError(f"The policy {self.name} {problem}")
 
+    def _seen(self, observations: Tree) -> Tree:
+        schema = self._table[0]
+        return schema.as_array(observations) if schema else observations
+
     def _call_once(self, observations: Tree, rng: np.random.Generator) -> np.ndarray:
         size = trees.num_rows(observations)
         try:
@@ -107,8 +125,8 @@ class PolicyFunction:
         except (Exception, SystemExit) as error:
             raise self.error(
                 f"raised {type(error).__name__}: {error}. It was given a batch of {size} "
-                f"observations, each of shape {trees.describe_shapes(observations)}; it must take "
-                "such a batch, as policy(observations) or policy(observations, rng)."
+                f"observations, each of shape {trees.describe_shapes(self._seen(observations))}; "
+                "it must take such a batch, as policy(observations) or policy(observations, rng)."
             ) from error
         try:
             if isinstance(result, Mapping):  # The parts of an action, joined as in the logs.
@@ -132,8 +150,7 @@ class PolicyFunction:
         output = output.reshape(size, -1)
         if not np.isfinite(output).all():
             row = np.isfinite(output).all(axis=1).argmin()
-            one, schema = trees.take(observations, [row]), self._table[0]
-            seen = np.concatenate(trees.leaves(schema.as_array(one) if schema else one), axis=None)
+            seen = np.concatenate(trees.leaves(self._seen(trees.take(observations, [row]))), None)
             raise self.error(
                 f"returned NaN or infinity for the observation {_brief(seen)}. Make it return "
                 "finite probabilities or actions everywhere."
@@ -179,7 +196,7 @@ class Policy:
         if not self.discrete:
             raise self.function.error("has continuous actions, which have no probabilities.")
         if self.gives_probabilities:
-            return _as_probabilities(self._output(observations, rng), self.function)
+            return _as_probabilities(self.output(observations, rng), self.function)
         return (self.sample(observations, rng)[:, None] == np.arange(self.num_actions)) * 1.0
 
     def sample(self, observations: Tree, rng: np.random.Generator) -> np.ndarray:
@@ -192,13 +209,14 @@ class Policy:
             chances = self.probabilities(observations, rng)
             chosen = (chances.cumsum(axis=1)[:, :-1] <= rng.random((len(chances), 1))).sum(axis=1)
             return chosen, chances[np.arange(len(chosen)), chosen]
-        output = self._output(observations, rng)
+        output = self.output(observations, rng)
         unknown = np.full(len(output), np.nan)
         if self.discrete:
             return _as_numbered(output, self.num_actions, self.function), unknown
         return output.astype(np.float64), unknown
 
-    def _output(self, observations: Tree, rng: np.random.Generator) -> np.ndarray:
+    def output(self, observations: Tree, rng: np.random.Generator) -> np.ndarray:
+        """The function's own numbers, shape (n, width)."""
         if trees.num_rows(observations) == 0:
             return np.zeros((0, self.width))
         output = self.function(observations, rng)
@@ -232,14 +250,10 @@ def bind_policy(policy: Any, logs: Logs, name: str | None = None, starts: Tree =
     if function.cued:
         function.cued.no_action = no_action(logs)
     rng = np.random.default_rng(0)
-    probe = trees.take(logs.observations, rng.permutation(len(logs))[:_PROBE_ROWS])
+    probe = trees.take(logs.observations, rng.permutation(len(logs))[:PROBE_ROWS])
     unused_state = rng.bit_generator.state
-    output, again = function(probe, rng), function(probe, rng)
-    stochastic = (
-        rng.bit_generator.state != unused_state
-        or output.shape != again.shape
-        or not np.allclose(output, again, rtol=1e-5, atol=1e-7)
-    )
+    output, differs = function.trial(probe, rng)
+    stochastic = differs or rng.bit_generator.state != unused_state
     facts: dict[str, Any] = {"stochastic": stochastic, "remembers": remembers(function, logs, rng)}
     if not logs.discrete:
         bound = continuous_policy(function, output, logs.actions.shape[1])
@@ -366,7 +380,7 @@ def _as_numbered(output: np.ndarray, num_actions: int, function: PolicyFunction)
 
 
 def _actor_notices(function: PolicyFunction) -> tuple[Notice, ...]:
-    failure = function.cued.failure if isinstance(function.cued, Acting) else None
+    failure = function.cued.failure if isinstance(function.cued, SteppedActor) else None
     if failure is None or isinstance(failure, NotImplementedError):
         return ()
     message = (

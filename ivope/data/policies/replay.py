@@ -9,7 +9,7 @@ import numpy as np
 from ivope.data import limits, trees
 from ivope.data.logs.choices import shift
 from ivope.data.logs.logs import Logs
-from ivope.data.policies.memory import Acting, Cue, Cued, Recurrent, differ
+from ivope.data.policies.memory import Cue, Cued, Recurrent, SteppedActor, differ
 from ivope.data.trees import Tree
 
 _AT_ONCE = 4096
@@ -98,7 +98,7 @@ def remembers(function: Checked, logs: Logs, rng: np.random.Generator) -> bool:
     """Whether a policy has memory. Refuses one whose memory can't follow the logs."""
     if isinstance(function.cued, Recurrent) and function.cued.carries:
         return _follows_the_logs(function, logs, rng)
-    if isinstance(function.cued, Acting):
+    if isinstance(function.cued, SteppedActor):
         return _actor_remembers(function, logs, rng) and _follows_the_logs(function, logs, rng)
     refuse_own_state(function, trees.take(logs.observations, slice(_PROBE_ROWS)), rng)
     return False

@@ -100,6 +100,16 @@ def where(frame: pd.DataFrame, position: int) -> str:
     return f"row {frame.index[position]} (counting from 0)"
 
 
+def first_row(frame: pd.DataFrame, flagged: np.ndarray) -> str:
+    """`where`, for the first row that a mask flags."""
+    return where(frame, int(flagged.argmax()))
+
+
+def flag(option: str) -> str:
+    """A role or a keyword as the command line spells it."""
+    return f"--{option.replace('_', '-')}"
+
+
 def _from_text(frame: pd.DataFrame, name: str) -> np.ndarray:
     """A column that pandas left as text: yes and no, typeset minus signs, or a stray cell."""
     decimal, thousands = frame.attrs.get("decimal", "."), frame.attrs.get("thousands") or "\0"

@@ -13,7 +13,7 @@ import pandas as pd
 
 from ivope.data import limits, trees
 from ivope.data.tables import frames
-from ivope.data.tables.cells import numeric_columns, resolve_columns, where
+from ivope.data.tables.cells import flag, numeric_columns, resolve_columns, where
 from ivope.errors import InputError, Notice
 
 MAX_LEVELS = 1000
@@ -60,17 +60,25 @@ class Column:
             return self.values < 0
         return np.isnan(self.values).reshape(len(self.values), -1).any(1)
 
+    def take(self, rows: np.ndarray) -> "Column":
+        """Keeps some rows, and all levels."""
+        return replace(self, values=self.values[rows])
+
     def only(self, rows: np.ndarray) -> "Column":
         """Keeps some rows, and the levels that occur in them."""
         if not self.levels:
-            return replace(self, values=self.values[rows])
+            return self.take(rows)
         seen, codes = np.unique(self.values[rows], return_inverse=True)
-        levels = tuple(self.levels[code] for code in seen)
-        return Column(self.name, codes.astype(np.int32), levels, tuple(range(1, len(levels))))
+        levels = tuple(self.levels[code] for code in seen if code >= 0) or ("",)
+        codes = (codes - (seen[0] < 0)).astype(np.int32)
+        return Column(self.name, codes, levels, tuple(range(1, len(levels))))
 
     def raw(self) -> np.ndarray:
         """The values as the user knows them, with labels in place of codes."""
         return np.array(self.levels, object)[self.values] if self.levels else self.values
+
+
+ByRole = dict[str, tuple[Column, ...]]
 
 
 def is_names(spec: Any) -> bool:
@@ -127,11 +135,24 @@ class Source:
             flat[name] = array
         return frames.read_frame(flat).assign(**typed)
 
-    def resolve(self, spec: str | Sequence[str], role: str) -> list[str]:
-        """The columns that names and globs stand for. A matrix's name stands for all of its own."""
+    def repeat(self, times: np.ndarray) -> None:
+        """Repeats each row so many times."""
+        nbytes = sum(x.nbytes for x in self._images.values()) + 8 * self.frame.size
+        limits.check_size(nbytes=int(nbytes * times.mean()))
+        self.frame = self.frame.iloc[np.arange(len(times)).repeat(times)]
+        self._images = {name: images.repeat(times, 0) for name, images in self._images.items()}
+
+    def resolve(self, spec: str | Sequence[str], role: str, stems: bool = False) -> list[str]:
+        """The columns that names and globs stand for. A matrix's name stands for all of its own.
+
+        With `stems`, `x` also stands for the columns `x_*` of a table that has `x_0`.
+        """
+        known = self.frame.columns
         if isinstance(spec, str):
-            spec = [spec] if spec in self.frame.columns else spec.split(",")
+            spec = [spec] if spec in known else spec.split(",")
         patterns = [name for part in spec for name in self._groups.get(part.strip(), [part])]
+        if stems:
+            patterns = [f"{n}_*" if n not in known and f"{n}_0" in known else n for n in patterns]
         return resolve_columns(self.frame, patterns, role)
 
     def columns(
@@ -166,6 +187,13 @@ class Source:
                     f"{error} If it holds categories, list it under --categorical."
                 ) from error
         return _category(name, cells) if categorical else Column(name, self.numbers([name])[:, 0])
+
+    def single(self, name: str, role: str, categorical: bool) -> Column:
+        """Reads a column for a role that takes no images."""
+        column, kind = self.column(name, categorical), "label" if categorical else "number"
+        if column.kind == "image":
+            raise InputError(f"{flag(role)} `{name}` holds arrays. Give one {kind} a row.")
+        return column
 
     def numbers(self, names: Sequence[str]) -> np.ndarray:
         """Reads numeric columns, shape (n, len(names))."""

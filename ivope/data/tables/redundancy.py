@@ -1,16 +1,15 @@
 """Finds the columns and dummies that others determine, which no model could tell apart."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 from scipy import linalg
 
 from ivope.core.absorbing import Absorber
-from ivope.data.tables.columns import Column
+from ivope.data.tables.columns import ByRole, Column
 from ivope.errors import InputError, Notice
 
-Roles = dict[str, tuple[Column, ...]]
 Redundant = tuple[tuple[str, Column, tuple[str, ...]], ...]
 
 _UNEXPLAINED = 1e-11  # The share of a term's variance below which it is rounding.
@@ -27,14 +26,14 @@ _BESIDE = {
 
 
 def prune(
-    roles: Mapping[str, tuple[Column, ...]], absorber: Absorber | None = None
-) -> tuple[Roles, Redundant, list[Notice]]:
+    roles: ByRole, absorber: Absorber | None = None
+) -> tuple[ByRole, Redundant, list[Notice]]:
     """Leaves out each term that is a linear function of earlier ones and of any fixed effects.
 
     Raises:
         InputError: If that is a treatment, or the last column of a role that is needed.
     """
-    kept: Roles = {}
+    kept: ByRole = {}
     redundant, notices = [], []
     for role in (role for role in _BESIDE if role in roles):
         # Numbers come first, so that what a category determines costs it a dummy.

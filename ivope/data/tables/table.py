@@ -1,66 +1,86 @@
-"""An analyst's table, with its columns sorted by role and its incomplete rows left out."""
+"""An analyst's table, with its columns sorted by role and its rows grouped into units."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from typing import Any, Literal
 
 import numpy as np
+import pandas as pd
 
 from ivope.core.absorbing import Absorber
-from ivope.data.tables.columns import (
-    MAX_LEVELS,
-    Column,
-    Source,
-    is_names,
-    named_arrays,
-    similar_labels,
-)
+from ivope.data.logs import propensities
+from ivope.data.tables.cells import first_row, flag
+from ivope.data.tables.columns import MAX_LEVELS, ByRole, Column, label, places_of, similar_labels
 from ivope.data.tables.copies import check_copies
-from ivope.data.tables.informative import informative_rows
-from ivope.data.tables.redundancy import prune
+from ivope.data.tables.redundancy import Redundant, prune
+from ivope.data.tables.roles import DESIGN_ROLES, expand, name_roles, read_roles
+from ivope.data.tables.rows import MIN_ROWS, complete_rows, informative_rows
+from ivope.data.tables.segments import segment_masks
 from ivope.errors import InputError, Notice
+
+__all__ = ["MIN_ROWS", "Design", "Table", "flag", "read_tables"]
 
 Design = Literal["instruments", "proxies", "mediators", "covariates"]
 
-MIN_ROWS = 10
-MAX_TERMS = 3000
+MAX_TERMS = 3000  # These two are bounds on time and memory.
 MAX_ABSORBED_NUMBERS = 200_000_000
-_IMAGE_ROLES = ("treatment", "treatment_proxies", "outcome_proxies")
-_SINGLE_ROLES = ("outcome", "cluster", "weights")
-_DESIGN_ROLES = ("instruments", "treatment_proxies", "outcome_proxies", "mediators")
+_MODELLED = ("treatment", "covariates", *DESIGN_ROLES)
 
 
 @dataclass(frozen=True, eq=False)
 class Table:
-    """Complete rows, by role.
+    """The rows that are used, by role.
 
     Attributes:
+        frame: Those rows of the source, with all its columns, which may hold policies.
+        given: The columns of every role in those rows, as they were read. Under `counts` is how
+            many rows each stands for.
         outcome: The outcome's column.
-        roles: The columns of `treatment`, `covariates` and the other roles, without redundant ones.
-        groups: Each row's cluster, numbered from 0. Without clusters each row is its own.
+        roles: The columns of `treatment`, `covariates` and the roles that identify an effect,
+            without redundant ones.
+        groups: Each row's independent unit, numbered from 0: its cluster, or else itself.
+        unit_ids: Each unit's number in the table that this one was cut from.
+        labels: The names of the treatment's arms, in sorted order. Empty if it has none.
+        decisions: Whether this is a bandit without proxies. Then no column is left out, the
+            covariates include the context, and a missing one is a value of its own.
+        context: What policies read.
         redundant: For each column left out, its role, itself, and the columns that determine it.
-        names: Every column of the source, used or not.
         dropped: How many rows had a missing value.
-        notices: What was left out.
-        weights: The column of sampling weights, scaled to a mean of 1, if there is one.
+        notices: What was left out, or looks amiss.
+        weights: Sampling weights times the rows that each stands for, scaled to a mean of 1.
         absorbed: The categories whose fixed effects are taken out.
+        propensity: The behaviour policy's probability, or density, of each row's treatment.
+        by: The column that tells segments apart.
     """
 
+    frame: pd.DataFrame
+    given: ByRole
     outcome: Column
-    roles: Mapping[str, tuple[Column, ...]]
+    roles: ByRole
     groups: np.ndarray
-    redundant: tuple[tuple[str, Column, tuple[str, ...]], ...] = ()
-    names: tuple[str, ...] = ()
+    unit_ids: np.ndarray
+    labels: tuple[str, ...] = ()
+    decisions: bool = False
+    context: tuple[Column, ...] = ()
+    redundant: Redundant = ()
     dropped: int = 0
     notices: tuple[Notice, ...] = ()
     weights: Column | None = None
     absorbed: tuple[Column, ...] = ()
+    propensity: Column | None = None
+    by: str | None = None
 
     def __len__(self) -> int:
         return len(self.groups)
 
     def __getitem__(self, role: str) -> tuple[Column, ...]:
-        return self.roles.get(role, ())
+        return self.context if role == "context" else self.roles.get(role, ())
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """Every column of the source, used or not."""
+        return tuple(self.frame.columns)
 
     @property
     def design(self) -> Design:
@@ -80,175 +100,269 @@ class Table:
         columns = [column for column in self[role] if column.kind != "image"]
         return len(self[role]) == len(columns) == 1 and len(np.unique(columns[0].values)) == 2
 
+    @cached_property
+    def actions(self) -> np.ndarray:
+        """Each row's place in `labels` or, without any, its amounts, of shape (n, parts)."""
+        parts = [column.values for column in self["treatment"]]
+        if not self.labels:
+            return np.column_stack(parts)
+        return parts[0] if self["treatment"][0].levels else places_of(parts[0], self.labels)
+
+    @property
+    def copies(self) -> np.ndarray | None:
+        """How many equal units each stands for, unless all are 1. Copies stay in their cluster."""
+        left = _stands_for(self.given)
+        return None if "cluster" in self.given or (left == 1).all() else left
+
+    def inputs(self) -> list[np.ndarray]:
+        """The covariates as codes and numbers, with a flag beside each number that has gaps."""
+        found = []
+        for column in self["covariates"]:
+            missing = column.missing()
+            if column.levels or not missing.any():
+                found.append(column.values)
+            elif not missing.all():
+                found += [np.nan_to_num(column.values, nan=np.nanmean(column.values)), missing]
+        return found
+
+    def segments(self) -> dict[str, np.ndarray]:
+        """A mask of the rows with each label of `by`. Empty if there is no such column."""
+        return segment_masks(self.frame, self.by)[1] if self.by else {}
+
     def only(self, rows: np.ndarray) -> "Table":
         """The same columns, with the same levels, on some of the rows."""
-        roles = {
-            role: tuple(replace(column, values=column.values[rows]) for column in columns)
-            for role, columns in self.roles.items()
-        }
-        groups = np.unique(self.groups[rows], return_inverse=True)[1]
-        weights = self.weights and self.weights.only(rows)
-        some = replace(self, weights=weights, absorbed=tuple(c.only(rows) for c in self.absorbed))
-        return replace(some, outcome=self.outcome.only(rows), roles=roles, groups=groups)
+
+        def some(columns: Sequence[Column]) -> tuple[Column, ...]:
+            return tuple(column.take(rows) for column in columns)
+
+        unit_ids, groups = np.unique(self.groups[rows], return_inverse=True)
+        return replace(
+            self,
+            frame=self.frame.iloc[rows],
+            given={role: some(columns) for role, columns in self.given.items()},
+            outcome=self.outcome.take(rows),
+            roles={role: some(columns) for role, columns in self.roles.items()},
+            groups=groups,
+            unit_ids=unit_ids,
+            context=some(self.context),
+            redundant=tuple((role, c.take(rows), why) for role, c, why in self.redundant),
+            weights=self.weights and self.weights.take(rows),
+            absorbed=some(self.absorbed),
+            propensity=self.propensity and self.propensity.take(rows),
+        )
+
+    def within(self, mask: np.ndarray) -> "Table":
+        """A segment as if it had been read alone, but with this table's arms and context.
+
+        Its notices are those that this table doesn't have.
+
+        Raises:
+            InputError: If the segment can't be analysed.
+        """
+        rows = np.flatnonzero(mask)
+        if len(rows) < MIN_ROWS:
+            raise InputError(
+                f"The segment has {len(rows)} rows, and at least {MIN_ROWS} are needed. Join it "
+                "with another."
+            )
+        rows, idle = informative_rows(self.frame, self.given, rows)
+        for column in self["treatment"] if not self.decisions else ():
+            codes = np.arange(len(column.levels))
+            for code in codes[~np.isin(codes, column.values[rows])] if column.levels else ():
+                raise InputError(
+                    f"No row of the segment has `{column.name}` = {column.levels[code]}, so it "
+                    "can't show that effect. Join it with another."
+                )
+        own, cut = _of_rows(self.frame, self.given, rows, self.decisions, self.by), self.only(rows)
+        return replace(
+            own,
+            roles=own.roles | {"treatment": cut["treatment"]},
+            unit_ids=cut.unit_ids,
+            labels=self.labels,
+            context=cut.context,
+            notices=(*idle, *(notice for notice in own.notices if notice not in self.notices)),
+            by=self.by,
+        )
 
     def facts(self) -> dict[str, Any]:
         """What was read, as JSON can hold it."""
-        clusters = int(self.groups.max()) + 1
-        return {
-            "rows": len(self),
-            "dropped_rows": self.dropped,
-            **({"clusters": clusters} if clusters < len(self) else {}),
-            "outcome": self.outcome.name,
-            **{role: [c.name for c in columns] for role, columns in self.roles.items() if columns},
-            **({"weights": self.weights.name} if self.weights else {}),
-            **(
-                {"absorbed": {c.name: len(c.levels) for c in self.absorbed}}
-                if self.absorbed
-                else {}
-            ),
-            "dropped_columns": [column.name for _, column, _ in self.redundant],
-        }
+        rows, clusters = round(_stands_for(self.given).sum()), len(self.unit_ids)
+        named = {role: [column.name for column in self[role]] for role in self.roles}
+        facts: dict[str, Any] = {"rows": rows}
+        if self.decisions:
+            facts |= {"actions": len(self.labels)} if self.labels else {}
+        else:
+            facts["dropped_rows"] = self.dropped
+        facts |= {"clusters": clusters} if "cluster" in self.given and clusters < rows else {}
+        facts["outcome"] = self.outcome.name
+        facts |= {role: names for role, names in named.items() if names or self.decisions}
+        facts |= {role: c.name for role in ("weights", "counts") for c in self.given.get(role, ())}
+        if self.decisions:
+            return facts | {"propensity": self.propensity and self.propensity.name}
+        if self.absorbed:
+            facts["absorbed"] = {column.name: len(column.levels) for column in self.absorbed}
+        return facts | {"dropped_columns": [column.name for _, column, _ in self.redundant]}
 
 
-def flag(role: str) -> str:
-    """A role as the command line spells it."""
-    return f"--{role.replace('_', '-')}"
-
-
-def read_table(
+def read_tables(
     source: Any,
     specs: Mapping[str, Any],
     categorical: str | Sequence[str] | None = None,
     options: Mapping[str, Any] | None = None,
-) -> Table:
-    """Reads the columns that each role names, or takes the role's own array.
+    *,
+    decisions: bool = False,
+    action_type: str | None = None,
+) -> list[Table]:
+    """Reads the columns that each role names, or takes its array. Gives a table for each outcome.
 
     Args:
         source: What `read_frame` takes, or None if every role is an array.
-        specs: Names, globs or arrays for `outcome`, `treatment`, `cluster`, `weights`,
-            `absorb` and the other roles.
+        specs: Names, globs or arrays for `outcome`, `treatment`, `covariates`, `instruments`,
+            `treatment_proxies`, `outcome_proxies`, `mediators`, `context`, `propensity_column`,
+            `cluster`, `weights`, `counts`, `absorb` and `by`.
         categorical: Columns to read as categories, though they look like numbers.
         options: How to read a CSV file.
+        decisions: Whether this is a bandit without proxies, which loses no row to a missing value.
+        action_type: For such a table, "discrete" or "continuous", if its values would mislead.
 
     Raises:
-        InputError: If the roles or the values can't identify an effect.
+        InputError: If a role is missing or misplaced, or the values can't identify an answer.
     """
-    specs = {
-        role: spec
-        for role, spec in specs.items()
-        if spec is not None and not (is_names(spec) and len(spec) == 0)
-    }
-    _check_design(specs)
-    arrays = {r: named_arrays(spec, r) for r, spec in specs.items() if not is_names(spec)}
-    if source is None and len(arrays) < len(specs):
-        raise InputError("Columns are named, but there is no table. Give one, or give arrays.")
-    beside = {name: values for named in arrays.values() for name, values in named.items()}
-    data = Source(source, beside, options or {})
-    names = {
-        role: data.resolve(list(arrays[role]) if role in arrays else spec, flag(role))
-        for role, spec in specs.items()
-    }
-    _check_names(names)
+    data, names = name_roles(source, specs, options or {}, decisions)
+    counts = {"counts": (expand(data, names["counts"][0]),)} if "counts" in names else {}
     categories = data.resolve(categorical or (), "--categorical")
-    columns = {
-        role: [data.column(name, role in ("cluster", "absorb")) for name in listed]
-        if role in (*_SINGLE_ROLES, "absorb")
-        else data.columns(listed, categories, squares=role in _IMAGE_ROLES)
-        for role, listed in names.items()
-    }
-    complete, notices = _complete_rows([c for role in columns.values() for c in role])
-    dropped = len(data.frame) - len(complete)
-    complete, idle = informative_rows(data.frame, columns, complete, MIN_ROWS)
-    roles = {role: tuple(c.only(complete) for c in listed) for role, listed in columns.items()}
-    (outcome,), absorbed = roles.pop("outcome"), roles.pop("absorb", ())
-    groups = roles.pop("cluster")[0].values if "cluster" in roles else np.arange(len(complete))
-    weights = next(
-        (replace(c, values=c.values / c.values.mean()) for c in roles.pop("weights", ())), None
-    )
-    _check_values(outcome, roles, groups, sum(len(c.levels) - 1 for c in absorbed))
-    absorber = Absorber([c.values for c in absorbed], None) if absorbed else None
-    kept, redundant, notes = prune(roles, absorber)
-    notices += idle + notes + check_copies(kept, absorber)
-    notices += [_gathered(c) for role in roles.values() for c in role if c.pixels]
-    notices += [
-        notice
-        for role in (*roles.values(), absorbed)
-        for c in role
-        for notice in similar_labels(c.name, c.levels)
-    ]
-    known = tuple(data.frame.columns)
-    return Table(
-        outcome, kept, groups, redundant, known, dropped, tuple(notices), weights, absorbed
-    )
-
-
-def _check_design(specs: Mapping[str, Any]) -> None:
-    for role in ("outcome", "treatment"):
-        if role not in specs:
-            raise InputError(f"No {role} was given. Name it with {flag(role)}.")
-    given = [role for role in _DESIGN_ROLES if role in specs]
-    proxies = [role for role in given if role.endswith("proxies")]
-    if len(given) > 1 and proxies != given:
-        raise InputError(
-            f"{' and '.join(map(flag, given))} are different ways to identify an effect. Give "
-            "instruments, or both kinds of proxy, or mediators."
+    given = read_roles(data, names, categories, decisions, action_type) | counts
+    by = next((column.name for column in given.pop("by", ())), None)
+    logged, stands_for, tables = given.pop("propensity_column", ()), _stands_for(given), []
+    for outcome in given["outcome"]:
+        own = given | {"outcome": (outcome,)}
+        everything = np.arange(len(data.frame)), list[Notice]()
+        complete, notices = everything if decisions else complete_rows(own, stands_for)
+        rows, idle = informative_rows(data.frame, own, complete)
+        table = _of_rows(data.frame, own, rows, decisions)
+        checked = tuple(_propensity(column.take(rows), table) for column in logged)
+        table = replace(
+            table,
+            given=table.given | {"propensity_column": checked},
+            propensity=checked[0] if checked else None,
+            context=_context(table, names["context"])
+            if "context" in names
+            else table["covariates"],
+            dropped=round(stands_for.sum() - stands_for[complete].sum()),
+            notices=(*notices, *idle, *table.notices),
+            by=by,
         )
-    if len(proxies) == 1:
-        raise InputError(
-            f"Only {flag(proxies[0])} was given, and one kind of proxy can't undo confounding. "
-            "Give both --treatment-proxies and --outcome-proxies."
-        )
+        table.segments()  # Refuses too many.
+        tables.append(table)
+    return tables
 
 
-def _check_names(names: Mapping[str, list[str]]) -> None:
-    owners: dict[str, str] = {}
-    for role, listed in names.items():
-        single = role in _SINGLE_ROLES
-        if not listed or (single and len(listed) > 1):
-            raise InputError(
-                f"{flag(role)} names {len(listed)} columns ({', '.join(listed[:8])}). Give "
-                f"{'exactly' if single else 'at least'} one."
-            )
-        # Clusters are often also a covariate, or the level at which an instrument varies, and
-        # a weight such as population may be one too.
-        for name in listed if role not in ("cluster", "weights") else ():
-            if owners.setdefault(name, role) != role:
-                raise InputError(
-                    f"Column `{name}` has two roles, {flag(owners[name])} and {flag(role)}. Keep "
-                    "it in one; if a glob caught it, narrow the glob."
-                )
+def _stands_for(given: ByRole) -> np.ndarray:
+    rows = len(given["outcome"][0].values)
+    return given["counts"][0].values if "counts" in given else np.ones(rows)
 
 
-def _complete_rows(columns: Sequence[Column]) -> tuple[np.ndarray, list[Notice]]:
-    lacking, counts = np.zeros(len(columns[0].values), bool), {}
-    for column in columns:
-        missing = column.missing()
-        lacking |= missing
-        counts[column.name] = int(missing.sum())
-    worst = sorted(filter(counts.__getitem__, counts), key=lambda name: -counts[name])[:5]
-    where = ", ".join(f"`{name}` lacks {counts[name]:,}" for name in worst)
-    complete = np.flatnonzero(~lacking)
-    if len(complete) < MIN_ROWS:
-        raise InputError(
-            f"Only {len(complete)} of {len(lacking):,} rows are complete"
-            f"{f' ({where})' if where else ''}, and at least {MIN_ROWS} are needed. Add rows, or "
-            "leave out a column that is mostly empty."
-        )
-    message = (
-        f"{lacking.sum():,} of {len(lacking):,} rows have a missing value and were left out: "
-        f"{where}. The answer holds for rows like the complete ones."
-    )
-    return complete, [Notice("dropped_rows", message)] if worst else []
-
-
-def _check_values(
-    outcome: Column, roles: Mapping[str, tuple[Column, ...]], groups: np.ndarray, effects: int
-) -> None:
-    if outcome.kind != "number":
-        raise InputError(f"The outcome `{outcome.name}` holds arrays. Give one number a row.")
+def _of_rows(
+    frame: pd.DataFrame, given: ByRole, rows: np.ndarray, decisions: bool, by: str | None = None
+) -> Table:
+    """Checks and prunes some rows. The column `by` goes unremarked if it is constant in them."""
+    given = {role: tuple(c.only(rows) for c in columns) for role, columns in given.items()}
+    groups = given["cluster"][0].values if "cluster" in given else np.arange(len(rows))
     if groups.max() < 1:
         raise InputError("--cluster has one value, so there is one cluster. Name another column.")
-    rows = len(groups)
+    (outcome,), absorbed = given["outcome"], given.get("absorb", ())
+    roles = {role: columns for role, columns in given.items() if role in _MODELLED}
+    categories = [column for role in (*roles.values(), absorbed) for column in role]
+    redundant: Redundant = ()
+    notices: list[Notice] = []
+    if not decisions:
+        roles, redundant = _without_constant(roles, by)
+        _check_values(outcome, roles, sum(len(c.levels) - 1 for c in absorbed))
+        absorber = Absorber([c.values for c in absorbed], None) if absorbed else None
+        roles, pruned, notices = prune(roles, absorber)
+        redundant += pruned
+        notices += check_copies(roles, absorber)
+        notices += [_gathered(c) for role in roles.values() for c in role if c.pixels]
+    notices += [notice for c in categories for notice in similar_labels(c.name, c.levels)]
+    return Table(
+        frame=frame if len(rows) == len(frame) else frame.iloc[rows],
+        given=given,
+        outcome=outcome,
+        roles=roles,
+        groups=groups,
+        unit_ids=np.arange(groups.max() + 1),
+        labels=_labels(roles["treatment"], decisions),
+        decisions=decisions,
+        redundant=redundant,
+        notices=tuple(notices),
+        weights=_weights(given),
+        absorbed=absorbed,
+        propensity=next(iter(given.get("propensity_column", ())), None),
+    )
+
+
+def _without_constant(roles: ByRole, name: str | None) -> tuple[ByRole, Redundant]:
+    """Leaves a column out if it is constant, unless it is all that identifies the effect."""
+    for role, columns in roles.items():
+        for column in columns if role == "covariates" or len(columns) > 1 else ():
+            if column.name == name and not np.ptp(column.values):
+                others = tuple(other for other in columns if other is not column)
+                return roles | {role: others}, ((role, column, ()),)
+    return roles, ()
+
+
+def _labels(treatment: Sequence[Column], decisions: bool) -> tuple[str, ...]:
+    first = treatment[0]
+    if len(treatment) == 1 and first.kind == "number" and not decisions:
+        values = np.unique(first.values)
+        return tuple(map(label, values)) if len(values) == 2 else ()
+    return first.levels if len(treatment) == 1 else ()
+
+
+def _weights(given: ByRole) -> Column | None:
+    left = _stands_for(given)
+    if "weights" not in given and (left == 1).all():
+        return None
+    column = given["weights"][0] if "weights" in given else given["counts"][0]
+    values = column.values * left if "weights" in given else left
+    return replace(column, values=values / values.mean())
+
+
+def _propensity(column: Column, table: Table) -> Column:
+    name, where = column.name, partial(first_row, table.frame)
+    values = propensities.from_column(column.values, name)
+    return Column(name, propensities.check_propensities(values, name, bool(table.labels), where))
+
+
+def _context(table: Table, names: Sequence[str]) -> tuple[Column, ...]:
+    """The columns that policies read. Refuses one that would leave their value unidentified."""
+    columns = {c.name: (role, c) for role in _MODELLED for c in table.given.get(role, ())}
+    columns |= {c.pixels[0]: (role, c) for role, c in columns.values() if c.pixels}
+    pixels = {name for _, column in columns.values() for name in column.pixels[1:]}
+    names = [name for name in names if name not in pixels]
+    for name in names:
+        if name == table.outcome.name:
+            why = "is the outcome, which isn't known before acting. Leave it out"
+        elif name not in columns:
+            why = (
+                "has no role, so it may affect the outcome in ways that the fit doesn't see. Add "
+                "it to --covariates, or to --treatment-proxies if it reaches the outcome only "
+                "through the treatment and the hidden cause"
+            )
+        elif columns[name][0] == "outcome_proxies":
+            why = (
+                "is an outcome proxy. The method needs the action to be independent of the outcome "
+                "proxies given the hidden cause, and a policy that reads one breaks that. Leave it "
+                "out"
+            )
+        else:
+            continue
+        raise InputError(f"The value would be unidentified: the context column `{name}` {why}.")
+    return tuple(columns[name][1] for name in names)
+
+
+def _check_values(outcome: Column, roles: ByRole, effects: int) -> None:
+    rows = len(outcome.values)
     for role, columns in {"outcome": (outcome,), **roles}.items():
         for column in columns:
             if role != "covariates" and not np.ptp(column.values, axis=0).any():

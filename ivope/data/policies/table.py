@@ -1,4 +1,4 @@
-"""What a policy does in each row of a bandit's table. It is asked in chunks, to spare memory."""
+"""What a policy does in each row of a table. It is asked in chunks, to spare memory."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -10,13 +10,18 @@ import pandas as pd
 from ivope.data.logs.schema import Schema, Variable
 from ivope.data.policies.columns import column_spec, listed, read_policy_columns
 from ivope.data.policies.density import own_density
-from ivope.data.policies.policy import Policy, PolicyFunction, continuous_policy, discrete_policy
-from ivope.data.tables.columns import Column
-from ivope.data.tables.decisions import Decisions
+from ivope.data.policies.policy import (
+    PROBE_ROWS,
+    Policy,
+    PolicyFunction,
+    continuous_policy,
+    discrete_policy,
+)
+from ivope.data.tables.columns import MAX_LEVELS, Column
+from ivope.data.tables.table import Table
 from ivope.errors import InputError
 
 OTHER = "one that the table never shows"
-_PROBE_ROWS = 2048
 
 
 def numeric_levels(column: Column) -> np.ndarray | None:
@@ -25,7 +30,7 @@ def numeric_levels(column: Column) -> np.ndarray | None:
     return None if np.isnan(numbers).any() else numbers
 
 
-def as_given(column: Column, rows: np.ndarray | slice = slice(None)) -> np.ndarray:
+def _as_given(column: Column, rows: np.ndarray) -> np.ndarray:
     """A column's values as a policy gets them. A missing label is None, and a number NaN."""
     if not column.levels:
         return column.values[rows]
@@ -34,62 +39,84 @@ def as_given(column: Column, rows: np.ndarray | slice = slice(None)) -> np.ndarr
     return known[column.values[rows]]
 
 
+def _action_numbers(table: Table) -> np.ndarray | None:
+    """The table's labels as numbers, if they all are."""
+    first = table["treatment"][0]
+    return numeric_levels(first) if first.levels else np.array(table.labels, float)
+
+
 @dataclass(frozen=True, eq=False, kw_only=True)
 class _Context(Schema):
     """Lets the numbers of a table's rows stand for the context that a policy gets there."""
 
     flag: ClassVar[str] = "--context, which defaults to --covariates"
-    data: Decisions
+    table: Table
 
     @classmethod
-    def of(cls, data: Decisions) -> "_Context":
-        named = data.labels if numeric_levels(data.treatment[0]) is None else ()
-        variables = tuple(Variable(column.name) for column in data.context)
-        return cls(variables, named, data=data)
+    def of(cls, table: Table) -> "_Context":
+        named = table.labels if _action_numbers(table) is None else ()
+        variables = (Variable(name) for c in table.context for name in c.pixels or [c.name])
+        return cls(tuple(variables), named, table=table)
 
     def decode(self, observations: np.ndarray) -> pd.DataFrame:
-        names = [column.name for column in self.data.context]
-        return self.data.frame.iloc[observations][names].reset_index(drop=True)
+        names = [variable.name for variable in self.variables]
+        return self.table.frame.iloc[observations][names].reset_index(drop=True)
 
     def as_array(self, observations: np.ndarray) -> np.ndarray:
-        columns, size = [as_given(c, observations) for c in self.data.context], len(observations)
+        columns, size = [_as_given(c, observations) for c in self.table.context], len(observations)
         if len(columns) == 1 and columns[0].ndim > 1:
             return columns[0]
         return np.hstack([np.empty((size, 0)), *(x.reshape(size, -1) for x in columns)])
 
 
 @dataclass(frozen=True, eq=False)
-class Acting:
+class TablePolicy:
     """A policy at the rows of a table.
 
     Attributes:
         name: What results call it.
-        data: The table.
+        table: The table.
         source: The policy's columns, or its function, which is called with the numbers of rows.
+        amounts: What its probabilities are of, if it gives them for a treatment without arms.
     """
 
     name: str
-    data: Decisions
+    table: Table
     source: str | Policy
+    amounts: np.ndarray | None = None
 
     @classmethod
-    def of(cls, policy: Any, name: str | None, data: Decisions) -> "Acting":
+    def of(cls, policy: Any, name: str | None, table: Table) -> "TablePolicy":
         """Tries a policy on some rows, and works out what it returns."""
+        spec, proxies = column_spec(policy), table.design == "proxies"
+        if proxies and spec is not None:
+            raise InputError(
+                "With proxies, what a policy reads must be checked, and columns don't show that. "
+                "Give it as a function of --context."
+            )
+        if proxies and not table.context:
+            raise InputError("--context names no column. Name those that the policy reads.")
         rng = np.random.default_rng(0)
-        rows, spec = np.sort(rng.permutation(len(data))[:_PROBE_ROWS]), column_spec(policy)
+        rows = np.sort(rng.permutation(len(table))[:PROBE_ROWS])
         if spec is not None:
-            acting = cls(name or policy, data, spec)
+            found = cls(name or policy, table, spec)
         else:
-            function = PolicyFunction(policy, name, _Context.of(data), data.labels)
-            output, again = function(rows, rng), function(rows, rng)
-            if data.labels:
-                bound = discrete_policy(function, output, 2 if len(data.labels) > 1 else 1)
-            else:
-                bound = continuous_policy(function, output, len(data.treatment))
-            drawn = output.shape != again.shape or not np.allclose(output, again)
-            acting = cls(function.name, data, replace(bound, stochastic=drawn))
-        (acting.chances if data.labels else acting.sample)(rows[:100], rng)
-        return acting
+            function = PolicyFunction(policy, name, _Context.of(table), table.labels)
+            output, stochastic = function.trial(rows, rng)
+            bound, amounts = _bound(function, output, table)
+            found = cls(function.name, table, replace(bound, stochastic=stochastic), amounts)
+        if not proxies:  # There, `act` checks every row.
+            (found.chances if table.labels else found.sample)(rows[:100], rng)
+        return found
+
+    def on(self, table: Table) -> "TablePolicy":
+        """The same policy at another outcome's table, or at a segment's."""
+        if isinstance(self.source, str):
+            return replace(self, table=table)
+        if table.labels != self.table.labels:  # Another outcome may leave out all rows of an arm.
+            return self.of(self.source, self.name, table)
+        function = self.source.function.reading(_Context.of(table))
+        return replace(self, table=table, source=replace(self.source, function=function))
 
     @property
     def draws(self) -> bool:
@@ -98,17 +125,18 @@ class Acting:
         return isinstance(policy, Policy) and policy.stochastic and not policy.gives_probabilities
 
     def _columns(self, spec: str, rows: np.ndarray) -> np.ndarray:
-        return read_policy_columns(self.data.frame.iloc[rows], spec, self.data.labels or None)
+        return read_policy_columns(self.table.frame.iloc[rows], spec, self.table.labels or None)
 
     def sample(self, rows: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """A continuous action for each row."""
         if isinstance(self.source, Policy):
-            return self.source.sample(rows, rng)
-        amounts = self._columns(self.source, rows)
-        if amounts.shape[1] != len(self.data.treatment):
+            drawn = self.source.sample(rows, rng)
+            return drawn if self.amounts is None else self.amounts[drawn, None]
+        amounts, parts = self._columns(self.source, rows), len(self.table["treatment"])
+        if amounts.shape[1] != parts:
             raise InputError(
                 f"The policy {self.name} has {amounts.shape[1]} columns, but the treatment is "
-                f"{len(self.data.treatment)} continuous number(s). Give a column for each, or pass "
+                f"{parts} continuous number(s). Give a column for each, or pass "
                 "--action-type discrete."
             )
         return amounts
@@ -118,12 +146,12 @@ class Acting:
         """The policy's own density of the logged action at some rows, if it gives one."""
         if isinstance(self.source, str):
             return None
-        context = _Context.of(self.data).as_array
-        return own_density(self.source.function, context, self.data.actions)
+        context = _Context.of(self.table).as_array
+        return own_density(self.source.function, context, self.table.actions)
 
     def chances(self, rows: np.ndarray, rng: np.random.Generator, draws: int = 1) -> np.ndarray:
         """The chance of each logged action, and last that of any other."""
-        policy, count = self.source, len(self.data.labels)
+        policy, count = self.source, len(self.table.labels)
         if isinstance(policy, str):
             found = self._columns(policy, rows)
             if found.dtype.kind != "f":
@@ -138,29 +166,49 @@ class Acting:
 
     def _numbers(self, policy: Policy) -> np.ndarray:
         """With more columns than logged actions, column k is for the action numbered k."""
-        numbers = numeric_levels(self.data.treatment[0])
+        numbers = _action_numbers(self.table)
         if numbers is None or not np.isin(numbers, np.arange(policy.width)).all():
             raise policy.function.error(
                 f"returned {policy.width} numbers a row, but the table has "
-                f"{len(self.data.labels)} actions ({listed(self.data.labels)}). Return an action, "
-                "or a probability for each, in sorted order."
+                f"{len(self.table.labels)} actions ({listed(self.table.labels)}). Return an "
+                "action, or a probability for each, in sorted order."
             )
         return numbers.astype(int)
 
     def _places(self, function: PolicyFunction, chosen: np.ndarray) -> np.ndarray:
         """Numbered actions are returned as their numbers, and named ones as their places."""
-        numbers, count = numeric_levels(self.data.treatment[0]), len(self.data.labels)
+        numbers, count = _action_numbers(self.table), len(self.table.labels)
         known = np.arange(count) if numbers is None else numbers
         order = np.argsort(known)
         nearest = order[np.searchsorted((known[order][1:] + known[order][:-1]) / 2, chosen)]
         matches = np.isclose(chosen, known[nearest], rtol=1e-7 if (known % 1).any() else 0, atol=0)
         for stray in chosen[~matches & ((chosen % 1 != 0) | (numbers is None))][:1]:
             raise function.error(
-                f"returned {stray:g}, which is none of the actions ({listed(self.data.labels)}). "
+                f"returned {stray:g}, which is none of the actions ({listed(self.table.labels)}). "
                 "Return one of them, or a probability for each. If they are amounts, pass "
                 "--action-type continuous."
             )
         return np.where(matches, nearest, count)
+
+
+def _bound(
+    function: PolicyFunction, output: np.ndarray, table: Table
+) -> tuple[Policy, np.ndarray | None]:
+    """Reads `output`, a trial of `function`. Also gives `TablePolicy.amounts`."""
+    treatments = table["treatment"]
+    width = sum(column.values[0].size for column in treatments)
+    if table.labels:
+        return discrete_policy(function, output, min(2, len(table.labels))), None
+    if table.decisions or output.shape[1] == width:
+        return continuous_policy(function, output, width), None
+    values = np.unique(treatments[0].values) if width == 1 else np.empty(0)
+    if not output.shape[1] == len(values) <= MAX_LEVELS:
+        other = f", or a probability for each of its {len(values)} values, in sorted order"
+        raise function.error(
+            f"returned shape {output.shape}. Return {width} number(s) a row, for "
+            f"{', '.join(c.name for c in treatments)}{other if 0 < len(values) < 50 else ''}."
+        )
+    return discrete_policy(function, output, len(values)), values
 
 
 def _shares(draws: list[np.ndarray], count: int) -> np.ndarray:
