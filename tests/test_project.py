@@ -11,7 +11,7 @@ import ivope
 ROOT = Path(__file__).parents[1]
 LAYERS = (
     "cli experiments api results auto estimators checks inference training methods problems "
-    "simulators data core errors"
+    "simulators data nuisance core errors"
 )
 
 

@@ -5,7 +5,7 @@ from scipy import special
 
 from ivope.core.rows import subsample
 from ivope.data.logs.logs import Logs
-from ivope.inference.leftovers import Regression, few_columns, smooth_basis
+from ivope.nuisance.residuals import Residualiser, common_heads, few_columns, smooth_basis
 from ivope.problems.history import Trail
 from ivope.problems.past import Past
 
@@ -28,7 +28,7 @@ def shortest_history(logs: Logs) -> int:
         [logs.rewards, *(logs.metrics or {}).values(), logs.terminals, change]
     )[index]
     left = few_columns(trail.left)
-    heads = logs.actions[index] if logs.discrete else np.zeros(len(index), int)
+    heads = common_heads(logs.actions[index]) if logs.discrete else np.zeros(len(index), int)
     present = few_columns(trail.now, 64)[index]
     present = present if logs.discrete else np.hstack([present, logs.actions[index]])
     older = np.hstack([past.fading(left, decay) for decay in _DECAYS])
@@ -37,9 +37,9 @@ def shortest_history(logs: Logs) -> int:
         window = [past.earlier(left, lag)[index] for lag in range(1, steps + 1)]
         known = np.minimum(past.age[index], steps + 1)[:, None] == np.arange(steps + 1)
         basis = np.hstack([smooth_basis(np.hstack([present, *window[:1]])), known, *window[1:]])
-        regression = Regression(basis, heads)
-        beyond = regression.left_of(past.earlier(older, steps)[index])
-        if not _predicts(beyond, regression.left_of(targets), targets.var(0)):
+        residuals = Residualiser(basis, heads)
+        beyond = residuals(past.earlier(older, steps)[index])
+        if not _predicts(beyond, residuals(targets), targets.var(0)):
             return steps
     return longest
 

@@ -10,6 +10,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from pydantic import Field
 
 from ivope.auto.shape_moments import Shaped, ShapeMoments
 from ivope.auto.shapes import BEND, SHAPES, VARYING_BEND, Shape, shapes_of
@@ -17,7 +18,7 @@ from ivope.checks.strength import WEAK_F, WEAK_GAIN, gain_of
 from ivope.inference.linear import ReducedForm, in_units
 from ivope.inference.sampling import Errors
 from ivope.methods.parts.base import Fit, Method, Plan
-from ivope.methods.parts.bases import leading
+from ivope.methods.parts.bases import leading, orthonormal
 from ivope.methods.parts.controls import Controls
 from ivope.methods.parts.first_stage import learned_first_stage
 from ivope.methods.parts.partial import (
@@ -25,7 +26,6 @@ from ivope.methods.parts.partial import (
     Slopes,
     columns_of,
     flexible_controls,
-    orthonormal,
     solve_slopes,
     whole_fit,
 )
@@ -43,10 +43,14 @@ class PartiallyLinear(Method[TableProblem]):
 
     Attributes:
         varying: Whether the effect may vary with the covariates.
+        learner: A scikit-learn regressor to take the covariates out with.
+        modifiers: Covariates at which the effect is asked for. It varies with them untested.
     """
 
     name: str = "partially linear"
     varying: Flag = True
+    learner: Any = Field(default=None, exclude=True)
+    modifiers: tuple[str, ...] = Field(default=(), exclude=True)
 
     def plan(self, problem: TableProblem, split: Split, seed: int) -> Plan[Fit]:
         def finalize(_: object) -> Fit:
@@ -54,8 +58,8 @@ class PartiallyLinear(Method[TableProblem]):
             if len(problem) > 2 * _SEARCH_ROWS:
                 # All shapes at once would take too much memory, so a sample says which to try.
                 index = problem.whole_blocks(np.arange(len(problem)), _SEARCH_ROWS, seed)
-                wanted = _fit(problem.only(index), wanted, seed)[1]
-            return _fit(problem, wanted, seed)[0]
+                wanted = _fit(self, problem.only(index), wanted, seed)[1]
+            return _fit(self, problem, wanted, seed)[0]
 
         return Plan((), finalize)
 
@@ -73,9 +77,11 @@ def _learned_instruments(controls: Controls, seed: int) -> np.ndarray:
     return predictions / (predictions.std(0) + 1e-12)
 
 
-def _fit(problem: TableProblem, wanted: Collection[str], seed: int) -> tuple[Partial, list[str]]:
+def _fit(
+    config: PartiallyLinear, problem: TableProblem, wanted: Collection[str], seed: int
+) -> tuple[Partial, list[str]]:
     """The fit, and the names of the shapes in it."""
-    controls, (y, x, z) = flexible_controls(problem, seed), columns_of(problem)
+    controls, (y, x, z) = flexible_controls(problem, seed, config.learner), columns_of(problem)
     lined = controls.linear.split(np.hstack([y, leading(x, _TARGETS)]))[0] / controls.linear.root
     shapes = shapes_of(controls, lined, wanted, seed)
     learned = _learned_instruments(controls, seed)

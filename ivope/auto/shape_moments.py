@@ -11,14 +11,10 @@ from ivope.core import smoothing
 from ivope.core.products import outer
 from ivope.inference.linear import ReducedForm
 from ivope.inference.sampling import small_sample_factor
+from ivope.methods.parts.bases import orthonormal
 from ivope.methods.parts.controls import Controls
 from ivope.methods.parts.landmarks import LITTLE_NOISE
-from ivope.methods.parts.partial import (
-    Slopes,
-    columns_of,
-    orthonormal,
-    solve_slopes,
-)
+from ivope.methods.parts.partial import Slopes, columns_of, solve_slopes
 
 _VARIANCES = np.geomspace(1e-7, 1e3, 41)  # Of a shape over the rows, against the line's residuals'.
 _LEAST_SHARE = 0.01

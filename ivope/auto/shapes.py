@@ -7,7 +7,8 @@ import numpy as np
 
 from ivope.core.features import Nystrom
 from ivope.core.products import Product, Projected
-from ivope.core.selected import Selected, vectors
+from ivope.core.rows import vectors
+from ivope.core.selected import Selected
 from ivope.methods.parts.bases import Variables, affordable, expanded, leading
 from ivope.methods.parts.controls import Controls
 from ivope.methods.parts.partial import CAUSES, MOVERS, columns_of

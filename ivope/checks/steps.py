@@ -5,8 +5,8 @@ import numpy as np
 from ivope.checks.findings import Findings
 from ivope.core.features import Fourier, Joined, Polynomial
 from ivope.core.rows import Space, subsample, take
-from ivope.core.solve import ridge
 from ivope.methods.parts.kernels import typical_distance
+from ivope.nuisance.residuals import Residualiser
 from ivope.problems.bellman import Bellman
 from ivope.problems.countdown import STEPS_LEFT, Countdown, shows_the_step
 
@@ -74,9 +74,7 @@ def _explained(space: Space, countdown: Countdown, longest: int) -> dict[str, fl
 def _share(basis: np.ndarray, head: np.ndarray, values: np.ndarray, bins: np.ndarray) -> float:
     residuals = values - values.mean(0, dtype=np.float64)
     total = (residuals**2).sum(0) + 1e-9 * (values**2).sum(0) + 1e-300
-    for own in (head == k for k in np.unique(head)):
-        x = basis[own]
-        residuals[own] -= x @ ridge(x.T @ x, x.T @ residuals[own], 1e-3)
+    residuals = Residualiser(basis, head)(residuals, 1e-3)
     groups = [residuals[bins == k] for k in np.unique(bins)]
     sure = [(abs(g.sum(0)) - _STANDARD_ERRORS * np.sqrt((g**2).sum(0))).clip(0) for g in groups]
     return float(np.max(sum(s**2 / len(g) for s, g in zip(sure, groups, strict=True)) / total))

@@ -15,7 +15,7 @@ from jaxtyping import Float
 from scipy import sparse
 from scipy.spatial import distance
 
-from ivope.core.rows import Inputs, Query, Space, chunks
+from ivope.core.rows import Inputs, Query, Space, chunks, vectors
 
 Matrix: TypeAlias = np.ndarray | sparse.csr_array  # Indicator features are sparse.
 
@@ -152,10 +152,16 @@ class Nystrom(DenseFeatures):
     whitening: np.ndarray
 
     @classmethod
-    def of(cls, space: Space, landmarks: np.ndarray, bandwidth: float | np.ndarray) -> "Nystrom":
-        """Builds the features on some rows of `space.matrix`."""
+    def of(
+        cls,
+        space: Space,
+        landmarks: np.ndarray,
+        bandwidth: float | np.ndarray,
+        least: float = 1e-10,
+    ) -> "Nystrom":
+        """Builds them on some rows of `space.matrix`, without eigenvalues under `least`."""
         values, vectors = np.linalg.eigh(gaussian_kernel(landmarks, landmarks, bandwidth))
-        kept = values > 1e-10 * values[-1]
+        kept = values > least * values[-1]
         return cls(space, landmarks, bandwidth, vectors[:, kept] / np.sqrt(values[kept]))
 
     @property
@@ -195,13 +201,24 @@ class Average:
         return np.mean([member(query) for member in self.members], axis=0)
 
 
-def gaussian_kernel(x: np.ndarray, y: np.ndarray, bandwidth: float | np.ndarray) -> np.ndarray:
-    """exp(−‖x − y‖² / bandwidth) for each pair of rows, in float64. Columns may have their own."""
-    x, y = (points.astype(np.float64) / np.sqrt(bandwidth) for points in (x, y))
+def gaussian_kernel(
+    x: np.ndarray, y: np.ndarray, bandwidth: float | np.ndarray, dtype: type = np.float64
+) -> np.ndarray:
+    """exp(−‖x − y‖² / bandwidth) for each pair of rows. Columns may have their own bandwidths."""
+    x, y = (np.divide(points, np.sqrt(bandwidth), dtype=dtype) for points in (x, y))
     exponent = x @ (2 * y.T)
     exponent -= (x * x).sum(1)[:, None]
     exponent -= (y * y).sum(1)
-    return np.exp(exponent, out=exponent)
+    # Subnormal results would be slow, and tell nothing.
+    return np.exp(exponent.clip(np.log(np.finfo(dtype).tiny) / 3, out=exponent), out=exponent)
+
+
+def fourier_features(points: np.ndarray, multiples: np.ndarray) -> Fourier:
+    """A fixed draw of features for some rows, at multiples of their mean squared distance."""
+    bandwidths = 2 * points.var(0).sum() * multiples + 1e-9
+    return Fourier.sample(
+        vectors(points.shape[1]), len(multiples), bandwidths, np.random.default_rng(0)
+    )
 
 
 def median_bandwidth(points: np.ndarray) -> float:

@@ -5,8 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import optimize, special
 
-_ROUNDS = 8
-_STEPS = 40
+_ROUNDS, _STEPS = 8, 40  # Budgets of time: updates of the penalties, and evaluations of a softmax.
 
 
 class Ridge(NamedTuple):
@@ -22,7 +21,7 @@ class Ridge(NamedTuple):
 
 
 def block_ridge(
-    grams: np.ndarray, crosses: np.ndarray, squares: float, rows: int, blocks: np.ndarray
+    grams: np.ndarray, crosses: np.ndarray, squares: float, rows: float, blocks: np.ndarray
 ) -> Ridge:
     """Fits regressions in which each block of features has a penalty, by MacKay's (1992) updates.
 
@@ -30,16 +29,15 @@ def block_ridge(
         grams: XᵀX of each regression, or one that all share. Shape (regressions or 1, d, d).
         crosses: Xᵀy of each. Shape (regressions, d).
         squares: Σy² over all of them.
-        rows: How many terms that sum has.
+        rows: How many terms that sum has, in effect.
         blocks: Each feature's block.
     """
     if not len(blocks) or not crosses.any():
         return Ridge(np.zeros_like(crosses), np.full(len(blocks), np.inf))
     blocks = np.unique(blocks, return_inverse=True)[1]
     size = np.bincount(blocks, np.einsum("kii->i", grams)) / len(grams) + 1e-9
-    penalties = (
-        size * len(crosses) / rows * 3
-    )  # At first, each block explains a third of the noise.
+    # At first, each block explains a third of the noise.
+    penalties = size * len(crosses) / rows * 3
     for _ in range(_ROUNDS):
         used = penalties[blocks]
         inverse = np.linalg.inv(grams + np.diag(used))
@@ -58,7 +56,11 @@ def block_ridge(
 
 
 def softmax_regression(
-    features: np.ndarray, labels: np.ndarray, offsets: np.ndarray, penalties: np.ndarray
+    features: np.ndarray,
+    labels: np.ndarray,
+    weights: np.ndarray,
+    offsets: np.ndarray,
+    penalties: np.ndarray,
 ) -> np.ndarray:
     """Gives coefficients (features, classes) that add to the logits `offsets`, one for each class.
 
@@ -66,7 +68,8 @@ def softmax_regression(
     """
     shares, rows = special.softmax(offsets), np.arange(len(labels))
     scaled = features / np.sqrt(penalties).astype(np.float32)
-    sizes, axes = np.linalg.eigh((scaled.T @ scaled).astype(np.float64))
+    rooted = scaled * np.sqrt(weights)[:, None]
+    sizes, axes = np.linalg.eigh((rooted.T @ rooted).astype(np.float64))
     step = 1 / np.sqrt(1 + sizes.clip(0)[:, None] * shares)
     scaled = scaled @ axes.astype(np.float32)
 
@@ -76,9 +79,9 @@ def softmax_regression(
         logits -= logits.max(1, keepdims=True)
         chances = np.exp(logits)
         totals = chances.sum(1)
-        value = (np.log(totals) - logits[rows, labels]).sum(dtype=np.float64)
-        chances /= totals[:, None]
-        chances[rows, labels] -= 1
+        value = (weights * (np.log(totals) - logits[rows, labels])).sum(dtype=np.float64)
+        chances *= (weights / totals)[:, None]
+        chances[rows, labels] -= weights
         return value + (theta**2).sum() / 2, (step * (scaled.T @ chances + theta)).ravel()
 
     options = {"maxfun": _STEPS, "ftol": 0.02 / len(labels)}

@@ -77,6 +77,11 @@ class Space:
         return np.hstack([block.reshape(len(block), -1) for block in blocks], dtype=np.float32)
 
 
+def vectors(*sizes: int) -> Space:
+    """A space of plain vectors."""
+    return Space(tuple(Part(f"selected_{k}", "vector", (size,)) for k, size in enumerate(sizes)))
+
+
 class Query(NamedTuple, Generic[A]):
     """A weighted sum of values of f for each row: Σ_k Σ_h weights[i, k, h] f_h(inputs[i, k]).
 

@@ -5,12 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ivope.core.features import DenseFeatures
-from ivope.core.rows import Inputs, Part, Space
-
-
-def vectors(*sizes: int) -> Space:
-    """A space of plain vectors."""
-    return Space(tuple(Part(f"selected_{k}", "vector", (size,)) for k, size in enumerate(sizes)))
+from ivope.core.rows import Inputs, Space
 
 
 @dataclass(frozen=True, eq=False)

@@ -13,9 +13,9 @@ from ivope.inference.answer import Answer, Variance
 from ivope.inference.arms import Arms
 from ivope.inference.averaging import Interventions
 from ivope.inference.contrasts import Wanted
-from ivope.inference.nuisance.outcomes import outcome_model
 from ivope.inference.weighted import mean_answer, weighted_terms
 from ivope.methods.parts.settings import Config
+from ivope.nuisance import outcome_model
 from ivope.problems.tables import TableProblem
 from ivope.training.runner import Runner
 

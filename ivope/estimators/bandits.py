@@ -8,16 +8,13 @@ import numpy as np
 
 from ivope.checks.few_groups import check_cluster_count
 from ivope.checks.findings import Findings
-from ivope.core.basis import pooled_share
 from ivope.data.policies.decisions import OTHER, Acting
 from ivope.data.tables.decisions import Decisions
 from ivope.errors import InputError
 from ivope.estimators.protocol import Estimation
 from ivope.estimators.weighted import Weighable, Weighed, Weighted
 from ivope.inference.importance import Residuals, Weighing
-from ivope.inference.nuisance.folds import CrossFitted
-from ivope.inference.nuisance.outcomes import outcome_model
-from ivope.inference.nuisance.propensities import estimated_propensities
+from ivope.nuisance import CrossFitted, estimated_propensities, outcome_model, pooled_share
 from ivope.problems import ratios
 from ivope.problems.problem import Problem
 from ivope.training.runner import Runner

@@ -17,8 +17,8 @@ from ivope.errors import FitError, InputError
 from ivope.estimators.weighted import Weighable, Weighed, Weighted
 from ivope.inference import q_folds
 from ivope.inference.importance import Residuals, Weighing
-from ivope.inference.nuisance.propensities import estimated_propensities
 from ivope.inference.weighted import effective_size
+from ivope.nuisance import estimated_propensities
 from ivope.problems import ratios
 from ivope.problems.bellman import Bellman
 from ivope.training.runner import Runner

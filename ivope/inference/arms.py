@@ -9,8 +9,7 @@ from ivope.data.tables.table import Table
 from ivope.errors import InputError
 from ivope.inference.averaging import Interventions
 from ivope.inference.contrasts import arms_of
-from ivope.inference.nuisance.outcomes import outcome_model
-from ivope.inference.nuisance.propensities import propensity_model
+from ivope.nuisance import outcome_model, propensity_model
 
 MAX_ARMS = 100
 

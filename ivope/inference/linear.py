@@ -7,8 +7,9 @@ from scipy import linalg, optimize, special
 
 from ivope.inference import sampling
 from ivope.inference.answer import LEVEL
+from ivope.methods.parts.bases import orthonormal
 from ivope.methods.parts.controls import Controls
-from ivope.methods.parts.partial import columns_of, orthonormal
+from ivope.methods.parts.partial import columns_of
 from ivope.methods.two_sls import Line
 from ivope.problems.tables import TableProblem
 

@@ -19,7 +19,7 @@ from ivope.core.moments import Moments
 from ivope.core.rows import Query, Rows, Space, count, subsample, take
 from ivope.core.solve import TwoStage, ridge
 from ivope.inference.answer import Answer
-from ivope.inference.leftovers import Regression, few_columns, smooth_basis
+from ivope.nuisance.residuals import Residualiser, common_heads, few_columns, smooth_basis
 from ivope.problems.bellman import Bellman
 from ivope.problems.past import Past
 from ivope.problems.problem import FEW_GROUPS
@@ -92,14 +92,11 @@ class PastShift:
         later = np.column_stack([np.ones(len(kept)), *after]).astype(np.float32)[place]
 
         logged = take(problem.rows.instrument, index)
-        heads = logged.weights[:, 0].argmax(1)
+        heads = common_heads(logged.weights[:, 0].argmax(1))
         states = both = _basis(Space(parts).matrix(problem.domain.state_of(logged)))
         if not problem.policy.discrete:
             both = np.hstack([states, _basis(problem.x.matrix(logged.points()))])
-        left = (
-            Regression(states, 0 * heads).left_of(earlier),
-            Regression(both, heads).left_of(earlier),
-        )
+        left = Residualiser(states, 0 * heads)(earlier), Residualiser(both, heads)(earlier)
         return cls(index, units, earlier, later, *left)
 
     def of_value(self, problem: Bellman, q: Function) -> Shifts:

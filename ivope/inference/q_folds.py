@@ -10,11 +10,10 @@ from ivope.core.rows import Query, chunks, take
 from ivope.data import trees
 from ivope.data.logs.logs import Logs
 from ivope.inference.importance import Residuals
-from ivope.inference.nuisance.folds import Model
-from ivope.inference.nuisance.outcomes import fit_outcome
 from ivope.methods.lstd import LSTD
 from ivope.methods.parts.induction import induct
 from ivope.methods.parts.kernels import STAGE1_RIDGE
+from ivope.nuisance import Model, fit_outcome
 from ivope.problems.bellman import NEXT_DRAWS, Bellman
 
 Q = Callable[[Query, np.ndarray], np.ndarray]  # From a query and each row's step, in user's units.

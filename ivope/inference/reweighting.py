@@ -11,7 +11,7 @@ from ivope.core.features import Function
 from ivope.core.rows import chunks
 from ivope.inference.answer import Answer
 from ivope.inference.influence import answer
-from ivope.inference.nuisance.propensities import estimated_propensities
+from ivope.nuisance import estimated_propensities
 from ivope.problems.bellman import Bellman
 from ivope.training.runner import Runner
 

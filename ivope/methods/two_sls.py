@@ -7,8 +7,9 @@ import numpy as np
 from ivope.data.tables.table import flag
 from ivope.errors import InputError
 from ivope.methods.parts.base import Fit, Method, Plan
+from ivope.methods.parts.bases import orthonormal
 from ivope.methods.parts.controls import Controls, LinearControls
-from ivope.methods.parts.partial import Partial, columns_of, orthonormal, solve_slopes, whole_fit
+from ivope.methods.parts.partial import Partial, columns_of, solve_slopes, whole_fit
 from ivope.problems.problem import Split
 from ivope.problems.tables import TableProblem
 

@@ -4,14 +4,13 @@ These forecasts are the instruments. They hold in a few numbers what many earlie
 and no episode's come from a regression that saw it.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
-from ivope.core.features import Fourier
-from ivope.core.rows import Part, Space, chunks
-from ivope.core.solve import ridge
+from ivope.core.features import fourier_features
+from ivope.nuisance.folds import assign_folds
+from ivope.nuisance.residuals import Residualiser
 from ivope.problems.past import Past
 
 _LAGS = 3
@@ -68,18 +67,16 @@ def forecast(
     recent = [past.earlier(step, lag) for lag in range(1, _LAGS + 1)] + [past.fading(step, _DECAY)]
     recent.append(_standardised(further))
     mixed = np.hstack([recent[0], recent[-1], exact[:, :_MOST]])
-    space = Space((Part("past", "vector", mixed.shape[1:]),))
-    widths = 2 * mixed.var(0).sum() * np.geomspace(0.5, 4, _FOURIER) + 1e-9
-    waves = Fourier.sample(space, _FOURIER, widths, np.random.default_rng(0))
+    fourier = fourier_features(mixed, np.geomspace(0.5, 4, _FOURIER))
 
     def everything(rows: np.ndarray) -> np.ndarray:
-        return np.hstack([present[rows], *(x[rows] for x in recent), waves.expand((mixed[rows],))])
+        linear = [present[rows], *(x[rows] for x in recent)]
+        return np.hstack([*linear, fourier.expand((mixed[rows],))])
 
-    fold = np.random.default_rng(0).permutation(blocks.max() + 1)[blocks] % _FOLDS
-    usual = _held_out(lambda rows: present[rows], signs, actions, fold)
-    gain = _held_out(everything, signs, actions, fold) - usual
-    surprise = signs - usual
-    # The direction is that of the forecasts alone, so no luck in the correlation chooses it.
+    fold, width = assign_folds(blocks, _FOLDS, 0), everything(np.arange(1)).shape[1]
+    surprise = Residualiser(present, actions, fold)(signs, present.shape[1] ** 0.5)
+    gain = surprise - Residualiser(everything, actions, fold)(signs, width**0.5)
+    # The direction is that of the forecasts alone, so no noise in the correlation chooses it.
     sizes, axes = np.linalg.eigh(gain[:, :-1].T @ gain[:, :-1])
     said, seen = gain[:, :-1] @ axes[:, -1], surprise[:, :-1] @ axes[:, -1]
     terms = np.bincount(blocks, said * seen) / np.sqrt((said @ said) * (seen @ seen) + 1e-300)
@@ -95,25 +92,3 @@ def forecast(
 def _standardised(values: np.ndarray) -> np.ndarray:
     centred = values - values.mean(0)
     return (centred / (centred.std(0) + 1e-12)).astype(np.float32)
-
-
-def _held_out(
-    features: Callable[[np.ndarray], np.ndarray],
-    targets: np.ndarray,
-    heads: np.ndarray,
-    fold: np.ndarray,
-) -> np.ndarray:
-    """Predicts each fold from the others, with a regression for each head."""
-    predicted, width = np.zeros(targets.shape), features(np.arange(1)).shape[1]
-    for head in np.unique(heads):
-        folds = [np.flatnonzero((heads == head) & (fold == k)) for k in range(_FOLDS)]
-        sums = np.zeros((_FOLDS, width, width + targets.shape[1]))
-        for own, index in zip(sums, folds, strict=True):
-            for rows in chunks(index):
-                x = features(rows).astype(float)
-                own += x.T @ np.hstack([x, targets[rows]])
-        for others, index in zip(sums.sum(0) - sums, folds, strict=True):
-            coefficients = ridge(others[:, :width], others[:, width:], float(width) ** 0.5)
-            for rows in chunks(index):
-                predicted[rows] = features(rows) @ coefficients
-    return predicted

@@ -9,6 +9,7 @@ from jaxtyping import Bool, Float, Int
 
 from ivope.core.features import Function
 from ivope.core.rows import A, Query, Rows, Space, select
+from ivope.nuisance.folds import assign_folds
 
 FEW_GROUPS = 10
 _TOO_FEW_TO_SPLIT = 100
@@ -122,7 +123,7 @@ class Problem:
         rows = np.arange(len(self))
         if len(self) < _TOO_FEW_TO_SPLIT:
             return [Split(rows, rows)]
-        fold = np.random.default_rng(seed).permutation(self.blocks.max() + 1)[self.blocks] % count
+        fold = assign_folds(self.blocks, count, seed)
         return [Split(rows[fold != k], rows[fold == k]) for k in range(fold.max() + 1)]
 
     def holdout(self, seed: int) -> Split:

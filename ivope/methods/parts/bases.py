@@ -8,8 +8,8 @@ import numpy as np
 from ivope.core import smoothing
 from ivope.core.features import DenseFeatures
 from ivope.core.products import Affine, Projected
-from ivope.core.rows import Inputs, chunks, take
-from ivope.core.selected import Hinges, Selected, vectors
+from ivope.core.rows import Inputs, chunks, take, vectors
+from ivope.core.selected import Hinges, Selected
 from ivope.problems.columns import Block, space_of
 
 _NUMBERS = 20_000_000  # In a matrix with a row for each of the table's.
@@ -35,6 +35,13 @@ def _axes(matrix: np.ndarray, count: int) -> np.ndarray:
     """At most `count` principal axes of centred columns, the first first."""
     sizes, axes = np.linalg.eigh(matrix.T @ matrix)
     return axes[:, sizes > 1e-11 * sizes.max(initial=0)][:, ::-1][:, :count]
+
+
+def orthonormal(matrix: np.ndarray, least: float = 0.0) -> np.ndarray:
+    """A basis for the columns, without directions whose sum of squares is `least` or less."""
+    sizes, axes = np.linalg.eigh(matrix.T @ matrix)
+    kept = sizes > max(least, 1e-13 * sizes.max(initial=0))
+    return matrix @ (axes[:, kept] / np.sqrt(sizes[kept]))
 
 
 def leading(matrix: np.ndarray, count: int, rescale: bool = True) -> np.ndarray:

@@ -5,6 +5,7 @@ Residuals are multiplied by the roots of the rows' weights, so that sums of prod
 
 import functools
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from scipy import linalg
@@ -14,7 +15,10 @@ from ivope.core.ridge import block_ridge
 from ivope.core.rows import chunks, take
 from ivope.core.selected import Hinges, Selected
 from ivope.core.solve import ridge
-from ivope.methods.parts.bases import Variables, affordable, expanded, values_of
+from ivope.methods.parts.bases import Variables, affordable, expanded, orthonormal, values_of
+from ivope.nuisance import outcome_model
+from ivope.nuisance.folds import assign_folds
+from ivope.nuisance.residuals import Residualiser
 from ivope.problems.columns import Block, affine_of
 from ivope.problems.tables import TableProblem
 
@@ -26,6 +30,7 @@ _STIFFER = (1.0, 10.0, 1e3)
 _UNDERSMOOTHING = (0.1, 0.3, 1.0)
 _KNOTS = 12
 _FEATURES = 250
+_LEARNED_KNOTS, _ROWS_PER_KNOT = 3, 200  # So each prediction uses up at most 1 row in 200.
 _CHUNK_NUMBERS = 1 << 21
 
 
@@ -39,6 +44,7 @@ class LinearControls:
     """Weighted least squares on a constant, the terms of some roles, and any absorbed effects.
 
     Attributes:
+        blocks: The columns of those roles.
         root: The square root of each row's weight, as a column.
         gram: The terms' sums of products.
         inverse: Its inverse.
@@ -50,8 +56,8 @@ class LinearControls:
     def __init__(self, problem: TableProblem, roles: Sequence[str] = ("covariates",)) -> None:
         self.problem, self.roles = problem, roles
         self.root = np.sqrt(problem.row_weights)[:, None]
-        self._blocks = [block for block in problem.regressors if block.role in roles]
-        self._affine = affine_of(self._blocks)
+        self.blocks = [block for block in problem.regressors if block.role in roles]
+        self._affine = affine_of(self.blocks)
         self._absorber = Absorber(problem.absorbed, problem.weights) if problem.absorbed else None
         # Dummies are built a chunk at a time, unless fixed effects have to come out of them.
         self._within = self.within(terms_of(problem.regressors, roles)) if self._absorber else None
@@ -60,7 +66,7 @@ class LinearControls:
         self.gram = np.asarray(sum(terms.T @ terms for terms in map(self.terms, self._chunks)))
         self.inverse = linalg.pinvh(self.gram)
         absorbed = sum(int(codes.max()) for codes in problem.absorbed)
-        dummies = sum(_nested_dummies(block, problem.groups) for block in self._blocks)
+        dummies = sum(_nested_dummies(block, problem.groups) for block in self.blocks)
         inside = (codes for codes in problem.absorbed if _nested(codes, problem.groups).all())
         self.effects, self.count = absorbed + dummies, absorbed + self._affine.width
         self.nested = dummies + sum(int(codes.max()) for codes in inside)
@@ -75,9 +81,9 @@ class LinearControls:
         """The constant and the terms, at some rows."""
         if self._within is not None:
             return self.root[index] * np.column_stack([np.ones(len(index)), self._within[index]])
-        if not self._blocks:
+        if not self.blocks:
             return self.root[index]
-        return self.root[index] * self._affine.basis(take(values_of(self._blocks), index))
+        return self.root[index] * self._affine.basis(take(values_of(self.blocks), index))
 
     def split(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The residuals of some columns, and their slopes on `terms`."""
@@ -117,6 +123,7 @@ class Controls:
         slopes: Their slopes on the linear terms.
         penalties: The ridge of each.
         additive: Whether the covariates were kept from interacting.
+        learned: Orthonormal columns that a learner made of the covariates, if there is one.
     """
 
     def __init__(
@@ -133,17 +140,16 @@ class Controls:
         self._least = 1e-11 * np.einsum("ij,ij->j", raw, raw) + 1e-11
         self.penalties = np.full(len(self.gram), 1e30)
         self.additive, self._seed = False, seed
+        self.learned = self.design[:, :0]
 
     @functools.cached_property
-    def folds(self) -> list[np.ndarray]:
-        """The rows of each fold: whole clusters, unless those are few."""
-        blocks = self.linear.problem.blocks
-        fold = np.random.default_rng(self._seed).permutation(blocks.max() + 1)[blocks] % _FOLDS
-        return [np.flatnonzero(fold == k) for k in range(fold.max() + 1)]
+    def fold(self) -> np.ndarray:
+        """Each row's fold: whole clusters, unless those are few."""
+        return assign_folds(self.linear.problem.blocks, _FOLDS, self._seed)
 
     @functools.cached_property
-    def _cross_fit(self) -> "CrossFit":
-        return CrossFit(self.design, self.folds)
+    def _held_out(self) -> Residualiser:
+        return Residualiser(self.design, 0 * self.fold, self.fold)
 
     @classmethod
     def flexible(cls, linear: LinearControls, targets: np.ndarray, seed: int) -> "Controls":
@@ -184,7 +190,7 @@ class Controls:
 
         @functools.cache
         def gain(factor: float) -> float:
-            missed = left - self._cross_fit(left, factor * self.penalties)
+            missed = self._held_out(left, factor * self.penalties)
             return float(-np.log(_shares(missed, left)).sum())
 
         best = max(_STIFFER, key=gain)
@@ -196,16 +202,11 @@ class Controls:
     def residuals(self, values: np.ndarray) -> np.ndarray:
         """What the covariates don't predict of some columns."""
         left = self.linear.split(values)[0]
-        if not self.curves:
-            return left
-        return left - self._cross_fit(left, self.penalties)
+        return self._held_out(left, self.penalties) if self.curves else left
 
     def kept(self, values: np.ndarray) -> np.ndarray:
         """The share of each column's variance about a line in the covariates that curves leave."""
-        if not self.curves:
-            return np.ones(values.shape[1])
-        left = self.linear.split(values)[0]
-        return _shares(left - self._cross_fit(left, self.penalties), left)
+        return _shares(self.residuals(values), self.linear.split(values)[0])
 
     def residuals_of(self, matrices: Sequence[np.ndarray]) -> list[np.ndarray]:
         """`residuals` of several matrices, in one pass."""
@@ -213,21 +214,49 @@ class Controls:
         return np.split(self.residuals(np.hstack(matrices)), cuts, axis=1)
 
 
+class LearnedControls(Controls):
+    """Double machine learning: a learner's cross-fitted predictions come out of every column.
+
+    A clone predicts each column that `tune` is given. Regressing on the predictions, and on splines
+    in them, gives one linear operator, which also serves the many features of a shape with no more
+    fits. A result can't store a learner, so the curves still give the covariates' part of f.
+    """
+
+    def __init__(self, controls: Controls, learner: Any, targets: np.ndarray) -> None:
+        """Takes over controls that are tuned to the same targets."""
+        vars(self).update(vars(controls))
+        self._learner = learner
+        self._learn(targets)
+
+    def tune(self, targets: np.ndarray) -> None:
+        """As `Controls.tune`. Only the first column, the outcome's, is taken to be new."""
+        super().tune(targets)
+        self._learn(targets[:, :1])
+
+    def _learn(self, targets: np.ndarray) -> None:
+        problem, parts = self.linear.problem, []
+        columns, zeros = values_of(self.linear.blocks), np.zeros(len(problem), int)
+        knots = min(_LEARNED_KNOTS, len(problem) // _ROWS_PER_KNOT)
+        for target in self.linear.within(targets).T:
+            predicted = outcome_model(
+                columns,
+                zeros,
+                1,
+                target,
+                problem.blocks,
+                self._seed,
+                weights=problem.weights,
+                learner=self._learner,
+            ).table()
+            places = np.quantile(predicted, np.arange(1, knots + 1) / (knots + 1))
+            parts += [predicted, abs(predicted - places)]
+        both = np.hstack([self.learned, self.linear.split(np.hstack(parts))[0]])
+        self.learned = orthonormal(both, 1e-11 * len(problem))
+
+    def residuals(self, values: np.ndarray) -> np.ndarray:
+        left = self.linear.split(values)[0]
+        return left - self.learned @ (self.learned.T @ left)
+
+
 def _shares(parts: np.ndarray, wholes: np.ndarray) -> np.ndarray:
     return ((parts**2).sum(0) + 1e-30) / ((wholes**2).sum(0) + 1e-30)
-
-
-class CrossFit:
-    """Predicts each fold by a ridge regression on the others."""
-
-    def __init__(self, design: np.ndarray, folds: Sequence[np.ndarray]) -> None:
-        self._design, self._folds = design, folds
-        grams = np.array([design[held].T @ design[held] for held in folds])
-        self._grams = grams.sum(0) - grams
-
-    def __call__(self, targets: np.ndarray, penalties: np.ndarray) -> np.ndarray:
-        cross, predictions = self._design.T @ targets, np.empty_like(targets)
-        for held, gram in zip(self._folds, self._grams, strict=True):
-            own = self._design[held]
-            predictions[held] = own @ ridge(gram, cross - own.T @ targets[held], penalties)
-        return predictions

@@ -4,7 +4,8 @@ import numpy as np
 
 from ivope.core.ridge import block_ridge
 from ivope.methods.parts.bases import Variables, affordable, expanded, leading
-from ivope.methods.parts.controls import Controls, CrossFit, LinearControls, terms_of
+from ivope.methods.parts.controls import Controls, LinearControls, terms_of
+from ivope.nuisance.residuals import Residualiser
 from ivope.problems.tables import TableProblem
 
 _EXCLUDED = ("instruments", "treatment_proxies")
@@ -37,4 +38,5 @@ def learned_first_stage(problem: TableProblem, seed: int) -> tuple[np.ndarray, n
     blocks = np.repeat(np.arange(len(parts)), [part.shape[1] for part in parts])
     squares = float(np.sum(targets**2))
     fit = block_ridge((design.T @ design)[None], targets.T @ design, squares, targets.size, blocks)
-    return targets, CrossFit(design, controls.folds)(targets, fit.penalties.clip(1e-9, 1e30))
+    held_out = Residualiser(design, 0 * controls.fold, controls.fold)
+    return targets, targets - held_out(targets, fit.penalties.clip(1e-9, 1e30))

@@ -3,14 +3,14 @@
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ivope.core.features import DenseFeatures, Joined, Linear
 from ivope.core.solve import ridge
 from ivope.methods.parts.bases import leading
-from ivope.methods.parts.controls import Controls, LinearControls, terms_of
+from ivope.methods.parts.controls import Controls, LearnedControls, LinearControls, terms_of
 from ivope.methods.parts.linearised import Linearised
 from ivope.problems.columns import affine_of
 from ivope.problems.tables import TableProblem
@@ -43,11 +43,12 @@ def columns_of(problem: TableProblem) -> tuple[np.ndarray, np.ndarray, np.ndarra
     return problem.rows.outcome[:, None], x, z
 
 
-def flexible_controls(problem: TableProblem, seed: int) -> Controls:
-    """Controls whose curves suit the outcome, the causes and the instruments.
+def flexible_controls(problem: TableProblem, seed: int, learner: Any = None) -> Controls:
+    """Controls whose curves suit the outcome, the causes and the instruments, or a `learner`'s.
 
     An instrument may be an interaction of covariates, as two children being of one sex is of the
     sex of each. To name it is to say that they don't interact in the outcome, so then they may not.
+    A learner can't be kept from interactions, so it is not used there.
     """
     y, x, z = columns_of(problem)
     others = np.hstack([leading(m, _TARGETS) for m in ((x,) if problem.regression else (x, z))])
@@ -57,14 +58,9 @@ def flexible_controls(problem: TableProblem, seed: int) -> Controls:
         additive = controls.without_interactions(targets)
         if (additive.kept(instruments[:, lost]) >= LEAST_KEPT).any():
             return additive
-    return controls
-
-
-def orthonormal(matrix: np.ndarray, least: float = 0.0) -> np.ndarray:
-    """A basis for the columns, without directions whose sum of squares is `least` or less."""
-    sizes, axes = np.linalg.eigh(matrix.T @ matrix)
-    kept = sizes > max(least, 1e-13 * sizes.max(initial=0))
-    return matrix @ (axes[:, kept] / np.sqrt(sizes[kept]))
+    if learner is None or not controls.linear.blocks:
+        return controls
+    return LearnedControls(controls, learner, targets)
 
 
 class Slopes(NamedTuple):
@@ -131,7 +127,10 @@ def whole_fit(
     by_slopes = np.eye(len(given), size) - given[:, 1:]
     theta = given[:, 0] + by_slopes @ slopes.theta
     loadings = [by_slopes @ slopes.loading, by_curves @ inverse, by_terms @ linear.inverse]
-    shrunk = np.sqrt(np.mean(residuals**2) * controls.penalties)[:, None] * loadings[1].T
+    # What only a learner can predict is noise to the covariates' part of the function.
+    by_curves_alone = (left - design @ on_curves) @ np.append(1, -slopes.theta)
+    unexplained = by_curves_alone if controls.learned.size else residuals
+    shrunk = np.sqrt(np.mean(unexplained**2) * controls.penalties)[:, None] * loadings[1].T
     bias = np.vstack([slopes.bias @ by_slopes.T, shrunk])
 
     order = _order(problem, size - sum(f.width - 1 for f in features), size + curves)
@@ -145,8 +144,9 @@ def whole_fit(
         effects = problem.row_weights * (raw - linear.within(raw))[:, 0] / len(y)
 
     def scores(index: np.ndarray) -> np.ndarray:
-        columns = np.hstack([slopes.instruments[index], design[index], linear.terms(index)])
-        return np.column_stack([columns * residuals[index, None], effects[index]])
+        covariates = np.hstack([design[index], linear.terms(index)]) * unexplained[index, None]
+        causes = slopes.instruments[index] * residuals[index, None]
+        return np.column_stack([causes, covariates, effects[index]])
 
     return Partial(
         function=function,
@@ -154,7 +154,7 @@ def whole_fit(
         scores=scores,
         loading=np.hstack([*loadings, by_terms[:, :1]])[order],
         bias=bias[:, order],
-        parameters=linear.count - linear.nested + slopes.freedom,
+        parameters=linear.count - linear.nested + controls.learned.shape[1] + slopes.freedom,
     )
 
 

@@ -51,8 +51,12 @@ class Config(pydantic.BaseModel):
             raise InputError(f"The setting {name} is {settings[name]!r}. {first['msg']}.") from None
 
     def settings(self) -> dict[str, Any]:
-        """The settings as JSON can hold them. A user's network is given by name."""
-        pairs = ((name, value) for name, value in self if name != "name")
+        """The settings as JSON can hold them. A user's network is given by name.
+
+        Fields marked `exclude` are set by the caller, not the user, and are left out.
+        """
+        fields = type(self).model_fields
+        pairs = ((k, v) for k, v in self if k != "name" and not fields[k].exclude)
         return {k: getattr(v, "__name__", "network") if callable(v) else v for k, v in pairs}
 
     def identity(self) -> dict[str, Any]:

@@ -1,16 +1,23 @@
 """Cross-fitting: each row is predicted by a model that saw nothing of its group."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
-from ivope.core.basis import Columns
+from ivope.core.rows import chunks
+from ivope.nuisance.basis import Columns, Model
 
-_FOLDS = 5
-_CHUNK_ROWS = 8192
+_FOLDS = 5  # As Chernozhukov and others (2018) advise.
+_MANY_ROWS = 50_000  # A budget of time. Half of so many already fill a model, so two folds do.
 
-Model = Callable[[Columns, np.ndarray], np.ndarray]  # From some rows to a number for each action.
+
+def assign_folds(groups: np.ndarray, count: int, seed: int | np.random.Generator) -> np.ndarray:
+    """Each row's fold, which is that of its group. Groups are numbered from 0.
+
+    Checkpoints are named after this assignment, so it can't change.
+    """
+    return (np.random.default_rng(seed).permutation(groups.max() + 1) % count)[groups]
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,22 +34,18 @@ class CrossFitted:
     fold: np.ndarray
     models: tuple[Model, ...]
 
-    def _chunks(self, columns: Columns) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        for k, model in enumerate(self.models):
-            held = np.flatnonzero(self.fold == k)
-            for start in range(0, len(held), _CHUNK_ROWS):
-                rows = held[start : start + _CHUNK_ROWS]
-                yield rows, model(columns, rows)
-
     def reduce(
         self,
         function: Callable[[np.ndarray, np.ndarray], np.ndarray],
         columns: Columns | None = None,
     ) -> np.ndarray:
         """Gathers `function(rows, predictions)` over chunks, at other inputs if they are given."""
-        chunks = self._chunks(self.columns if columns is None else columns)
-        rows, parts = zip(*((rows, function(rows, some)) for rows, some in chunks), strict=True)
-        return np.concatenate(parts)[np.argsort(np.concatenate(rows))]
+        columns, order, parts = self.columns if columns is None else columns, [], []
+        for k, model in enumerate(self.models):
+            for rows in chunks(np.flatnonzero(self.fold == k), 8192):
+                order.append(rows)
+                parts.append(function(rows, model(columns, rows)))
+        return np.concatenate(parts)[np.argsort(np.concatenate(order))]
 
     def table(self, columns: Columns | None = None) -> np.ndarray:
         """All predictions, shape (rows, actions)."""
@@ -61,10 +64,9 @@ def cross_fit(
 ) -> CrossFitted:
     """Calls `fit` on the rows outside each fold, which it gets in random order."""
     rng = np.random.default_rng(seed)
-    if groups.max() < 1:
-        groups = np.arange(len(groups)) * _FOLDS // len(groups)
-    # On large data, half of the rows already fill a model.
-    count = _FOLDS if len(groups) < 50_000 else 2
-    fold = (rng.permutation(groups.max() + 1) % count)[groups]
+    distinct, groups = np.unique(groups, return_inverse=True)
+    if len(distinct) == 1:
+        groups = np.arange(len(groups)) * min(_FOLDS, len(groups)) // len(groups)
+    fold = assign_folds(groups, _FOLDS if len(groups) < _MANY_ROWS else 2, rng)
     outside = (rng.permutation(np.flatnonzero(fold != k)) for k in range(fold.max() + 1))
     return CrossFitted(columns, fold, tuple(fit(rows, rng) for rows in outside))

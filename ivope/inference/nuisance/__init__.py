@@ -1,1 +1,0 @@
-"""Cross-fitted models of the outcome and of the logger's choice, for doubly robust estimates."""
