@@ -10,8 +10,8 @@ import ivope
 
 ROOT = Path(__file__).parents[1]
 LAYERS = (
-    "cli experiments api results auto estimators estimands checks inference training methods problems "
-    "simulators data core errors"
+    "cli experiments api results auto estimators estimands checks inference training methods "
+    "problems simulators data nuisance core wording errors"
 )
 
 

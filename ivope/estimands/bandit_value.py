@@ -86,7 +86,7 @@ class _WeightedRows(Weighting):
         table, units, slack = self.table, Units.of(self.table), None
         if table.propensity and not estimated:
             propensities = table.propensity.values
-        elif table["covariates"] or estimated or self._context:
+        elif table["covariates"] or estimated:
             propensities, slack = self._estimated(runner), 2 * len(table.labels) / len(table)
         else:
             raise InputError(
@@ -109,10 +109,6 @@ class _WeightedRows(Weighting):
         return found._replace(
             findings=found.findings + self.memo.once("overlap", lambda: self._check_model(runner))
         )
-
-    @property
-    def _context(self) -> bool:
-        return bool(self.table["context"])
 
     def _estimated(self, runner: Runner) -> np.ndarray:
         table, arms = self.table, Arms.of(self.table, runner)

@@ -135,7 +135,9 @@ class TreatmentEffect(FittedAverage):
         if (place := int(self.places(arms.treated)[0])) < 0:
             ((name, column),) = arms.treated.items()
             known = ", ".join(self.table.labels)
-            raise InputError(f"No row has `{name}` = {label(column.raw()[0])}. Choose from: {known}.")
+            raise InputError(
+                f"No row has `{name}` = {label(column.raw()[0])}. Choose from: {known}."
+            )
         return place
 
     @functools.cached_property

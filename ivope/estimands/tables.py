@@ -60,9 +60,12 @@ class TableEstimand(Estimand):
 
     def segments(self) -> Iterator[Segment]:
         table = self.table
-        for label, mask in table.segments().items() if table.by else ():
-            size = mask.sum() if table.counts is None else table.counts[mask].sum()
-            yield Segment(label, round(size), lambda mask=mask: self.on(table.within(mask)))  # type: ignore[misc]
+        for label, mask in table.segments().items():
+            size = table.only(np.flatnonzero(mask)).facts()["rows"]
+            yield Segment(label, size, functools.partial(self._segment, mask))
+
+    def _segment(self, mask: np.ndarray) -> Self:
+        return self.on(self.table.within(mask))
 
     def among_segments(self, answer: Answer[float]) -> Answer[float]:
         """Segments are independent, but for the clusters that they share."""

@@ -89,11 +89,6 @@ class TablePolicy:
     def of(cls, policy: Any, name: str | None, table: Table) -> "TablePolicy":
         """Tries a policy on some rows, and works out what it returns."""
         spec, proxies = column_spec(policy), table.design == "proxies"
-        if proxies and spec is not None:
-            raise InputError(
-                "With proxies, what a policy reads must be checked, and columns don't show that. "
-                "Give it as a function of --context."
-            )
         if proxies and not table.context:
             raise InputError("--context names no column. Name those that the policy reads.")
         rng = np.random.default_rng(0)
