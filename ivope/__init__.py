@@ -4,7 +4,6 @@ The names in `__all__` are the public interface. Each is imported on first use, 
 the package is quick.
 """
 
-import functools
 import importlib
 import inspect
 from typing import Any
@@ -55,7 +54,6 @@ _STORED = ("load_result", "load_study")
 __all__ = sorted(_HOMES)
 
 
-@functools.cache
 def __getattr__(name: str) -> Any:
     if name == "__version__":
         return importlib.import_module("importlib.metadata").version("ivope")
@@ -63,7 +61,9 @@ def __getattr__(name: str) -> Any:
         raise AttributeError(f"module 'ivope' has no attribute {name!r}")
     found = getattr(importlib.import_module(_HOMES[name]), name)
     # What was stored reads as it was written.
-    return for_python(found) if inspect.isfunction(found) and name not in _STORED else found
+    if inspect.isfunction(found) and name not in _STORED:
+        found = for_python(found)
+    return globals().setdefault(name, found)
 
 
 def __dir__() -> list[str]:

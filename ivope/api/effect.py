@@ -129,7 +129,7 @@ def estimate_effect(
     shown = {name: points.shown(name) for name in points.points}
     same = shown if at is None and not read[0].has_images else at
     others = [_estimand(data, same, treated, control, table_options, level) for data in read[1:]]
-    curves, facts = [], {}
+    curves, facts = [], dict[str, dict[str, Any]]()
     for estimand in (first, *(replace(each, chosen=first.chosen) for each in others)):
         data, own = estimand.table, runner.afresh()
         found = estimate(estimand, [c.estimator for c in choices], reference_for(estimand), own)

@@ -69,8 +69,8 @@ def _of_job(job: Job) -> str:
     """The other columns of a table matter only through the policies and segments read from them."""
     choices = [(c.config.name, c.config.settings(), c.grid) for c in job.choices]
     own = {"archive": (job.archive.counts, job.archive.fingerprint), "choices": choices}
-    own |= {"reference": job.reference and job.reference.settings()}
-    return fingerprint([source_fingerprint(), vars(job) | own])
+    reference = {"reference": job.reference and job.reference.settings()}
+    return fingerprint([source_fingerprint(), vars(job) | own | reference])
 
 
 def _of_policy(policy: Policy, job: Job) -> list[Any]:

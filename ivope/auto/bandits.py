@@ -28,7 +28,7 @@ class BanditAuto(ImportanceSampling):
         excess = (ratios - np.sqrt(units.mean(ratios**2).value)).clip(min=0)
         part = units.mean(excess * errors)
         # The few rows with large weights may be fitted well by chance, so their noise is pooled.
-        pooled = units.mean(excess**2).value * units.mean(errors**2).value / weights.balance.count
+        pooled = units.mean(excess**2).value * units.mean(errors**2).value / weights.balance.units
         noise = max(part.stderr**2, pooled)
         dropped = noise / (part.value**2 + 2 * noise) if noise else 0.0
         shrunk = units.mean(baseline + (ratios - dropped * excess) * errors)

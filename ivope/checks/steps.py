@@ -8,7 +8,7 @@ from ivope.core.rows import Space, subsample, take
 from ivope.methods.parts.kernels import typical_distance
 from ivope.nuisance.residuals import Residualiser
 from ivope.problems.bellman import Bellman
-from ivope.problems.countdown import STEPS_LEFT, Countdown, shows_the_step
+from ivope.problems.countdown import STEPS_LEFT, StepsLeft, shows_the_step
 
 _ROWS = 20_000
 _FEATURES = 128
@@ -45,7 +45,7 @@ def check_steps(problem: Bellman) -> Findings:
     return found
 
 
-def _explained(space: Space, countdown: Countdown, longest: int) -> dict[str, float]:
+def _explained(space: Space, countdown: StepsLeft, longest: int) -> dict[str, float]:
     """The share of variance that the step surely explains, of what the observation leaves."""
     if space.columns > _WIDEST:
         return {}

@@ -19,14 +19,14 @@ class Balance(NamedTuple):
 
     Attributes:
         size: The effective sample size.
-        count: The same without them.
+        units: The same without them.
         largest: The largest of them.
         share: The greatest share that one has of their sum.
         off_centre: Whether their mean is materially far from 1, and beyond its noise.
     """
 
     size: float
-    count: float
+    units: float
     largest: float
     share: float
     mean: float
@@ -45,7 +45,7 @@ class Balance(NamedTuple):
     @property
     def too_few(self) -> bool:
         """Whether too few units carry the weight."""
-        return self.size < min(_FEW_EFFECTIVE, self.count / 2)
+        return self.size < min(_FEW_EFFECTIVE, self.units / 2)
 
 
 def check_weights(balance: Balance, unit: str = "rows") -> Findings:

@@ -193,7 +193,8 @@ class TreatmentEffect(FittedAverage):
         bounded: bool = True,
     ) -> Estimation:
         """Makes the answers from an estimator's curve, its means of arms and its mean slopes."""
-        risks, others = bool(np.isin(self.table.outcome.values, (0, 1)).all()), {}
+        risks = bool(np.isin(self.table.outcome.values, (0, 1)).all())
+        others: dict[Hashable, Answer[Any]] = {}
 
         def keep(key: Hashable, answer: Answer[float]) -> None:
             others[key] = answer.without_scores() if others else answer

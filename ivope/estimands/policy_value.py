@@ -103,9 +103,11 @@ class PolicyValue(Estimand):
         q = None if base is None or problem.finite else base.function
 
         def solve() -> ClosedForm:
-            return closed_form(problem, plain_solve(equations(problem, q), not q), self.sweep, q)
+            return closed_form(
+                problem, plain_solve(equations(problem, q), q is None), self.sweep, q
+            )
 
-        return self.memo.once(("solve", q and base), solve)
+        return self.memo.once(("solve", None if q is None else base), solve)
 
     def moved(self, found: Estimation) -> Estimation:
         """Carries an estimation for `everyone` over to this population."""

@@ -179,7 +179,7 @@ class FittedAverage(TableEstimand):
 
         def strength() -> Findings:
             controls = None if obstacle(problem) else flexible_controls(problem, seed)
-            reduced = controls and linear.ReducedForm(controls)
+            reduced = linear.ReducedForm(controls) if controls else None
             return check_strength(problem, reduced, False, self.level, seed)
 
         return runner.once("strength", strength)

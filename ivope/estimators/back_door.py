@@ -33,16 +33,14 @@ class BackDoorDR(Config):
             raise InputError(reason)
         table, arms, treated = estimand.table, Arms.of(estimand.table, runner), estimand.treated
         (model, residuals), ratios, units = arms.outcomes, arms.ratios(treated), arms.units
-        predicted, balances = model.table(), {}
+        predicted, balances = model.table(), dict[str, Balance]()
         population = np.ones(len(table)) if treated is None else 1.0 * (table.actions == treated)
 
         def mean(arm: int, among: np.ndarray | bool) -> Answer[float]:
             weights = ratios * (table.actions == arm) * among
             name = table.labels[arm] + " in a group of --at" * (among is not True)
-            balances[name] = min(
-                Balance.of(weights / (units.mean(weights).value or 1), units),
-                balances.get(name, (np.inf,)),
-            )
+            balance = Balance.of(weights / (units.mean(weights).value or 1), units)
+            balances[name] = min(balance, balances.get(name, balance))
             found = units.mean(predicted[:, arm], population * among) + units.mean(
                 residuals, weights
             )

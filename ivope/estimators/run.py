@@ -79,7 +79,7 @@ def _graded(
 ) -> list[Estimation]:
     @functools.cache
     def referred() -> Estimation | None:
-        return reference and _run(reference, estimand, runner, failures)
+        return _run(reference, estimand, runner, failures) if reference else None
 
     given, behaviour, found = estimand.check(runner), estimand.behaviour_value(runner), []
     for estimator in estimators:

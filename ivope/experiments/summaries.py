@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from ivope.checks.returns import MATERIAL
+from ivope.checks.findings import MATERIAL
 from ivope.results.text import number
 
 _SAME_LOGS = ["kind", "case", "seed"]

@@ -21,7 +21,7 @@ class Arms:
     @classmethod
     def of(cls, table: Table, runner: Runner) -> "Arms":
         """Those that the runner keeps."""
-        return runner.once(cls, lambda: cls(table, runner))
+        return runner.once("arms", lambda: cls(table, runner))
 
     @functools.cached_property
     def units(self) -> Units:

@@ -152,15 +152,15 @@ class FitReader:
             nu += share @ each
             slopes.append(each @ theta)
             own += np.sum(self._errors.bias(share[:, None] * each) ** 2)
-        rows, others = self._errors.scores(nu[None])[:, 0], {}
+        terms, others = self._errors.scores(nu[None])[:, 0], {}
         if np.ptp(np.concatenate(slopes)) * scale > _FLAT:
             # A hidden cause moves both a row's place on the curve and its residual, so they pair.
-            rows[index] += shares * (np.concatenate(slopes) - nu @ theta)
+            terms[index] += shares * (np.concatenate(slopes) - nu @ theta)
         if self._front:
             first = shares @ self._front.features.first.basis(logged)
             last = shares @ derivative(self._front.given, logged)
             others["mediators"] = self._front.terms(first[None], last[None], theta)[0]
-        found = self._answer(nu, rows, others)
+        found = self._answer(nu, terms, others)
         # Each row's own square is roughness that averages out over the population.
         bias = 0 if self._compliers else max(found.bias**2 - problem.spread**2 * own, 0) ** 0.5
         return replace(found, biases={"shrinkage": bias})

@@ -27,7 +27,8 @@ class Units:
     @classmethod
     def of(cls, table: Table) -> "Units":
         """A table's clusters, or its rows."""
-        return cls("rows", table.groups, table.weights and table.weights.values, table.copies)
+        weights = table.weights.values if table.weights else None
+        return cls("rows", table.groups, weights, table.copies)
 
     @property
     def row_weights(self) -> np.ndarray:

@@ -120,7 +120,8 @@ class Reporting:
 
     def curve(self, estimand: TreatmentEffect, found: Estimation) -> Curve:
         """One method's entry in an effect."""
-        fields = _fields(found, "coefficients") | {"outcome": estimand.table.outcome.name}
+        fields = _fields(found, "coefficients")
+        fields["outcome"] = estimand.table.outcome.name
         if found.answer is None:
             return Curve(effect=None, **fields)
         curve, averages = found.others["curve"], self._averages(estimand, found)

@@ -2,13 +2,13 @@
 
 import numpy as np
 import pytest
+from ivope.results.ranking import compare
 
 import ivope
 from ivope.data.policies.series import checkpoints_in
 from ivope.inference.answer import Answer
 from ivope.results import plots
 from ivope.results.evaluation import Estimate, Evaluation
-from ivope.results.ranking import compare
 from ivope.results.selection import best_of
 
 

@@ -2,9 +2,9 @@
 
 import numpy as np
 import pytest
+from ivope.inference.weighted import mean_answer, outcome_range, within_range
 
 from ivope.checks.weights import check_weights
-from ivope.inference.weighted import mean_answer, outcome_range, within_range
 
 
 def test_copies_within_a_cluster_add_no_precision():

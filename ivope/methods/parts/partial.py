@@ -35,6 +35,7 @@ class Partial(Linearised):
     controls: Controls
     straight: bool = True
     tested: bool = False
+    constant: bool = False
 
 
 def columns_of(problem: TableProblem) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
