@@ -12,10 +12,10 @@ import pandas as pd
 from benchmarks.selection import measure
 from ivope.problems import traces
 
-SCALES = ("_STEP_REACH", "_LATE_REACH", "_FOCUS")
+SCALES = ("_STEP_RADIUS", "_LATE_RADIUS", "_FOCUS")
 VARIANTS = {
     "default": {"_MEMORY": traces._MEMORY},
-    "no traces": {"_STEP_REACH": 1e-9, "_LATE_REACH": 1e-9},
+    "no traces": {"_STEP_RADIUS": 1e-9, "_LATE_RADIUS": 1e-9},
     "all rows weighted alike": {"LEAST_WEIGHT": 1.0},
     "the three distances halved": {name: getattr(traces, name) / 2 for name in SCALES},
     "doubled": {name: getattr(traces, name) * 2 for name in SCALES},

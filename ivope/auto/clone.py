@@ -20,11 +20,11 @@ from ivope.problems.bellman import Bellman
 from ivope.training.learner import Resident
 from ivope.training.runner import Runner
 
-_WIDTHS = (64, 64)
-_LEAST_SPREAD = 0.02  # Of a standardised action. It keeps the likelihood finite.
+_WIDTHS = (64, 64)  # Those of the methods' networks.
+_LEAST_SPREAD = 0.02  # Empirical. Of a standardised action. It keeps the likelihood finite.
 
 
-class _Examples(NamedTuple, Generic[A]):
+class _Decisions(NamedTuple, Generic[A]):
     """`bound` is −1 or 1 where a continuous action lies at an end of its logged range."""
 
     inputs: Inputs[A]
@@ -47,7 +47,7 @@ class _Likelihood:
         spread = np.full(self.network.outputs, -1, np.float32)
         return {"change": self.network.init(key), "spread": spread}
 
-    def loss(self, params: Params, state: State, batch: _Examples[Array]) -> Float[Array, ""]:
+    def loss(self, params: Params, state: State, batch: _Decisions[Array]) -> Float[Array, ""]:
         change, own = self.network.apply(params["change"], batch.inputs)[1][:, 0], batch.inputs[-1]
         if self.discrete:
             return -jnp.mean((batch.action * jax.nn.log_softmax(_logits(change, own))).sum(1))
@@ -60,11 +60,11 @@ class _Likelihood:
 
 @dataclass(frozen=True, eq=False)
 class Clone:
-    """Turns the policy's actions into the logger's.
+    """Turns the policy's actions into the behaviour policy's.
 
     Attributes:
         change: What to add to the policy's action, or to the logarithms of its probabilities.
-        noise: For continuous actions, the spread of the logger's beyond the policy's own.
+        noise: For continuous actions, the spread of the logged ones beyond the policy's own.
         low: The least logged action.
         high: The greatest.
     """
@@ -104,10 +104,10 @@ def fit_clone(problem: Bellman, index: np.ndarray, runner: Runner) -> Clone:
         scaled_steps(problem, 2000),
     )
 
-    def examples(rows: Rows, *_: object) -> _Examples:
-        return _Examples((*problem.domain.state_of(logged), own), action, bound)
+    def examples(rows: Rows, *_: object) -> _Decisions:
+        return _Decisions((*problem.domain.state_of(logged), own), action, bound)
 
-    descent = Soap(_Likelihood(network, discrete), 5e-3, steps, 0.1, turns=False)
+    descent = Soap(_Likelihood(network, discrete), 5e-3, steps, 0.1, rotates=False)
     stage = Stage("clone", descent, steps, 128, examples, on_host=True)
     plan = Plan((stage,), lambda stages: stages[0][-1])
     params = runner.run(plan, Resident(problem.rows, index), "auto: clone", {})

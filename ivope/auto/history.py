@@ -9,12 +9,12 @@ from ivope.nuisance.residuals import Residualiser, common_heads, few_columns, sm
 from ivope.problems.history import Trail
 from ivope.problems.past import Past
 
-LONGEST = 16
-_ROWS = 60_000
+LONGEST = 16  # A budget of time.
+_ROWS = 60_000  # A budget of time.
 _WIDEST = 256  # Numbers in a window. A wider one costs a fit more than it could bring.
-_DECAYS = (0.0, 0.7)
-_LEVEL = 0.05
-_LEAST_SHARE = 2e-5
+_DECAYS = (0.0, 0.7)  # Empirical: one older step, and a mean of about three.
+_LEVEL = 0.05  # The usual one, over all tests by Bonferroni's rule.
+_LEAST_SHARE = 2e-5  # Empirical. A smaller share of the variance is negligible.
 
 
 def shortest_history(logs: Logs) -> int:

@@ -25,7 +25,7 @@ from ivope.estimators.protocol import Candidate
 from ivope.inference.answer import LEVEL, Answer
 from ivope.inference.influence import corrected
 from ivope.methods.parts.base import Fit, scaled_steps
-from ivope.methods.parts.density import Model
+from ivope.methods.parts.density import DensityModel
 from ivope.problems.bellman import Bellman
 from ivope.training.runner import Runner
 from ivope.training.sweep import Sweep
@@ -153,7 +153,9 @@ def _possible(problem: Bellman, answer: Answer[float]) -> Answer[float]:
     return replace(answer, value=float(np.clip(answer.value, *problem.possible_returns())))
 
 
-def _models(config: AutoSettings, problem: Bellman, runner: Runner) -> tuple[Model, list[Params]]:
+def _models(
+    config: AutoSettings, problem: Bellman, runner: Runner
+) -> tuple[DensityModel, list[Params]]:
     """The model, and its parameters under each seed."""
     model, wide = (
         simulation.model_of(problem, config.model_widths),

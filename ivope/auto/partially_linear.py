@@ -1,4 +1,4 @@
-"""The default fit to a table: a line that is never shrunk, bent only as far as the data show.
+"""The default fit to a table: a line that is never shrunk, curved only as far as the data show.
 
 Covariates come out of every column first (Chernozhukov and others, 2018), so only what the
 instruments add to them can move the answer. A shape is added if a robust test of those moments
@@ -13,7 +13,7 @@ import numpy as np
 from pydantic import Field
 
 from ivope.auto.shape_moments import Shaped, ShapeMoments
-from ivope.auto.shapes import BEND, SHAPES, VARYING_BEND, Shape, shapes_of
+from ivope.auto.shapes import CURVATURE, SHAPES, VARYING_CURVATURE, Shape, interaction_of, shapes_of
 from ivope.checks.strength import WEAK_F, WEAK_GAIN, gain_of
 from ivope.inference.linear import ReducedForm, in_units
 from ivope.inference.sampling import Errors
@@ -22,6 +22,7 @@ from ivope.methods.parts.bases import leading, orthonormal
 from ivope.methods.parts.controls import Controls
 from ivope.methods.parts.first_stage import learned_first_stage
 from ivope.methods.parts.partial import (
+    TARGETS,
     Partial,
     Slopes,
     columns_of,
@@ -33,9 +34,8 @@ from ivope.methods.parts.settings import Flag
 from ivope.problems.problem import Split
 from ivope.problems.tables import TableProblem
 
-_SIGNIFICANT = 0.01
-_SEARCH_ROWS = 25_000
-_TARGETS = 4
+_SIGNIFICANT = 0.01  # Stricter than usual, as up to three shapes are tested.
+_SEARCH_ROWS = 25_000  # A budget of memory.
 
 
 class PartiallyLinear(Method[TableProblem]):
@@ -54,7 +54,7 @@ class PartiallyLinear(Method[TableProblem]):
 
     def plan(self, problem: TableProblem, split: Split, seed: int) -> Plan[Fit]:
         def finalize(_: object) -> Fit:
-            wanted: Collection[str] = SHAPES if self.varying else (BEND,)
+            wanted: Collection[str] = SHAPES if self.varying else (CURVATURE,)
             if len(problem) > 2 * _SEARCH_ROWS:
                 # All shapes at once would take too much memory, so a sample says which to try.
                 index = problem.whole_blocks(np.arange(len(problem)), _SEARCH_ROWS, seed)
@@ -82,23 +82,25 @@ def _fit(
 ) -> tuple[Partial, list[str]]:
     """The fit, and the names of the shapes in it."""
     controls, (y, x, z) = flexible_controls(problem, seed, config.learner), columns_of(problem)
-    lined = controls.linear.split(np.hstack([y, leading(x, _TARGETS)]))[0] / controls.linear.root
-    shapes = shapes_of(controls, lined, wanted, seed)
+    lined = controls.linear.split(np.hstack([y, leading(x, TARGETS)]))[0] / controls.linear.root
+    untested = interaction_of(problem, config.modifiers, seed) if config.modifiers else []
+    shapes = untested + shapes_of(controls, lined, wanted, seed)
     learned = _learned_instruments(controls, seed)
     moments = ShapeMoments(controls, shapes, learned)
-    chosen: list[int] = []
+    chosen = [0] if untested and moments.shows(0) else []
     tests: dict[int, float] = {}
     solved = moments.solve(chosen)
 
     def logged(solved: Shaped) -> np.ndarray:
         return np.hstack([x, *(shapes[k].values[j] for k, j in solved.priors)])
 
-    while open_shapes := [k for k in range(len(shapes)) if k not in chosen and moments.shows(k)]:
+    tested = range(len(untested), len(shapes))
+    while open_shapes := [k for k in tested if k not in chosen and moments.shows(k)]:
         tests |= {k: moments.p_value(k, chosen, solved) for k in open_shapes}
         # The joint shape comes last, as it could stand in for either of the others.
         best = min(
             open_shapes,
-            key=lambda k: (tests[k] > _SIGNIFICANT, shapes[k].name == VARYING_BEND, tests[k]),
+            key=lambda k: (tests[k] > _SIGNIFICANT, shapes[k].name == VARYING_CURVATURE, tests[k]),
         )
         if tests[best] > _SIGNIFICANT:
             break
@@ -107,7 +109,7 @@ def _fit(
         if controls.curves:
             # With more of the outcome explained, the covariates' part can be fitted more finely.
             unexplained = y - logged(solved) @ solved.slopes.theta[:, None]
-            controls.tune(np.hstack([unexplained, leading(z, _TARGETS)]))
+            controls.tune(np.hstack([unexplained, leading(z, TARGETS)]))
             moments = ShapeMoments(controls, shapes, learned)
             solved = moments.solve(chosen)
     slopes = moments.corrected(solved)
@@ -120,11 +122,16 @@ def _fit(
         "shapes": [shapes[k].name for k in chosen],
         "shape_p_values": {shapes[k].name: p for k, p in tests.items()},
     }
+    varies = any(shapes[k].modifiers is not None for k in chosen)
+    if constant := bool(config.modifiers) and not varies:
+        facts["constant_effect"] = True
     if controls.additive:
         facts["additive_covariates"] = True
     if controls.curves and not chosen and (lined_terms := _if_linear(controls, fit)):
         facts["with_linear_covariates"] = lined_terms
-    fit = replace(fit, straight=not chosen, tested=bool(untaken), diagnostics=facts)
+    fit = replace(
+        fit, straight=not chosen, tested=bool(untaken), constant=constant, diagnostics=facts
+    )
     return fit, [shapes[k].name for k in chosen]
 
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import linalg, special
 
-from ivope.auto.shapes import Shape
+from ivope.auto.shapes import INTERACTION, Shape
 from ivope.checks.strength import WEAK_F
 from ivope.core import smoothing
 from ivope.core.products import outer
@@ -16,9 +16,13 @@ from ivope.methods.parts.controls import Controls
 from ivope.methods.parts.landmarks import LITTLE_NOISE
 from ivope.methods.parts.partial import Slopes, columns_of, solve_slopes
 
-_VARIANCES = np.geomspace(1e-7, 1e3, 41)  # Of a shape over the rows, against the line's residuals'.
-_LEAST_SHARE = 0.01
-_DIRECTIONS = (2, 6, 20, 80)
+# A grid for a shape's variance over the rows, against the line's residuals': from none to any.
+_VARIANCES = np.geomspace(1e-7, 1e3, 41)
+_LEAST_SHARE = 0.01  # A budget of time: an option with less of the posterior is left out.
+_DIRECTIONS = (2, 6, 20, 80)  # Empirical.
+_FEW_TERMS = 12  # Empirical. More interactions than this are shrunk.
+_FLAT_PRIOR = 1e5  # In standard units, it shrinks a term with an F of 10 by next to nothing.
+_PLAUSIBLE = 1.92  # Half of χ²(1) at 95%: the fall in log likelihood that bounds an interval.
 
 
 class Shaped(NamedTuple):
@@ -55,21 +59,30 @@ class ShapeMoments:
         line = orthonormal(self._x)
         self._beyond = [[x - line @ (line.T @ x) for x in each] for each in self._options]
         self._sizes = [[np.sum(x**2) / len(x) + 1e-9 for x in each] for each in self._beyond]
-        self._bends = [shape.modifiers is None for shape in shapes]
-        self._movers = [self._instruments(*pair) for pair in enumerate(shapes)]
+        self._curved = [shape.modifiers is None for shape in shapes]
+        self._untested = [shape.name == INTERACTION for shape in shapes]
+        self._flat: set[int] = set()
+        self._excluded = [self._instruments(*pair) for pair in enumerate(shapes)]
 
     def _instruments(self, k: int, shape: Shape) -> np.ndarray:
         """A shape's own instruments: as many as predict it, and leave the first stage strong."""
-        raw, linear = self._controls.residuals(shape.movers), self._controls.linear
+        raw, linear = self._controls.residuals(shape.instruments), self._controls.linear
         if shape.modifiers is not None:
             raw = linear.split(outer(raw, shape.modifiers) / linear.root)[0]
         least, raw = 1e-11 * np.sum(raw**2) + 1e-9, raw - self._z @ (self._z.T @ raw)
         if shape.modifiers is None:
             targets = np.column_stack([self._y, self._mixed(k)])
-            errors = smoothing.validation_errors(raw, targets - self._z @ (self._z.T @ targets))
-            best = min(errors[:, 0].argmin(), errors[:, 1:].sum(1).argmin())
-            least = max(least, len(raw) * smoothing.RIDGES[best] / 2)
+            ridge = smoothing.stage1_ridge(raw, targets - self._z @ (self._z.T @ targets))
+            least = max(least, len(raw) * ridge / 2)
         basis = orthonormal(raw, least)[:, ::-1]
+        if self._untested[k]:
+            strength = self._strength(k, basis)
+            if strength.max() < self._least_f:
+                return basis[:, :0]
+            if len(strength) <= _FEW_TERMS and strength.min() >= self._least_f:
+                self._flat.add(k)
+            if len(strength) <= _FEW_TERMS:
+                return basis
         if self._confounded is None:
             return basis
         x = self._confounded
@@ -80,6 +93,14 @@ class ShapeMoments:
         strong = np.flatnonzero(f[self._z.shape[1] :].min(1) >= self._least_f)
         return basis[:, : strong.max(initial=-1) + 1]
 
+    def _strength(self, k: int, basis: np.ndarray) -> np.ndarray:
+        """Each term's first-stage F given the line's columns, as if it had one instrument."""
+        instruments, (terms,) = np.hstack([self._z, basis]), self._options[k]
+        beyond = terms - self._x @ linalg.lstsq(instruments.T @ self._x, instruments.T @ terms)[0]
+        explained = ((instruments.T @ beyond) ** 2).sum(0)
+        noise = ((beyond**2).sum(0) - explained).clip(0) / len(beyond) + 1e-9
+        return explained / noise - max(basis.shape[1] - 1, 0)
+
     def _mixed(self, k: int) -> np.ndarray:
         """All of a shape's options, each with the same variance beyond the line."""
         pairs = zip(self._beyond[k], self._sizes[k], strict=True)
@@ -87,10 +108,12 @@ class ShapeMoments:
 
     def shows(self, k: int) -> bool:
         """Whether the instruments could show a shape at all."""
-        return self._z.shape[1] + self._movers[k].shape[1] > self._x.shape[1]
+        if self._untested[k]:
+            return bool(self._excluded[k].size)
+        return self._z.shape[1] + self._excluded[k].shape[1] > self._x.shape[1]
 
     def _joined(self, shapes: list[int]) -> np.ndarray:
-        return orthonormal(np.hstack([self._z, *(self._movers[k] for k in shapes)]), 1e-6)
+        return orthonormal(np.hstack([self._z, *(self._excluded[k] for k in shapes)]), 1e-6)
 
     def _under(self, priors: dict[tuple[int, int], float], instruments: np.ndarray) -> Shaped:
         parts = [self._options[k][j] for k, j in priors]
@@ -113,9 +136,9 @@ class ShapeMoments:
             for k in shapes
             for j, x in enumerate(self._options[k])
         }
-        solved = self._under({}, instruments)
+        solved = self._under({(k, 0): _FLAT_PRIOR for k in shapes if k in self._flat}, instruments)
         left = np.mean(solved.slopes.residuals**2) + 1e-12
-        for k in shapes * 3 if len(gap) else ():
+        for k in [k for k in shapes if k not in self._flat] * 3 if len(gap) else ():
             noise = solved.noise
             priors = {key: value for key, value in solved.priors.items() if key[0] != k}
             others = np.eye(len(gap)) + sum(
@@ -125,7 +148,8 @@ class ShapeMoments:
             whitened = linalg.solve_triangular(root, gap, lower=True)
             for j, size in enumerate(self._sizes[k]):
                 design = linalg.solve_triangular(root, moved[k, j], lower=True)
-                offers.append(_likeliest(design, whitened / noise**0.5, left / size / noise))
+                unit = left / size / noise
+                offers.append(_likeliest(design, whitened / noise**0.5, unit, self._untested[k]))
             shares = special.softmax([evidence for evidence, _ in offers])
             if self._undersmooths(k, noise):
                 shares = np.arange(len(shares)) == 0
@@ -136,7 +160,7 @@ class ShapeMoments:
     def _undersmooths(self, k: int, noise: float) -> bool:
         """Whether a bridge gets the narrowest kernel, for the reason that `KPV` gives."""
         bridge = self._problem.regressors[-1].role == "outcome_proxies"
-        return bridge and self._bends[k] and noise < LITTLE_NOISE * self._y.var()
+        return bridge and self._curved[k] and noise < LITTLE_NOISE * self._y.var()
 
     def p_value(self, k: int, shapes: list[int], solved: Shaped) -> float:
         """A score test, robust by cluster, that a fit with some shapes has no need of another."""
@@ -180,15 +204,19 @@ def _p_value(sums: np.ndarray, factor: float) -> float:
     return float(special.chdtrc(own.sum() / scale, np.sum(sums.sum(1) ** 2) / scale / factor))
 
 
-def _likeliest(design: np.ndarray, gap: np.ndarray, unit: float) -> tuple[float, float]:
+def _likeliest(
+    design: np.ndarray, gap: np.ndarray, unit: float, cautious: bool
+) -> tuple[float, float]:
     """The log evidence for `gap` = `design` θ + unit noise, and θ's likeliest prior variance.
 
     At a variance of `unit` the shape would be as large as all that the line leaves. Much more is
-    implausible, however well it would explain a few moments.
+    implausible, however well it would explain a few moments. If `cautious`, the variance is the
+    largest that is plausible, so that the bias allows for a shape which is too faint to see.
     """
     priors = unit * _VARIANCES
     axes, sizes, _ = np.linalg.svd(design, full_matrices=False)
     signal = priors[:, None] * sizes**2
     evidence = ((gap @ axes) ** 2 * signal / (1 + signal) - np.log1p(signal)).sum(1) / 2
     evidence -= _VARIANCES
-    return float(special.logsumexp(evidence)), float(priors[evidence.argmax()])
+    plausible = priors[evidence >= evidence.max() - cautious * _PLAUSIBLE]
+    return float(special.logsumexp(evidence)), float(plausible[-1])

@@ -9,22 +9,24 @@ from ivope.core.features import Nystrom
 from ivope.core.products import Product, Projected
 from ivope.core.rows import vectors
 from ivope.core.selected import Selected
-from ivope.methods.parts.bases import Variables, affordable, expanded, leading
-from ivope.methods.parts.controls import Controls
-from ivope.methods.parts.partial import CAUSES, MOVERS, columns_of
+from ivope.methods.parts.bases import Variables, affordable, expanded, leading, own_columns
+from ivope.methods.parts.controls import Controls, terms_of
+from ivope.methods.parts.partial import CAUSES, EXOGENOUS, columns_of
+from ivope.problems.tables import TableProblem
 
-SHAPES = BEND, VARYING_SLOPE, VARYING_BEND = (
+# These names are keys of the diagnostics.
+SHAPES = CURVATURE, VARYING_SLOPE, VARYING_CURVATURE = (
     "a bend",
     "a slope that varies with the covariates",
     "a bend that varies with the covariates",
 )
-_BANDWIDTHS = (0.1, 0.4, 1.6, 6.4)
-_INSTRUMENT_BANDWIDTH = 0.5
-_KNOTS = 24
-_LANDMARKS = 60  # For each column of a kernel, up to the next number.
-_MOST_LANDMARKS = 240
-_PRODUCTS = 200
-_JOINT = (6, 16)  # How many bends, and how many functions of the covariates, are multiplied.
+INTERACTION = "a slope that varies with the covariates that are set"
+# Empirical: multiples of the fitted bandwidth for f to choose from, and the instruments' one.
+_BANDWIDTHS, _INSTRUMENT_BANDWIDTH = (0.1, 0.4, 1.6, 6.4), 0.5
+# Budgets of time: a spline's knots, a kernel's landmarks for each column and in all, and products.
+_KNOTS, _LANDMARKS, _MOST_LANDMARKS, _PRODUCTS = 24, 60, 240, 200
+_JOINT = (6, 16)  # Half of those products: so many curves, by so many functions of the covariates.
+_INTERACTION_NUMBERS = 50_000_000  # Rows times terms: a budget of memory, 400 MB for each copy.
 
 
 class Shape(NamedTuple):
@@ -34,21 +36,21 @@ class Shape(NamedTuple):
         name: What it is, in words.
         options: Feature maps that stand for different priors, such as smoother and rougher ones.
         values: Each of them at the logged rows.
-        movers: Functions of the instruments. Only what the covariates leave of them is used.
+        instruments: Functions of the instruments. Only what the covariates leave of them is used.
         modifiers: Functions of the covariates that multiply those residuals, if any do.
     """
 
     name: str
     options: list[Selected]
     values: list[np.ndarray]
-    movers: np.ndarray
+    instruments: np.ndarray
     modifiers: np.ndarray | None = None
 
 
 def shapes_of(
     controls: Controls, left: np.ndarray, wanted: Collection[str], seed: int
 ) -> list[Shape]:
-    """A bend, a slope that varies with the covariates, and a bend that does.
+    """Curvature, a slope that varies with the covariates, and curvature that does.
 
     Args:
         controls: Those of the problem, whose kernel also says how an effect may vary.
@@ -58,7 +60,7 @@ def shapes_of(
     """
     problem = controls.linear.problem
     causes = Variables(problem.regressors, CAUSES, seed)
-    movers = Variables(problem.instruments, MOVERS, seed)
+    exogenous = Variables(problem.instruments, EXOGENOUS, seed)
     covariates = Variables(problem.regressors, ("covariates",), seed)
     z, rows = columns_of(problem)[2], len(problem)
 
@@ -70,14 +72,18 @@ def shapes_of(
     def size(variables: Variables) -> int:
         return affordable(rows, min(_MOST_LANDMARKS, _LANDMARKS * len(variables.columns)))
 
-    shapes, bends, bent = [], [], z
-    if {BEND, VARYING_BEND} & set(wanted) and causes.can_bend() and movers.can_bend():
-        bends = causes.kernels(left[:, :1], _BANDWIDTHS, size(causes))
-        kernels = movers.kernels(left, (_INSTRUMENT_BANDWIDTH,), size(movers))
-        bent = np.hstack([expanded(kernel, problem.instruments) for kernel in kernels])
+    shapes, curves, nonlinear = [], [], z
+    if (
+        {CURVATURE, VARYING_CURVATURE} & set(wanted)
+        and causes.can_curve()
+        and exogenous.can_curve()
+    ):
+        curves = causes.kernels(left[:, :1], _BANDWIDTHS, size(causes))
+        kernels = exogenous.kernels(left, (_INSTRUMENT_BANDWIDTH,), size(exogenous))
+        nonlinear = np.hstack([expanded(kernel, problem.instruments) for kernel in kernels])
         splines = causes.splines(_KNOTS, size(causes)) if len(causes.columns) == 1 else []
-        shapes += [shape(BEND, [*bends, *splines], bent)] if BEND in wanted else []
-    if not (set(wanted) - {BEND} and len(causes.columns) and len(covariates.columns)):
+        shapes += [shape(CURVATURE, [*curves, *splines], nonlinear)] if CURVATURE in wanted else []
+    if not (set(wanted) - {CURVATURE} and len(causes.columns) and len(covariates.columns)):
         return shapes
     slopes = causes.principal(causes.linear(), _PRODUCTS // 10)
     count = max(2, affordable(rows, _PRODUCTS) // max(slopes.width - 1, z.shape[1]))
@@ -87,12 +93,35 @@ def shapes_of(
     both = leading(np.hstack([x / np.sqrt(x.var(0).sum()) for x in values]), count, False)
     products = [_product(each, slopes) for each in modifiers]
     shapes += [shape(VARYING_SLOPE, products, z, both)] if VARYING_SLOPE in wanted else []
-    if VARYING_BEND in wanted and bends and affordable(rows, _PRODUCTS) >= _JOINT[0] * _JOINT[1]:
+    if (
+        VARYING_CURVATURE in wanted
+        and curves
+        and affordable(rows, _PRODUCTS) >= _JOINT[0] * _JOINT[1]
+    ):
         few = [covariates.principal(each, _JOINT[1]) for each in (covariates.linear(), *smooth)]
-        products = [_product(each, causes.principal(bends[-2], _JOINT[0])) for each in few]
-        instruments = leading(bent, _JOINT[0], False), both[:, : _JOINT[1]]
-        shapes.append(shape(VARYING_BEND, products, *instruments))
+        products = [_product(each, causes.principal(curves[-2], _JOINT[0])) for each in few]
+        instruments = leading(nonlinear, _JOINT[0], False), both[:, : _JOINT[1]]
+        shapes.append(shape(VARYING_CURVATURE, products, *instruments))
     return shapes
+
+
+def interaction_of(problem: TableProblem, names: Collection[str], seed: int) -> list[Shape]:
+    """The treatment times the named covariates, unless there are none or too many terms."""
+    treatment = Variables(problem.regressors, ("treatment",), seed)
+    marks = [
+        [b.role == "covariates" and c.name in names for c in b.columns] for b in problem.regressors
+    ]
+    columns = np.flatnonzero(problem.x.marked([*map(np.array, marks)]))
+    z = terms_of(problem.instruments, ("treatment", "instruments"))
+    terms = len(columns) * max(len(treatment.columns), z.shape[1])
+    if not len(treatment.columns) or not 0 < terms <= min(
+        2 * _PRODUCTS, _INTERACTION_NUMBERS // len(z)
+    ):
+        return []
+    modifiers = own_columns(problem.x, columns)
+    product = _product(modifiers, treatment.principal(treatment.linear(), terms))
+    values, by = (expanded(each, problem.regressors) for each in (product, modifiers))
+    return [Shape(INTERACTION, [product], [values], z, by)]
 
 
 def _product(first: Selected, last: Selected) -> Selected:

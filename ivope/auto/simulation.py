@@ -13,7 +13,7 @@ from ivope.core.features import Function
 from ivope.core.networks import Params
 from ivope.core.rows import Query, point_query, take
 from ivope.methods.parts.base import Plan, Stage
-from ivope.methods.parts.density import Model, Noise
+from ivope.methods.parts.density import DensityModel, Noise
 from ivope.methods.parts.rollouts import Simulator
 from ivope.methods.parts.soap import Soap
 from ivope.problems.bellman import Bellman
@@ -94,17 +94,17 @@ def can_model(problem: Bellman) -> bool:
     return "image" not in kinds and problem.randomness.columns <= _WIDEST_STATE
 
 
-def model_of(problem: Bellman, widths: tuple[int, ...]) -> Model:
+def model_of(problem: Bellman, widths: tuple[int, ...]) -> DensityModel:
     """A mixture where the state has few numbers, and a single Gaussian where it has many."""
     components = int(np.clip(16 // max(problem.randomness.columns, 1), 1, 3))
     timed, problem = problem.randomness, stationary(problem)
     # A softmax never gives 0, and a stray termination would cost all that the policy earns.
     dynamics = replace(problem.randomness, ends=not problem.rows.noisy.weights.any((1, 2)).all())
     facts = replace(problem, randomness=dynamics), widths, components, False
-    return _TimedModel(timed, *facts) if isinstance(timed, TimedDynamics) else Model(*facts)
+    return _TimedModel(timed, *facts) if isinstance(timed, TimedDynamics) else DensityModel(*facts)
 
 
-class _TimedModel(Model):
+class _TimedModel(DensityModel):
     """A model that never sees the steps left, which its rollouts count down beside it."""
 
     def __init__(self, timed: TimedDynamics, *facts: Any) -> None:
@@ -133,7 +133,7 @@ def without_policy(problem: Bellman) -> Bellman:
     return replace(problem, rows=rows._replace(noisy=noisy, traces=None))
 
 
-def fit_models(model: Model, number: int, steps: int, runner: Runner) -> list[Params]:
+def fit_models(model: DensityModel, number: int, steps: int, runner: Runner) -> list[Params]:
     """Trains models, which don't depend on the policy. Each stops where its held-out rows say."""
     problem, seeds = model.problem, [runner.reseeded(k).seed for k in range(number)]
     splits = [problem.holdout(seed) for seed in seeds]
@@ -151,7 +151,7 @@ def fit_models(model: Model, number: int, steps: int, runner: Runner) -> list[Pa
 
 def try_in_models(
     nearest: Nearest,
-    model: Model,
+    model: DensityModel,
     trained: Sequence[Params],
     tail: Function,
     paths: int,

@@ -8,9 +8,9 @@ from scipy.sparse import linalg as sparse_linalg
 
 from ivope.errors import InputError
 
-_TOLERANCE = 1e-11
-_DIRECT_LEVELS = 500
-_MOST_STEPS = 20_000
+_TOLERANCE = 1e-11  # Some digits above float64's rounding.
+_DIRECT_LEVELS = 500  # A budget of time.
+_MOST_STEPS = 20_000  # A budget of time.
 
 
 class Absorber:

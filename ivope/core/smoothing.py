@@ -1,6 +1,7 @@
 """How smooth a regression should be: a bandwidth for each column, landmarks, and a ridge."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 from scipy import linalg, optimize
@@ -10,10 +11,10 @@ from ivope.core.products import Projected
 from ivope.core.rows import Inputs, Space
 from ivope.core.solve import ridge
 
-RIDGES = np.geomspace(1e-10, 1e2, 25)
-_RELEVANCE_ROWS = 600
-_PRIOR_SPREAD = 2.0  # Of a log bandwidth, around the median heuristic's.
-LANDMARK_POOL = 2000
+RIDGES = np.geomspace(1e-10, 1e2, 25)  # Two to a decade, from next to none to all but total.
+_RELEVANCE_ROWS = 600  # A budget of time, which grows with their cube.
+_PRIOR_SPREAD = 2.0  # Empirical. Of a log bandwidth, around the median heuristic's.
+LANDMARK_POOL = 2000  # A budget of time: the rows that landmarks are picked from.
 
 
 def _variables(space: Space) -> np.ndarray:
@@ -34,16 +35,17 @@ def even_bandwidths(space: Space, points: np.ndarray) -> np.ndarray:
     return spread * median_bandwidth(points[:500] / np.sqrt(spread))
 
 
-def relevant_bandwidths(space: Space, points: np.ndarray, targets: np.ndarray) -> np.ndarray:
+def relevant_bandwidths(space: Space, points: np.ndarray, targets: np.ndarray | None) -> np.ndarray:
     """A bandwidth for each matrix column, by the marginal likelihood of a Gaussian process.
 
-    A column on which the targets bend sharply gets a narrow one, and an idle column a wide one.
+    A column on which the targets curve sharply gets a narrow one, and an idle column a wide one.
     The first rows are used, so the order should be random.
     """
     start = even_bandwidths(space, points)
+    if targets is None or any(part.kind == "image" for part in space.parts):
+        return start
     x, y = points[:_RELEVANCE_ROWS].astype(np.float64), targets[:_RELEVANCE_ROWS]
-    y = y[:, y.std(0) > 1e-9]
-    if y.size == 0 or any(part.kind == "image" for part in space.parts):
+    if not (y := y[:, y.std(0) > 1e-9]).size:
         return start
     y, variable = (y - y.mean(0)) / y.std(0), _variables(space)
 
@@ -104,6 +106,20 @@ def landmark_features(
     return Nystrom.of(space, pool[picked], bandwidth)
 
 
+def kernel_features(
+    space: Space,
+    inputs: Inputs,
+    targets: np.ndarray | None,
+    multiples: Sequence[float],
+    size: int,
+    rng: np.random.Generator,
+) -> list[Nystrom]:
+    """Features of shuffled rows, at multiples of the bandwidths that suit any targets."""
+    points = space.matrix(tuple(x[:LANDMARK_POOL] for x in inputs))
+    bandwidths = relevant_bandwidths(space, points, targets)
+    return [landmark_features(space, points, m * bandwidths, size, rng) for m in multiples]
+
+
 def validation_errors(design: np.ndarray, targets: np.ndarray) -> np.ndarray:
     """Generalised cross-validation of a ridge regression, shape (len(RIDGES), targets)."""
     rows = len(design)
@@ -116,6 +132,12 @@ def validation_errors(design: np.ndarray, targets: np.ndarray) -> np.ndarray:
     spare = 1 - 1.4 * (values / shrunk).sum(1, keepdims=True) / rows
     errors = (targets.var(0) - explained).clip(min=1e-12) / spare.clip(min=1e-3) ** 2
     return np.where(spare > 0.2, errors, np.inf)
+
+
+def stage1_ridge(design: np.ndarray, targets: np.ndarray) -> float:
+    """The less of the ridges that best predict the first target, and the others together."""
+    errors = validation_errors(design, targets)
+    return float(RIDGES[min(errors[:, 0].argmin(), errors[:, 1:].sum(1).argmin())])
 
 
 def smoother(

@@ -60,10 +60,13 @@ class TwoStage:
     case of equal features on both sides. Unlike M + λI, the system stays positive definite.
     """
 
-    def __init__(self, moments: Moments, stage1_ridge: float) -> None:
-        """Does stage 1, which all choices of λ₂ share."""
+    def __init__(self, moments: Moments, stage1_ridge: float | None) -> None:
+        """Does stage 1, which all choices of λ₂ share. With None, moments are weighted alike."""
         n = moments.count
-        self._roots = [_factor(block / n, stage1_ridge)[0] for block in moments.zz]
+        self._roots = [
+            np.eye(len(block)) if stage1_ridge is None else _factor(block / n, stage1_ridge)[0]
+            for block in moments.zz
+        ]
         self._design = self._whiten(moments.zx / n)
         self._outcome = self._whiten(moments.zy / n)
         self._gram = self._design.T @ self._design

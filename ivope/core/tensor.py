@@ -8,10 +8,10 @@ from ivope.core.features import DenseFeatures, gaussian_kernel, median_bandwidth
 from ivope.core.rows import Inputs, Part, Space, subsample
 from ivope.core.tabular import distinct_rows
 
-_SAMPLE = 20_000
-_LANDMARKS = 128
-_LEVELS = 8  # So few values needn't lie on a smooth curve.
-_LEAST_VARIANCE = 1e-4
+_SAMPLE = 20_000  # A budget of time.
+_LANDMARKS = 128  # A budget of time.
+_LEVELS = 8  # Empirical. So few values needn't lie on a smooth curve.
+_LEAST_VARIANCE = 1e-4  # Empirical. A component with a smaller share is left out.
 
 
 @dataclass(frozen=True, eq=False)

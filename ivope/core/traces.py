@@ -21,7 +21,7 @@ from typing_extensions import TypeVar
 A = TypeVar("A", np.ndarray, jax.Array, default=np.ndarray)
 
 _RUN = 16
-SHORT_WINDOW = 8  # For one update on one batch, which should still hold rows of many episodes.
+SHORT_WINDOW = 8  # Empirical. The batch of one update should still hold rows of many episodes.
 
 
 class Traces(NamedTuple, Generic[A]):

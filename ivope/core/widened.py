@@ -14,7 +14,7 @@ from ivope.core.features import DenseFeatures, Fourier
 from ivope.core.networks import Network, Neural, Params
 from ivope.core.rows import Inputs, Query, Space
 
-_AIMED_FREQUENCIES = (1, 10)  # In radians for each standard deviation of the points.
+_AIMED_FREQUENCIES = (1, 10)  # Empirical. In radians for each standard deviation of the points.
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,9 +38,9 @@ class Widened(DenseFeatures):
 
 
 def aimed(fourier: Fourier, neural: Neural, query: Query, rng: np.random.Generator) -> Fourier:
-    """Turns every other wave along a direction in which the network's output changes.
+    """Aims every other Fourier feature along a direction in which the network's output changes.
 
-    Among many columns a random direction says little of the few that matter, so such waves can't
+    Among many columns a random direction says little of the few that matter, so its feature can't
     supply a kink that the network rounded off. The directions are the principal axes of its
     gradients at the query's points, each used in proportion to its singular value.
     """
@@ -48,12 +48,12 @@ def aimed(fourier: Fourier, neural: Neural, query: Query, rng: np.random.Generat
     _, sizes, axes = np.linalg.svd(np.nan_to_num(slopes, posinf=0, neginf=0), full_matrices=False)
     if not sizes.any():
         return fourier
-    frequencies, waves = fourier.frequencies.copy(), len(fourier.phases[::2])
-    shares = (rng.permutation(waves) + 0.5) / waves
+    frequencies, count = fourier.frequencies.copy(), len(fourier.phases[::2])
+    shares = (rng.permutation(count) + 0.5) / count
     directions = axes[np.searchsorted(sizes.cumsum() / sizes.sum(), shares)].T
     spreads = (fourier.space.matrix(query.points()) @ directions).std(0)
     # A constant column has no spread, though the network has a slope in it.
-    frequencies[:, ::2] = directions * np.geomspace(*_AIMED_FREQUENCIES, waves) / spreads.clip(0.1)
+    frequencies[:, ::2] = directions * np.geomspace(*_AIMED_FREQUENCIES, count) / spreads.clip(0.1)
     return replace(fourier, frequencies=frequencies)
 
 
@@ -76,8 +76,8 @@ def _widened(network: Network, params: Params, inputs: Inputs[Array]) -> Array:
     own, frequencies, phases = params
     pairs = zip(network.space.parts, inputs, strict=True)
     matrix = jnp.hstack([part.numeric(x).reshape(len(x), -1) for part, x in pairs])
-    waves = _cosine(matrix @ frequencies + phases) * math.sqrt(2 / len(phases))
-    return jnp.hstack([network.apply(own, inputs)[0], waves])
+    fourier = _cosine(matrix @ frequencies + phases) * math.sqrt(2 / len(phases))
+    return jnp.hstack([network.apply(own, inputs)[0], fourier])
 
 
 def _cosine(angles: Array) -> Array:

@@ -4,9 +4,9 @@ Where the observation is the whole state, Q has nothing to gain from the past. S
 equation is solved twice for what a fitted Q leaves of the rewards: on features of the present, and
 with features of the past beside them. The two solves then differ by noise alone.
 
-A logger that saw the hidden state can bias a value which the past barely moves, since its actions
-tell that state better than the past does. But then whatever the past predicts of the residuals
-differs between the actions, and the implied weights turn that difference into a value.
+A behaviour policy that saw the hidden state can bias a value which the past barely moves, since its
+actions tell that state better than the past does. But then whatever the past predicts of the
+residuals differs between the actions, and the implied weights turn that difference into a value.
 """
 
 from dataclasses import dataclass
@@ -24,13 +24,13 @@ from ivope.problems.bellman import Bellman
 from ivope.problems.past import Past
 from ivope.problems.problem import FEW_GROUPS
 
-_ROWS = 30_000
-_NUMBERS = 20_000_000
-_FEWEST_PAIRS = 200
-_STARTS = 1000
-_DECAYS = (0.0, 0.7)
-_HEADS = 3  # With more actions, this many combinations of them have features of their own.
-_RUN = 200
+_ROWS = 30_000  # A budget of time.
+_NUMBERS = 20_000_000  # A budget of memory: rows times columns.
+_FEWEST_PAIRS = 200  # Empirical.
+_STARTS = 1000  # A budget of time.
+_DECAYS = (0.0, 0.7)  # Empirical: the last step, and a mean of about three.
+_HEADS = 3  # A budget of time. With more actions, so many mixtures of them have features.
+_RUN = 200  # Empirical: the rows of a unit, where episodes are few.
 
 
 class Shifts(NamedTuple):
@@ -110,18 +110,22 @@ class PastShift:
         values = [q(query) for query in queries]
         # Q is a feature too, so that the solves can at least rescale it.
         known, noisy, target = (
-            np.hstack([value[:, None], _by_action(query, own), _by_action(query, past)], dtype="f4")
+            np.hstack(
+                [value[:, None], _by_action(query, own), _by_action(query, past)], dtype=float
+            )
             for value, query, own, past in zip(values, queries, present, pasts, strict=True)
         )
         design, left = known + noisy, rows.outcome - values[0] - values[1]
-        sums = [(known.T @ x).astype(float) for x in (known, design, left.astype(np.float32))]
+        # Features of the past can be collinear, as on a clock. Summed in float32, their products
+        # would round by more than the ridge, to a matrix that isn't positive.
+        sums = [known.T @ x for x in (known, design, left)]
         solves = []
         for size in (known.shape[1], known.shape[1] - _by_action(queries[2], pasts[2]).shape[1]):
             moments = Moments(n, sums[0][None, :size, :size], sums[1][:size, :size], sums[2][:size])
             solved = TwoStage(moments, 1e-4).solve(1 / (n * problem.horizon**2))
-            wanted = target[:, :size].mean(0, dtype=float)
-            weights = known[:, :size] @ solved.dual(wanted).astype(np.float32)
-            residuals = left - design[:, :size] @ solved.theta.astype(np.float32)
+            wanted = target[:, :size].mean(0)
+            weights = known[:, :size] @ solved.dual(wanted)
+            residuals = left - design[:, :size] @ solved.theta
             solves.append(self._answer(problem, wanted @ solved.theta, weights * residuals))
 
         past, gram = self.beyond_action, self.beyond_action.T @ self.beyond_action / n

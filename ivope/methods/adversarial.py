@@ -1,4 +1,4 @@
-"""DeepGMM, AGMM and ASEM: one game between f and an adversary g(Z), with three payoffs."""
+"""DeepGMM, AGMM and ASEM: one minimax problem in f and an adversary g(Z), with three payoffs."""
 
 import abc
 from dataclasses import dataclass, replace
@@ -38,7 +38,7 @@ def _weight_norm(params: Params) -> Array:
 
 
 @dataclass(frozen=True)
-class _Game:
+class Minimax:
     """Both players step together, by optimistic Adam.
 
     Attributes:
@@ -121,7 +121,7 @@ class Adversarial(NeuralMethod[Problem], TracedMethod[Problem]):
         steps = self.steps or usual_steps(
             problem, episodes=10_000 if problem.rows.traces else 100_000, tables=4000
         )
-        game = _Game(self, f, g, steps, problem.horizon**0.5)
+        minimax = Minimax(self, f, g, steps, problem.horizon**0.5)
 
         def finalize(stages: tuple[Snapshots, ...]) -> Fit:
             fit = pick_snapshot(problem, split.held, [f.function(p["f"]) for p in stages[-1]])
@@ -132,12 +132,11 @@ class Adversarial(NeuralMethod[Problem], TracedMethod[Problem]):
             z: DenseFeatures = Neural(g, last["g"])
             if problem.exogenous:
                 z = Joined((z, Neural(f, last["f"])))
-            return replace(refit(problem, start, z), curve=fit.curve)
+            return replace(refit(problem, start.features, z, start.theta), curve=fit.curve)
 
-        return Plan(
-            warm_started(self, problem, f, Stage("game", game, steps, self.batch_size), "f"),
-            finalize,
-        )
+        # Learners' logs and `get_variables` know the stage by this name.
+        stage = Stage("game", minimax, steps, self.batch_size)
+        return Plan(warm_started(self, problem, f, stage, "f"), finalize)
 
 
 class DeepGMM(Adversarial):

@@ -8,21 +8,20 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from ivope.core.compiling import compiled
 from ivope.core.networks import Network, Neural, Params
 from ivope.core.rows import A, Inputs, Part, Rows, Space, point_query, take
 from ivope.methods.parts.adjusted import Latent
 from ivope.methods.parts.base import Fit, NeuralMethod, Plan, Snapshots, Stage, State, table_steps
-from ivope.methods.parts.descent import Descent
+from ivope.methods.parts.descent import Descent, least_loss
 from ivope.methods.parts.settings import Size
 from ivope.problems.columns import Block
 from ivope.problems.problem import Split
 from ivope.problems.tables import TableProblem
 
-_SCALE_FLOOR = 0.05
+_SCALE_FLOOR = 0.05  # Empirical. It keeps the likelihood finite.
 
 
-class _Examples(NamedTuple, Generic[A]):
+class _Observed(NamedTuple, Generic[A]):
     """Every part of X and Z, the shared ones first, and the outcome."""
 
     observed: Inputs[A]
@@ -52,7 +51,7 @@ class _Elbo:
             "scales": jnp.zeros(self.decoder.outputs + 1),
         }
 
-    def loss(self, params: Params, state: State, batch: _Examples[Array]) -> Float[Array, ""]:
+    def loss(self, params: Params, state: State, batch: _Observed[Array]) -> Float[Array, ""]:
         outcome = batch.outcome[:, None]
         encoded = self.encoder.apply(params["encoder"], (*batch.observed, outcome))[1][:, 0]
         mean, log_scale = jnp.split(encoded, 2, axis=1)
@@ -90,13 +89,11 @@ class CEVAE(NeuralMethod[TableProblem]):
             self.build(Space((*problem.x.parts[:shared], latent)), head_scale=0.1),
         )
 
-        def examples(rows: Rows, *_: object) -> _Examples:
-            return _Examples(rows.noisy.points() + rows.instrument.points()[shared:], rows.outcome)
+        def examples(rows: Rows, *_: object) -> _Observed:
+            return _Observed(rows.noisy.points() + rows.instrument.points()[shared:], rows.outcome)
 
         def finalize(stages: tuple[Snapshots, ...]) -> Fit:
-            held, bound = examples(take(problem.rows, split.held[:2048])), compiled(elbo.loss)
-            state = State((), (), (), jax.random.PRNGKey(0), jnp.zeros((), int))
-            params = min(stages[0], key=lambda p: float(bound(p, state, held)))
+            params = least_loss(elbo, stages[0], examples(take(problem.rows, split.held[:2048])))
             inputs = (*examples(problem.rows).observed, problem.rows.outcome[:, None])
             encoded = Neural(elbo.encoder, params["encoder"]).outputs(inputs)[:, 0]
             mean, log_scale = np.split(encoded, 2, axis=1)

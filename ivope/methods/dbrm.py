@@ -1,28 +1,21 @@
 """Bellman residual minimisation, the confounded baseline."""
 
-from dataclasses import dataclass
 from functools import partial
 
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from ivope.core.networks import Network, Params
+from ivope.core.networks import Params
 from ivope.core.rows import Batch
 from ivope.methods.parts.base import Fit, NeuralMethod, Plan, Snapshots, Stage, State, scaled_steps
 from ivope.methods.parts.criterion import learning_curve
-from ivope.methods.parts.descent import Descent
+from ivope.methods.parts.descent import Descent, NetworkLoss
 from ivope.problems.bellman import Bellman
 from ivope.problems.problem import Split
 
 
-@dataclass(frozen=True)
-class ResidualProduct:
+class ResidualProduct(NetworkLoss):
     """Half the product of two residuals that differ in their draw of the noisy term."""
-
-    network: Network
-
-    def init(self, key: Array) -> Params:
-        return self.network.init(key)
 
     def loss(self, params: Params, state: State, batch: Batch) -> Float[Array, ""]:
         f = partial(self.network.scalar, params)

@@ -8,23 +8,23 @@ import jax
 import numpy as np
 from jaxtyping import Array, Float
 
-from ivope.core.networks import Network, Params
+from ivope.core.networks import Params
 from ivope.core.rows import Batch, Query, Rows, chunks, take
 from ivope.errors import FitError, InputError
 from ivope.methods.parts.base import Fit, NeuralMethod, Plan, Snapshots, Stage, State, usual_steps
 from ivope.methods.parts.criterion import pick_snapshot
-from ivope.methods.parts.density import Model, raw_outcome
-from ivope.methods.parts.descent import Descent
+from ivope.methods.parts.density import DensityModel, raw_outcome
+from ivope.methods.parts.descent import Descent, NetworkLoss
 from ivope.methods.parts.rollouts import Simulator
 from ivope.methods.parts.settings import Count, Flag, Penalty, Positive, Size, Widths
 from ivope.problems.bellman import Bellman
 from ivope.problems.problem import Problem, Split
 
-_PATHS = 4000
+_PATHS = 4000  # Their mean errs by under 2% of one rollout's spread.
 
 
 @dataclass(frozen=True)
-class _ProductLoss:
+class _ProductLoss(NetworkLoss):
     """The mean product of residuals at distinct draws, which is unbiased for E[residual | Z]².
 
     The batch's outcome is the user's over `spread`, so f is the network plus `shift`.
@@ -35,13 +35,9 @@ class _ProductLoss:
             is independent of the row's residual given Z, so the true f still minimises the loss.
     """
 
-    network: Network
     shift: float
     draws: int
     spare: int
-
-    def init(self, key: Array) -> Params:
-        return self.network.init(key)
 
     def loss(self, params: Params, state: State, batch: tuple[Batch, Array]) -> Float[Array, ""]:
         def f(query: Query[Array]) -> Array:
@@ -96,7 +92,7 @@ class DeepIV(NeuralMethod[Problem]):
                 "It draws new states, but a policy in columns, or with memory, is known only at "
                 "the logged ones. Give a function without memory, or use another method."
             )
-        model = Model(problem, self.model_widths, self.components)
+        model = DensityModel(problem, self.model_widths, self.components)
         held = model.examples(take(problem.rows, problem.whole_blocks(split.held, 4096, seed)))
         network = self.build(problem.x, normalise=problem.bootstraps)
         steps = self.steps or usual_steps(problem, episodes=40_000, tables=3000)

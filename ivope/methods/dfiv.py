@@ -37,12 +37,12 @@ from ivope.problems.problem import Problem, Split
 from ivope.problems.tables import TableProblem
 
 stop = jax.lax.stop_gradient
-_CURVE_ROWS = 20_000
-_SAMPLE_ROWS = 10_000
-_FORGETTING = 0.2
+_CURVE_ROWS = 20_000  # A budget of time.
+_SAMPLE_ROWS = 10_000  # A budget of time.
+_FORGETTING = 0.2  # Empirical. The running moments span about five batches.
 # On a table of numbers, stage 2's ridge grows with the residuals' variance. Otherwise the features
 # learn noise where the instruments hardly move them, and the closing solve takes it for signal.
-_RIDGE_BY_NOISE = 0.1
+_RIDGE_BY_NOISE = 0.1  # Empirical.
 
 
 def _features(network: Network, params: Params, query: Query[Array]) -> Array:
@@ -68,7 +68,7 @@ class _TwoStageLoss:
 
     On a table, stage 1 is solved on one half of a batch and stage 2 on the other. What Z predicts
     of a Bellman residual is too far below its noise for that, so there both are solved on the
-    running moments that `_Running` keeps.
+    running moments that `_RunningMoments` keeps.
 
     Attributes:
         context: A network on the leading parts of X, if Z holds them too. Its features need no
@@ -139,7 +139,7 @@ class _TwoStageLoss:
 
 
 @dataclass(frozen=True)
-class _Running(Descent):
+class _RunningMoments(Descent):
     """Descent that keeps running moments in `frozen`, and trains stage 1 the faster."""
 
     objective: _TwoStageLoss
@@ -210,7 +210,7 @@ class DFIV(NeuralMethod[Problem], TracedMethod[Problem]):
         steps = self.steps or usual_steps(
             problem, episodes=6000 if problem.rows.traces else 70_000, tables=1000
         )
-        descent = (Descent if table else _Running)(
+        descent = (Descent if table else _RunningMoments)(
             loss, self.learning_rate, steps, self.weight_decay
         )
 
@@ -234,7 +234,8 @@ def _close(problem: Problem, loss: _TwoStageLoss, params: Params) -> Fit:
     mix = None if problem.rows.traces else np.zeros(loss.value.outputs)
     start = loss.value.function(params["value"], mix)
     z = Neural(loss.instrument, params["instrument"])
-    return refit(problem, start, Joined((z, start.features)) if loss.share else z)
+    x = start.features
+    return refit(problem, x, Joined((z, x)) if loss.share else z, start.theta)
 
 
 def _close_table(problem: TableProblem, loss: _TwoStageLoss, params: Params, seed: int) -> Fit:
@@ -248,4 +249,4 @@ def _close_table(problem: TableProblem, loss: _TwoStageLoss, params: Params, see
         known = outputs_of(loss.context, params["context"])
         x, z = Product(problem.x, known, x), Product(problem.z, known, z)
     z = with_linear(problem.instruments, z)
-    return settle(problem, [with_linear(problem.regressors, x)], z).fit
+    return settle(problem, [with_linear(problem.regressors, x)], z)[0]

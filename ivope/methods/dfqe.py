@@ -8,28 +8,24 @@ import numpy as np
 from jaxtyping import Array, Float
 from scipy import special
 
-from ivope.core.networks import Network, Neural, Params
+from ivope.core.networks import Neural, Params
 from ivope.core.rows import Batch, Query, chunks
 from ivope.errors import InputError
 from ivope.methods.fqe import FQE, refresh_period
 from ivope.methods.parts.base import Fit, Plan, Snapshots, Stage, State, scaled_steps
 from ivope.methods.parts.criterion import pick_snapshot
-from ivope.methods.parts.descent import Descent
+from ivope.methods.parts.descent import Descent, NetworkLoss
 from ivope.methods.parts.settings import Size
 from ivope.problems.bellman import Bellman
 from ivope.problems.problem import Split
 
 
 @dataclass(frozen=True)
-class _CategoricalBackup:
+class _CategoricalBackup(NetworkLoss):
     """The cross-entropy to the next step's distribution, shifted and projected on the atoms."""
 
-    network: Network
     low: float
     high: float
-
-    def init(self, key: Array) -> Params:
-        return self.network.init(key)
 
     def loss(self, params: Params, state: State, batch: Batch) -> Float[Array, ""]:
         atoms = jnp.linspace(self.low, self.high, self.network.outputs)

@@ -1,29 +1,21 @@
 """Fitted Q evaluation, the usual baseline."""
 
-from dataclasses import dataclass
-
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from ivope.core.networks import Network, Params
+from ivope.core.networks import Params
 from ivope.core.rows import Batch, Rows, count
 from ivope.methods.parts.base import Fit, NeuralMethod, Plan, Snapshots, Stage, State, scaled_steps
 from ivope.methods.parts.criterion import pick_snapshot
-from ivope.methods.parts.descent import Descent
+from ivope.methods.parts.descent import Descent, NetworkLoss
 from ivope.methods.parts.settings import Count
 from ivope.problems.bellman import Bellman
 from ivope.problems.problem import Problem, Split
 
 
-@dataclass(frozen=True)
-class _Backup:
+class _Backup(NetworkLoss):
     """The squared error of Q(s, a) against a target built from frozen parameters."""
-
-    network: Network
-
-    def init(self, key: Array) -> Params:
-        return self.network.init(key)
 
     def loss(self, params: Params, state: State, batch: tuple[Batch, Array]) -> Float[Array, ""]:
         rows, (low, high) = batch[0], batch[1][0]

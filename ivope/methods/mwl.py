@@ -11,26 +11,26 @@ from jaxtyping import Array, Float
 from ivope.core.features import Joined
 from ivope.core.networks import Network, Neural, Params
 from ivope.core.rows import Query, Rows, count, take
-from ivope.methods.adversarial import AGMM, _Game
+from ivope.methods.adversarial import AGMM, Minimax
 from ivope.methods.parts.base import Fit, NeuralMethod, Plan, Snapshots, Stage, scaled_steps
 from ivope.methods.parts.settings import Penalty, Positive, Widths
-from ivope.methods.parts.two_stage import moments_of, solve
+from ivope.methods.parts.two_stage import refit
 from ivope.problems.bellman import Bellman
 from ivope.problems.problem import Split
 
 
-class _Steps(NamedTuple):
+class _WithStarts(NamedTuple):
     """Rows, each with a start state drawn at random."""
 
     rows: Rows[Any]
     start: Query[Any]
 
-    def draw(self, index: Array) -> "_Steps":
-        return _Steps(self.rows.draw(index), self.start.draw(index))
+    def draw(self, index: Array) -> "_WithStarts":
+        return _WithStarts(self.rows.draw(index), self.start.draw(index))
 
 
 @dataclass(frozen=True)
-class _WeightGame(_Game):
+class _WeightMinimax(Minimax):
     """f is the critic, and the weights are `gain` · (1 + g)."""
 
     def _payoff(self, params: Params, batch: Any) -> Float[Array, ""]:
@@ -43,7 +43,7 @@ class _WeightGame(_Game):
 class MWL(NeuralMethod[Bellman]):
     """Finds weights w with E[w (f(s, a) − γ f(s′, π))] = E f(s₀, π) for every critic f.
 
-    The value is E[w r] (Uehara, Huang and Jiang, 2020). The game never sees a reward. It ends with
+    The value is E[w r] (Uehara, Huang and Jiang, 2020). Training never sees a reward. It ends with
     a solve for both last layers on all rows, whose implied weights are w.
 
     Attributes:
@@ -61,17 +61,16 @@ class MWL(NeuralMethod[Bellman]):
         f, g = self.build(problem.x), Network(problem.z, self.weight_widths)
         steps = self.steps or scaled_steps(problem, 20_000)
         rates = AGMM(learning_rate=self.learning_rate, adversary_speed=self.weight_speed)
-        game = _WeightGame(rates, f, g, steps, problem.horizon)
+        minimax = _WeightMinimax(rates, f, g, steps, problem.horizon)
 
-        def with_starts(rows: Rows, _: tuple[Snapshots, ...], rng: np.random.Generator) -> _Steps:
+        def with_starts(
+            rows: Rows, _: tuple[Snapshots, ...], rng: np.random.Generator
+        ) -> _WithStarts:
             starts = take(problem.target, rng.integers(count(problem.target), size=count(rows)))
-            return _Steps(rows, starts.draw(0))
+            return _WithStarts(rows, starts.draw(0))
 
         def finalize(stages: tuple[Snapshots, ...]) -> Fit:
-            last, rows = stages[0][-1], len(problem)
-            both = Joined((Neural(f, last["f"]), Neural(g, last["g"])))
-            moments = moments_of(problem, np.arange(rows), both, both)
-            fit = solve(moments, both, both, 1e-3 / rows, 0.1 / (rows * problem.horizon**2))
-            return replace(fit, first_stage=None)
+            both = Joined((Neural(f, stages[0][-1]["f"]), Neural(g, stages[0][-1]["g"])))
+            return replace(refit(problem, both, both), first_stage=None)
 
-        return Plan((Stage("game", game, steps, self.batch_size, with_starts),), finalize)
+        return Plan((Stage("game", minimax, steps, self.batch_size, with_starts),), finalize)

@@ -8,28 +8,24 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from ivope.core.networks import Network, Params
+from ivope.core.networks import Params
 from ivope.core.rows import Batch, Rows
 from ivope.core.smoothing import even_bandwidths
 from ivope.methods.parts.base import Fit, NeuralMethod, Plan, Snapshots, Stage, State, table_steps
 from ivope.methods.parts.criterion import pick_snapshot
-from ivope.methods.parts.descent import Descent
+from ivope.methods.parts.descent import Descent, NetworkLoss
 from ivope.methods.parts.settings import Count, Penalty, Positive
 from ivope.problems.problem import Split
 from ivope.problems.tables import TableProblem
 
-_KERNEL_COLUMNS = 64
+_KERNEL_COLUMNS = 64  # A budget of time.
 
 
 @dataclass(frozen=True)
-class _KernelMoments:
+class _KernelMoments(NetworkLoss):
     """The mean of e_i k(z_i, z_j) e_j over the pairs of a batch. Z comes scaled for the kernel."""
 
-    network: Network
     diagonal: bool
-
-    def init(self, key: Array) -> Params:
-        return self.network.init(key)
 
     def loss(self, params: Params, state: State, batch: tuple[Batch, Array]) -> Float[Array, ""]:
         rows, z = batch

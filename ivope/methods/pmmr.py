@@ -1,7 +1,5 @@
 """Proximal maximum moment restriction."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from ivope.methods.parts.base import Fit
@@ -25,12 +23,10 @@ class PMMR(KernelMethod[TableProblem]):
         pilot = likeliest(self.changed(stage2_ridge=None), sample, seed, undersmooth=True)
         x, z, ridge = pilot.function.features, pilot.z, self.stage2_ridge
         if ridge is None:
-            validation = CrossValidation(problem, SEARCH_ROWS, seed)
-            folds = [replace(m, zz=0 * m.zz) for m in validation.moments(x, z)]
-            scored = validation.ridges(folds, x, 1.0, np.geomspace(1e-4, 1e-12, 9).tolist())
-            least = min(r.score.cautious for r in scored)
-            ridge = next(r.value for r in scored if r.score.cautious <= 1.1 * least)
-        moments = moments_of(problem, np.arange(len(problem)), x, z)
-        function = solve(replace(moments, zz=0 * moments.zz), x, z, 1.0, ridge).function
+            offered = np.geomspace(1e-4, 1e-12, 9).tolist()
+            ridge = CrossValidation(problem, SEARCH_ROWS, seed).ridge(x, z, None, offered)[1]
+        function = solve(
+            moments_of(problem, np.arange(len(problem)), x, z), x, z, None, ridge
+        ).function
         chosen = {"bandwidth": pilot.diagnostics["bandwidth"], "size": x.size}
         return Fit(function, diagnostics=chosen | {"stage2_ridge": ridge})

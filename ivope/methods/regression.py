@@ -8,30 +8,30 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from ivope.core.compiling import compiled
 from ivope.core.features import DenseFeatures
 from ivope.core.networks import Network, Neural, Params
 from ivope.core.products import Product, outputs_of
 from ivope.core.rows import Batch, take
+from ivope.core.smoothing import kernel_features
 from ivope.methods.dbrm import ResidualProduct
 from ivope.methods.parts.adjusted import Mediated
 from ivope.methods.parts.base import Fit, NeuralMethod, Plan, Snapshots, Stage, State, table_steps
-from ivope.methods.parts.descent import Descent, Objective
+from ivope.methods.parts.descent import Descent, Objective, least_loss
 from ivope.methods.parts.evidence import settle, with_linear
 from ivope.methods.parts.kernels import KernelMethod
-from ivope.methods.parts.landmarks import LANDMARKS, kernel_features, likeliest
+from ivope.methods.parts.landmarks import LANDMARKS, likeliest
 from ivope.methods.parts.settings import Penalty, Size
 from ivope.problems.problem import Split
 from ivope.problems.tables import TableProblem
 
-_SAMPLE_ROWS = 10_000
-_FACTOR_SIZES = (60, 20)
+_SAMPLE_ROWS = 10_000  # A budget of time.
+_FACTOR_SIZES = (60, 20)  # A budget of time: their product is the size of the solve.
 
 
 def _mediated(
     problem: TableProblem, product: Product, given: DenseFeatures, ridge: float | None = None
 ) -> Mediated:
-    fit = settle(problem, [product], None, stage2_ridge=ridge).fit
+    fit = settle(problem, [product], None, stage2_ridge=ridge)[0]
     return Mediated(**vars(fit), given=with_linear(problem.regressors[: problem.shared], given))
 
 
@@ -111,19 +111,16 @@ class NeuralRegression(NeuralMethod[TableProblem]):
             objective = _Bilinear(first, last, first if problem.mediated else None)
         else:
             objective = ResidualProduct(first := self.build(own))
-        held = take(problem.rows, split.held[:4096])
 
         def finalize(stages: tuple[Snapshots, ...]) -> Fit:
-            error = compiled(objective.loss)
-            state = State((), (), (), jax.random.PRNGKey(0), jnp.zeros((), int))
-            params = min(stages[0], key=lambda p: float(error(p, state, held)))
+            params = least_loss(objective, stages[0], take(problem.rows, split.held[:4096]))
             if not problem.shared:
-                return settle(problem, [outputs_of(first, params)], None).fit
+                return settle(problem, [outputs_of(first, params)], None)[0]
             factors = outputs_of(first, params["first"]), outputs_of(last, params["last"])
             product = Product(problem.x, *factors)
             if problem.mediated:
                 return _mediated(problem, product, Neural(first, params["given"]))
-            return settle(problem, [with_linear(problem.regressors, product)], None).fit
+            return settle(problem, [with_linear(problem.regressors, product)], None)[0]
 
         steps = self.steps or table_steps(problem, 2000)
         descent = Descent(objective, self.learning_rate, steps, self.weight_decay)

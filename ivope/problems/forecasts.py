@@ -13,11 +13,11 @@ from ivope.nuisance.folds import assign_folds
 from ivope.nuisance.residuals import Residualiser
 from ivope.problems.past import Past
 
-_LAGS = 3
-_DECAY = 0.8
-_FOURIER = 64
-_FOLDS = 5
-_MOST = 8
+_LAGS = 3  # Empirical: the steps that are read one by one.
+_DECAY = 0.8  # Empirical: the mean of older ones spans about five.
+_FOURIER = 64  # A budget of time.
+_FOLDS = 5  # The usual number, as in `nuisance.folds`.
+_MOST = 8  # A budget of time: the forecasts kept, and the exact columns in the Fourier features.
 
 
 @dataclass(frozen=True, eq=False)

@@ -11,8 +11,8 @@ from ivope.core.features import Function
 from ivope.core.rows import A, Query, Rows, Space, select
 from ivope.nuisance.folds import assign_folds
 
-FEW_GROUPS = 10
-_TOO_FEW_TO_SPLIT = 100
+FEW_GROUPS = 10  # With fewer, a tenth of them would be none.
+_TOO_FEW_TO_SPLIT = 100  # With fewer rows, a tenth would be under ten.
 
 
 class Draws(NamedTuple, Generic[A]):

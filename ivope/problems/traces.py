@@ -1,9 +1,9 @@
 """How much logged steps resemble a policy's own, and the traces that follow from that.
 
-Nothing here needs the logger's probabilities, though they sharpen it, and all of it depends only on
-an episode's past. So however rough it is, the policy's Q still solves the moment condition.
-Distances are squared, and in units of the logged actions' variance. docs/benchmarks.md shows how
-much the constants matter.
+Nothing here needs the behaviour policy's probabilities, though they sharpen it, and it depends only
+on an episode's past. So however rough it is, the policy's Q still solves the moment condition.
+Distances are squared, and in units of the logged actions' variance. The constants are empirical:
+docs/benchmarks.md shows how much they matter on hopper.
 """
 
 from functools import partial
@@ -17,8 +17,8 @@ from ivope.data.logs.logs import Logs
 from ivope.data.policies.density import own_density
 from ivope.data.policies.policy import Policy
 
-_STEP_REACH = 0.5  # A trace falls by e at one action this far from the policy's,
-_LATE_REACH = 0.18  # and at each step of an episode that has lately been this far.
+_STEP_RADIUS = 0.5  # A trace falls by e at one action this far from the policy's,
+_LATE_RADIUS = 0.18  # and at each step of an episode that has lately been this far.
 _FOCUS = 0.15  # A row's weight falls by e this much further away than the nearest tenth of rows.
 _MEMORY = 0.98  # "Lately" is about 50 steps: enough to tell agents apart through their noise.
 LEAST_WEIGHT = 0.05  # Every row counts for this much, so that Q is held in place everywhere.
@@ -75,7 +75,7 @@ def traces_of(
         chances = acted.weights[:, 0]
         alike = np.sqrt((chances * logged.weights[:, 0]).sum(1) / chances.max(1))
     else:
-        alike = np.exp(-apart.clip(min=0) / _STEP_REACH - lately / _LATE_REACH)
+        alike = np.exp(-apart.clip(min=0) / _STEP_RADIUS - lately / _LATE_RADIUS)
     nearest = np.quantile(lately, 0.1)
     near = np.exp(-(lately - nearest).clip(min=0) / (_FOCUS + nearest))
     weight = LEAST_WEIGHT + (1 - LEAST_WEIGHT) * near

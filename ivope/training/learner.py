@@ -20,8 +20,8 @@ from ivope.core.traces import windows
 from ivope.errors import FitError, InputError
 from ivope.methods.parts.base import Algorithm, Metrics, Plan, Result, Snapshots, Stage, State
 
-SNAPSHOTS = 20
-_LONGEST_SCAN = 2000
+SNAPSHOTS = 20  # A budget of memory. Stored checkpoints hold so many.
+_LONGEST_SCAN = 2000  # A budget of memory, for the indices of the batches.
 
 
 class Resident(NamedTuple):

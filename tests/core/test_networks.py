@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 import pytest
 
 from ivope.core.compiling import compiled
@@ -12,7 +13,8 @@ from ivope.core.ensembles import members_outputs, stacked, unstacked
 from ivope.core.networks import Network
 from ivope.core.rows import Part, Rows, Space, point_query
 from ivope.methods.parts.base import Plan, Stage
-from ivope.methods.parts.soap import Soap
+from ivope.methods.parts.descent import schedule
+from ivope.methods.parts.soap import Soap, soap
 from ivope.training.learner import Learner, Resident
 
 SPACE = Space((Part("s", "vector", (6,)), Part("kind", "category", (40,))))
@@ -55,11 +57,40 @@ def test_soap_tells_close_inputs_apart_on_each_pool_where_adam_cannot():
     x = (rng.normal(size=(2000, 1)) + 0.04 * rng.normal(size=(2000, 2))).astype(np.float32)
     rows = Rows((x * slopes.repeat(1000, 0)).sum(1), None, point_query(x), point_query(x))
 
-    def error(turns):
-        stage = Stage("line", Soap(Line(), 0.01, 1500, turns=turns), 1500, 64, on_host=True)
+    def error(rotates):
+        stage = Stage("line", Soap(Line(), 0.01, 1500, rotates=rotates), 1500, 64, on_host=True)
         pools = np.arange(1000), np.arange(1000, 2000)
         learner = Learner(Plan((stage,), lambda stages: stages[0][-1]), Resident(rows, pools))
         learner.run()
         return np.abs([p["line"]["w"][:, 0] for p in unstacked(learner.fit())] - slopes).max()
 
     assert error(True) < 0.01 < 0.1 < error(False)
+
+
+def test_soap_without_rotations_is_optaxs_adamw():
+    def descend(optimizer):
+        params = {"w": jnp.ones((3, 2)), "b": jnp.arange(2.0)}
+        state, update = optimizer.init(params), jax.jit(optimizer.update)
+        for step in range(30):
+            gradient = jax.tree.map(lambda x, step=step: jnp.sin(3 * x + step), params)
+            updates, state = update(gradient, state, params)
+            params = optax.apply_updates(params, updates)
+        return np.vstack([params["w"], params["b"]])
+
+    ours = optax.chain(optax.clip(0.9), soap(0.1, 40, 0.2, rotates=False))
+    adamw = optax.adamw(schedule(0.1, 40), b2=0.99, eps=1e-12, weight_decay=0.2)
+    assert descend(ours) == pytest.approx(descend(optax.chain(optax.clip(0.9), adamw)), abs=1e-5)
+
+
+def test_soap_of_any_length_and_rate_shares_a_compilation():
+    rows = Rows(np.ones(4), None, *[point_query(np.ones((4, 2)))] * 2)
+    short, long = Soap(Line(), 0.1, 10), Soap(Line(), 0.2, 999)
+    programs = {jax.jit(s.update).lower(s.init(0), rows).as_text() for s in (short, long)}
+    assert len({short, long}) == len(programs) == 1
+
+
+def test_soaps_state_is_laid_out_as_in_stored_checkpoints():
+    leaves = jax.tree.leaves(Soap(Line(), 0.5, 7).init(np.zeros(2, np.uint32)))
+    moments = [(3, 1), (3, 1), (3, 3), (3, 3)]
+    assert [x.shape for x in leaves] == [(1,), (2, 1), *moments, (), (), (), (2,), ()]
+    assert [leaves[5].trace(), *leaves[6:9]] == [3, 0, 0.5, 7]

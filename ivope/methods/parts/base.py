@@ -219,9 +219,9 @@ def usual_steps(problem: Problem, episodes: int, tables: int) -> int:
 def scaled_steps(problem: Problem, usual: int) -> int:
     """Scales a number of updates that suits 100,000 transitions and a horizon of 100."""
     size = np.clip(math.sqrt(len(problem) / 50_000), 0.25, 1)
-    reach = np.clip(math.sqrt(problem.horizon / 100), 0.4, 3)
+    length = np.clip(math.sqrt(problem.horizon / 100), 0.4, 3)
     # A step on images costs many times more, and says more.
     images = 0.3 if any(part.kind == "image" for part in problem.x.parts) else 1
     # The schedule is compiled in, so a coarse ladder lets similar logs share their compilation.
-    share = 2 ** (round(2 * math.log2(size * reach * images)) / 2)
+    share = 2 ** (round(2 * math.log2(size * length * images)) / 2)
     return 100 * math.ceil(usual * share / 100)

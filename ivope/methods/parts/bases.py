@@ -8,13 +8,13 @@ import numpy as np
 from ivope.core import smoothing
 from ivope.core.features import DenseFeatures
 from ivope.core.products import Affine, Projected
-from ivope.core.rows import Inputs, chunks, take, vectors
+from ivope.core.rows import Inputs, Space, chunks, take, vectors
 from ivope.core.selected import Hinges, Selected
 from ivope.problems.columns import Block, space_of
 
-_NUMBERS = 20_000_000  # In a matrix with a row for each of the table's.
-_MOST_LEVELS = 30  # A category with more is a fixed effect, and gets no curve.
-_MOST_RELEVANT = 200  # More columns, such as pixels, share a bandwidth.
+_NUMBERS = 20_000_000  # A budget of memory: 160 MB for a matrix with the table's rows.
+_MOST_LEVELS = 30  # Empirical. A category with more is a fixed effect, and gets no curve.
+_MOST_RELEVANT = 200  # A budget of time. More columns, such as pixels, share a bandwidth.
 
 
 def affordable(rows: int, most: int) -> int:
@@ -51,6 +51,11 @@ def leading(matrix: np.ndarray, count: int, rescale: bool = True) -> np.ndarray:
     return components / components.std(0) if rescale else components
 
 
+def own_columns(space: Space, columns: np.ndarray) -> Selected:
+    """Some columns of `space.matrix`, as features."""
+    return Selected(space, (columns,), Affine(vectors(len(columns)), (tuple(range(len(columns))),)))
+
+
 class Variables:
     """The columns of some roles, among all that `blocks` hold.
 
@@ -74,8 +79,7 @@ class Variables:
 
     def linear(self) -> Selected:
         """The columns themselves."""
-        count = len(self.columns)
-        return Selected(self.space, (self.columns,), Affine(vectors(count), (tuple(range(count)),)))
+        return own_columns(self.space, self.columns)
 
     def principal(self, features: Selected, count: int) -> Selected:
         """At most `count` principal components of a map on these columns."""
@@ -84,7 +88,7 @@ class Variables:
         axes = _axes(values - center, count)
         return replace(features, base=Projected(features.base, np.vstack([-center @ axes, axes])))
 
-    def can_bend(self) -> bool:
+    def can_curve(self) -> bool:
         """Whether they take more values than a line has coefficients."""
         if not len(self.columns):
             return False
@@ -110,14 +114,10 @@ class Variables:
         """Kernels at multiples of the bandwidths that suit some targets, given for all rows."""
         if not self.points.size or not np.ptp(self.points[:500], axis=0).any():
             return []
-        space = vectors(len(self.columns))
         # Several multiples of one bandwidth leave nothing to choose for a lone column.
-        if len(self.columns) > _MOST_RELEVANT or len(self.columns) == 1 < len(multiples):
-            bandwidths = smoothing.even_bandwidths(space, self.points)
-        else:
-            bandwidths = smoothing.relevant_bandwidths(space, self.points, targets[self.index])
-        kernels = (
-            smoothing.landmark_features(space, self.points, m * bandwidths, size, self._rng)
-            for m in multiples
+        even = len(self.columns) > _MOST_RELEVANT or len(self.columns) == 1 < len(multiples)
+        space, wanted = vectors(len(self.columns)), None if even else targets[self.index]
+        kernels = smoothing.kernel_features(
+            space, (self.points,), wanted, multiples, size, self._rng
         )
         return [Selected(self.space, (self.columns,), kernel) for kernel in kernels]

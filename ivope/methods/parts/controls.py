@@ -22,14 +22,14 @@ from ivope.nuisance.residuals import Residualiser
 from ivope.problems.columns import Block, affine_of
 from ivope.problems.tables import TableProblem
 
-_FOLDS = 10
-_STIFFER = (1.0, 10.0, 1e3)
+_FOLDS = 10  # Folds share their sums, so many cost little more than few.
+_STIFFER = (1.0, 10.0, 1e3)  # Empirical: how far held-out folds may raise the ridge.
 # What shrinkage leaves of a curve is shared by the columns and biases a slope, while noise in the
 # fit averages out. So the ridge is less than would predict best, by the first of these factors that
 # keeps half of what the curves gain on held-out rows. Past that they add mostly noise.
-_UNDERSMOOTHING = (0.1, 0.3, 1.0)
-_KNOTS = 12
-_FEATURES = 250
+_UNDERSMOOTHING = (0.1, 0.3, 1.0)  # Empirical.
+_KNOTS = 12  # Empirical: those of each covariate.
+_FEATURES = 250  # A budget of time.
 _LEARNED_KNOTS, _ROWS_PER_KNOT = 3, 200  # So each prediction uses up at most 1 row in 200.
 _CHUNK_NUMBERS = 1 << 21
 

@@ -17,10 +17,10 @@ from ivope.errors import FitError
 from ivope.methods.parts.base import Fit
 from ivope.problems.problem import Problem
 
-MAX_ROWS = 12_000
-_BUCKETS = 64
-_TEST_FUNCTIONS = 128
-_CURVE_ROWS = 512
+MAX_ROWS = 12_000  # A budget of time.
+_BUCKETS = 64  # A jackknife over so many knows its error to about 9%.
+_TEST_FUNCTIONS = 128  # A budget of time.
+_CURVE_ROWS = 512  # A budget of time.
 
 
 class Score(NamedTuple):
@@ -31,7 +31,7 @@ class Score(NamedTuple):
 
     @property
     def cautious(self) -> float:
-        """What candidates are ranked by. A wild fit can't win on a lucky draw."""
+        """What candidates are ranked by. A wild fit can't win by chance."""
         total = max(self.violation, 0) + self.stderr
         return total if np.isfinite(total) else np.inf
 

@@ -12,14 +12,15 @@ from scipy import special
 from ivope.core.compiling import in_batches
 from ivope.core.ensembles import members_outputs
 from ivope.core.features import Function
-from ivope.core.networks import Key, Network, Neural, Params
+from ivope.core.networks import Network, Neural, Params
 from ivope.core.rows import A, Inputs, Part, Query, Rows, Space, take
 from ivope.errors import FitError
 from ivope.methods.parts.base import Snapshots, State
+from ivope.methods.parts.descent import NetworkLoss
 from ivope.problems.problem import Draws, Problem
 
-_SCALE_FLOOR = 0.01
-_SCORED_ROWS = 4096
+_SCALE_FLOOR = 0.01  # Empirical. It keeps the likelihood finite.
+_SCORED_ROWS = 4096  # A budget of time.
 Noise = float | np.ndarray  # Scales a model's Gaussian noise, in all rows or in each.
 
 
@@ -52,10 +53,9 @@ class _Mixture(NamedTuple, Generic[A]):
 
 
 @dataclass(frozen=True)
-class Density:
+class Density(NetworkLoss):
     """A softmax over labels and a diagonal Gaussian mixture over values, on one trunk."""
 
-    network: Network
     classes: int
     columns: int
     components: int
@@ -77,9 +77,6 @@ class Density:
         """The model's inputs for a query with one head in each row."""
         weights = instrument.weights[:, 0]
         return instrument.points() + (weights.argmax(1).astype(np.int32),) * (weights.shape[1] > 1)
-
-    def init(self, key: Key) -> Params:
-        return self.network.init(key)
 
     def _split(self, outputs: A) -> _Mixture[A]:
         outputs, k = outputs[:, 0], self.components
@@ -140,7 +137,10 @@ class Density:
         mixture = self._split(self._outputs(params, self.inputs(instrument)))
         rows, drawn = np.arange(len(mixture.outcome)), []
         for _ in range(draws):
-            label, which = _choose(mixture.label_logits, rng), _choose(mixture.logits, rng)
+            label, which = (
+                choose(np.exp(x - x.max(1, keepdims=True)), rng)
+                for x in (mixture.label_logits, mixture.logits)
+            )
             scales = _SCALE_FLOOR + np.exp(np.minimum(mixture.scales[rows, which], 3))
             shocks = rng.standard_normal(scales.shape, np.float32)
             shocks *= np.reshape(noise, (-1, 1))
@@ -155,9 +155,10 @@ def _held_terms(density: Density, params: Params, batch: Examples[Array]) -> tup
     return density._terms(density.network.apply(params, batch.inputs)[1], batch)
 
 
-def _choose(logits: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    cumulative = np.exp(logits - logits.max(1, keepdims=True)).cumsum(1)
-    return (cumulative[:, :-1] < rng.random((len(logits), 1)) * cumulative[:, -1:]).sum(1)
+def choose(weights: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Draws a column for each row, in proportion to its weight."""
+    cumulative = weights.cumsum(1)
+    return (cumulative[:, :-1] < rng.random((len(weights), 1)) * cumulative[:, -1:]).sum(1)
 
 
 def raw_outcome(problem: Problem, rows: Rows) -> np.ndarray:
@@ -169,7 +170,7 @@ def _total_weight(query: Query) -> np.ndarray:
     return query.weights.sum((1, 2), dtype=np.float64)
 
 
-class Model:
+class DensityModel:
     """A density model on one problem: its training examples, and the rows that it simulates."""
 
     def __init__(

@@ -8,8 +8,11 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, Float
 
-from ivope.core.networks import Key, Params
-from ivope.methods.parts.base import Metrics, State
+from ivope.core.compiling import compiled
+from ivope.core.networks import Key, Network, Params
+from ivope.methods.parts.base import Metrics, Snapshots, State
+
+WARMUP = 200  # Steps: twice the 100 over which Adam's second moment averages.
 
 
 class Objective(Protocol):
@@ -22,9 +25,26 @@ class Objective(Protocol):
         """The loss of a batch. `state` gives the step, a key and the frozen parameters."""
 
 
+@dataclass(frozen=True)
+class NetworkLoss:
+    """The base of objectives whose parameters are those of one network."""
+
+    network: Network
+
+    def init(self, key: Key) -> Params:
+        return self.network.init(key)
+
+
+def least_loss(objective: Objective, snapshots: Snapshots, held: Any) -> Params:
+    """Early stopping: the snapshot with the least loss on a held-out batch."""
+    loss = compiled(objective.loss)
+    state = State((), (), (), jax.random.PRNGKey(0), jnp.zeros((), int))
+    return min(snapshots, key=lambda params: float(loss(params, state, held)))
+
+
 def schedule(peak: float, steps: int) -> optax.Schedule:
     """A short warm-up, then a cosine to 0, so that the last parameters carry little noise."""
-    warmup = min(200, steps // 10)
+    warmup = min(WARMUP, steps // 10)
     return optax.warmup_cosine_decay_schedule(peak / 100, peak, warmup, max(steps, warmup + 1))
 
 

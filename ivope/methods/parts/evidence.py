@@ -7,7 +7,6 @@ would use a few, and like that score it never sees the confounded squared error.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 
@@ -21,9 +20,9 @@ from ivope.methods.parts.two_stage import moments_of
 from ivope.problems.columns import Block, affine_of
 from ivope.problems.tables import TableProblem
 
-_SAMPLE_ROWS = 4000
+_SAMPLE_ROWS = 4000  # A budget of time.
 _LINEAR_VARIANCE = 10.0  # The prior's, for a linear term in standard units: all but free.
-_LEAST_NOISE = 1e-6
+_LEAST_NOISE = 1e-6  # It keeps the likelihood finite where a fit is exact.
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,13 +44,6 @@ class Shrunk(Solved):
         return np.sqrt(self.prior)[:, None] * (nu - self.cross.T @ self.solution.dual(nu))
 
 
-class Settled(NamedTuple):
-    """The fit on the best features, and their place among those offered."""
-
-    fit: Shrunk
-    choice: int
-
-
 def with_linear(blocks: Sequence[Block], *features: DenseFeatures) -> Joined:
     """Puts the columns themselves before some features, so that a fit shrinks towards a line."""
     return Joined((affine_of(blocks), *features))
@@ -62,7 +54,7 @@ def _linear_width(features: DenseFeatures) -> int:
     return first.width if isinstance(first, Affine) else 1
 
 
-class _Candidate:
+class _Offer:
     """One pair of feature maps, ready for any stage 2 ridge."""
 
     def __init__(
@@ -98,8 +90,8 @@ def settle(
     z: DenseFeatures | None,
     stage1_ridge: float | None = None,
     stage2_ridge: float | None = None,
-) -> Settled:
-    """Solves on the likeliest of some features of f. Ridges left at None are chosen too.
+) -> tuple[Shrunk, int]:
+    """Solves on the likeliest of some features of f, and gives their place. Ridges may be chosen.
 
     Args:
         problem: What to solve.
@@ -111,7 +103,7 @@ def settle(
     if stage1_ridge is None:
         middle = candidates[len(candidates) // 2]
         stage1_ridge = 1e-11 if z is None else _stage1_ridge(problem, middle, z)
-    offers = [_Candidate(problem, x, z or x, stage1_ridge) for x in candidates]
+    offers = [_Offer(problem, x, z or x, stage1_ridge) for x in candidates]
     ridges = smoothing.RIDGES.tolist() if stage2_ridge is None else [max(stage2_ridge, 1e-14)]
     # The likelihood needs the variance of the residuals, which needs a fit.
     noise = offers[len(offers) // 2].noise(1 / len(problem), 1.0)
@@ -133,7 +125,7 @@ def settle(
         | ({} if z is None else {"stage1_ridge": stage1_ridge}),
         first_stage=None if z is None else predictor(best.z, solution),
     )
-    return Settled(fit, choice)
+    return fit, choice
 
 
 def _stage1_ridge(problem: TableProblem, x: DenseFeatures, z: DenseFeatures) -> float:
@@ -141,6 +133,4 @@ def _stage1_ridge(problem: TableProblem, x: DenseFeatures, z: DenseFeatures) -> 
     rows = problem.sample(_SAMPLE_ROWS).rows
     phi = z.design(rows.instrument)
     targets = np.column_stack([rows.outcome, x.design(rows.noisy)[:, _linear_width(x) :]])
-    errors = smoothing.validation_errors(phi, targets)
-    best = min(errors[:, 0].argmin(), errors[:, 1:].sum(1).argmin())
-    return float(smoothing.RIDGES[best]) * len(phi) / len(problem)
+    return smoothing.stage1_ridge(phi, targets) * len(phi) / len(problem)

@@ -5,13 +5,12 @@ import numpy as np
 from ivope.core.ridge import block_ridge
 from ivope.methods.parts.bases import Variables, affordable, expanded, leading
 from ivope.methods.parts.controls import Controls, LinearControls, terms_of
+from ivope.methods.parts.partial import TARGETS
 from ivope.nuisance.residuals import Residualiser
 from ivope.problems.tables import TableProblem
 
 _EXCLUDED = ("instruments", "treatment_proxies")
-_TARGETS = 4
-_FEATURES = 60
-_MODIFIERS = 10
+_FEATURES, _MODIFIERS = 60, 10  # Budgets of time: landmarks, and covariates that multiply Z.
 
 
 def learned_first_stage(problem: TableProblem, seed: int) -> tuple[np.ndarray, np.ndarray]:
@@ -21,9 +20,9 @@ def learned_first_stage(problem: TableProblem, seed: int) -> tuple[np.ndarray, n
     columns, so it can gain nothing from a curve in those.
     """
     own, z = problem.own_columns().astype(float), terms_of(problem.instruments, _EXCLUDED)
-    own, shared = leading(own, _TARGETS), [b.role for b in problem.regressors[: problem.shared]]
+    own, shared = leading(own, TARGETS), [b.role for b in problem.regressors[: problem.shared]]
     linear = LinearControls(problem, shared)
-    controls = Controls.flexible(linear, np.hstack([own, leading(z, _TARGETS)]), seed)
+    controls = Controls.flexible(linear, np.hstack([own, leading(z, TARGETS)]), seed)
     targets, size = controls.residuals(own), affordable(len(own), _FEATURES)
     kernels = Variables(problem.instruments, _EXCLUDED, seed).kernels(targets, (1.0,), size)
     parts = [
@@ -32,7 +31,7 @@ def learned_first_stage(problem: TableProblem, seed: int) -> tuple[np.ndarray, n
     context = Variables(problem.regressors, shared, seed)
     if len(context.columns):
         modifiers = leading(expanded(context.linear(), problem.regressors), _MODIFIERS)
-        products = leading(parts[0], _TARGETS)[:, :, None] * modifiers[:, None]
+        products = leading(parts[0], TARGETS)[:, :, None] * modifiers[:, None]
         parts.append(controls.residuals(products.reshape(len(own), -1) / linear.root))
     design = np.hstack(parts)
     blocks = np.repeat(np.arange(len(parts)), [part.shape[1] for part in parts])

@@ -3,7 +3,7 @@
 import abc
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any, Generic, NamedTuple
+from typing import Any, Generic
 
 import numpy as np
 
@@ -11,22 +11,15 @@ from ivope.core.features import DenseFeatures, median_bandwidth
 from ivope.core.rows import Query, Space, count, subsample, take
 from ivope.methods.parts.base import Fit, Method, Plan, Served, Solved
 from ivope.methods.parts.settings import Penalty, Positive, Size
-from ivope.methods.parts.two_stage import CrossValidation, Ridge, moments_of, solve
+from ivope.methods.parts.two_stage import CrossValidation, moments_of, solve
 from ivope.problems.problem import Problem, Split
 
 # The features of f and those of the instrument, at a bandwidth.
 Sides = Callable[[float, np.random.Generator], tuple[DenseFeatures, DenseFeatures]]
 
-STAGE1_RIDGE = 1e-7
+STAGE1_RIDGE = 1e-7  # About the rounding of float32 features.
 _RIDGES = np.geomspace(1e-1, 1e-6, 6)  # Over the squared horizon, as the moments shrink with it.
-_SEARCH_ROWS = 40_000
-
-
-class _Candidate(NamedTuple):
-    bandwidth: float
-    x: DenseFeatures
-    z: DenseFeatures
-    ridge: Ridge
+_SEARCH_ROWS = 40_000  # A budget of time.
 
 
 def typical_distance(space: Space, query: Query) -> float:
@@ -81,20 +74,8 @@ def cross_validated(
     candidates = []
     for bandwidth in [method.bandwidth] if method.bandwidth else bandwidths:
         x, z = sides(bandwidth, np.random.default_rng(seed))
-        scored = validation.ridges(validation.moments(x, z), x, first, ridges)
-        candidates += [_Candidate(bandwidth, x, z, ridge) for ridge in scored]
-    bandwidth, x, z, ridge = _choose(candidates)
-    fit = solve(moments_of(problem, np.arange(len(problem)), x, z), x, z, first, ridge.value)
-    chosen = {"size": x.size, "bandwidth": bandwidth, "stage2_ridge": ridge.value}
+        candidates.append((*validation.ridge(x, z, first, ridges), bandwidth, x, z))
+    _, ridge, bandwidth, x, z = min(candidates, key=lambda candidate: candidate[0])
+    fit = solve(moments_of(problem, np.arange(len(problem)), x, z), x, z, first, ridge)
+    chosen = {"size": x.size, "bandwidth": bandwidth, "stage2_ridge": ridge}
     return replace(fit, diagnostics={"features": type(x).__name__.lower(), **chosen})
-
-
-def _choose(candidates: list[_Candidate]) -> _Candidate:
-    """The best score, or a larger ridge at its bandwidth that does about as well.
-
-    A tiny ridge lets f swing where rows are few, which the score barely sees.
-    """
-    best = min(candidates, key=lambda c: c.ridge.score.cautious)
-    limit = 1.1 * best.ridge.score.cautious
-    close = [c for c in candidates if c.x is best.x and c.ridge.score.cautious <= limit]
-    return max(close, key=lambda c: c.ridge.value)

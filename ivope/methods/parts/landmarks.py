@@ -5,36 +5,20 @@ from typing import Any
 
 import numpy as np
 
-from ivope.core import smoothing
 from ivope.core.features import DenseFeatures, Nystrom
-from ivope.core.rows import Inputs, Space, take
+from ivope.core.rows import take
+from ivope.core.smoothing import kernel_features
 from ivope.methods.parts.evidence import Shrunk, settle, with_linear
 from ivope.methods.parts.kernels import KernelMethod
 from ivope.problems.tables import TableProblem
 
-LANDMARKS = 400  # With no more distinct rows than this, the kernel is exact.
-SEARCH_ROWS = 10_000
-_BANDWIDTHS = (0.25, 1.0, 4.0)
+LANDMARKS = 400  # A budget of time. With no more distinct rows, the kernel is exact.
+SEARCH_ROWS = 10_000  # A budget of time.
+_BANDWIDTHS = (0.25, 1.0, 4.0)  # Empirical, as are the next three.
 _NARROW = 0.1
 LITTLE_NOISE = 0.05  # As a share of the outcome's variance.
 _INSTRUMENT_BANDWIDTH = 0.5
-_TARGET_COLUMNS = 8
-
-
-def kernel_features(
-    space: Space,
-    inputs: Inputs,
-    targets: np.ndarray,
-    multiples: tuple[float, ...],
-    size: int,
-    rng: np.random.Generator,
-) -> list[Nystrom]:
-    """Features for predicting some targets from shuffled rows, at multiples of a fit bandwidth."""
-    points = space.matrix(tuple(x[: smoothing.LANDMARK_POOL] for x in inputs))
-    bandwidths = smoothing.relevant_bandwidths(space, points, targets)
-    return [
-        smoothing.landmark_features(space, points, m * bandwidths, size, rng) for m in multiples
-    ]
+_TARGET_COLUMNS = 8  # A budget of time.
 
 
 def _sides(

@@ -17,9 +17,9 @@ from ivope.problems.tables import TableProblem
 
 # The roles that are not covariates, in the order in which X and Z hold them.
 CAUSES = ("treatment", "outcome_proxies")
-MOVERS = ("treatment", "instruments", "treatment_proxies")
-LEAST_KEPT = 0.02  # An instrument of which the covariates leave less is a function of them.
-_TARGETS = 4
+EXOGENOUS = ("treatment", "instruments", "treatment_proxies")
+LEAST_KEPT = 0.02  # Empirical. An instrument of which the covariates leave less is their function.
+TARGETS = 4  # A budget of time: the principal components of some columns that a fit is tuned to.
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -29,17 +29,20 @@ class Partial(Linearised):
     Attributes:
         controls: What took them out.
         straight: Whether the effect is one line for all rows.
-        tested: Whether a bend was looked for and not found. The bias then allows for one.
+        tested: Whether curvature was looked for and not found. The bias then allows for some.
+        constant: Whether an effect was asked for at covariates, but the data can't show how it
+            varies with them.
     """
 
     controls: Controls
     straight: bool = True
     tested: bool = False
+    constant: bool = False
 
 
 def columns_of(problem: TableProblem) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The outcome as a column, the terms of the causes, and those of their instruments."""
-    x, z = terms_of(problem.regressors, CAUSES), terms_of(problem.instruments, MOVERS)
+    x, z = terms_of(problem.regressors, CAUSES), terms_of(problem.instruments, EXOGENOUS)
     return problem.rows.outcome[:, None], x, z
 
 
@@ -51,7 +54,7 @@ def flexible_controls(problem: TableProblem, seed: int, learner: Any = None) -> 
     A learner can't be kept from interactions, so it is not used there.
     """
     y, x, z = columns_of(problem)
-    others = np.hstack([leading(m, _TARGETS) for m in ((x,) if problem.regression else (x, z))])
+    others = np.hstack([leading(m, TARGETS) for m in ((x,) if problem.regression else (x, z))])
     controls = Controls.flexible(LinearControls(problem), targets := np.hstack([y, others]), seed)
     instruments = terms_of(problem.instruments, ("instruments",))
     if instruments.size and (lost := controls.kept(instruments) < LEAST_KEPT).any():

@@ -3,8 +3,8 @@
 from ivope.core.tensor import Tensor
 from ivope.problems.problem import Problem
 
-_COEFFICIENTS = 480
-_ROWS_EACH = 100
+_COEFFICIENTS = 480  # A budget of time.
+_ROWS_EACH = 100  # Empirical: the rows for each coefficient.
 
 
 def product_sides(problem: Problem, size: int | None = None) -> tuple[Tensor, Tensor]:

@@ -10,7 +10,7 @@ from ivope.core.ensembles import stacked
 from ivope.core.features import Function
 from ivope.core.networks import Params
 from ivope.core.rows import Query, count, take
-from ivope.methods.parts.density import Ensemble, Model, Noise
+from ivope.methods.parts.density import DensityModel, Ensemble, Noise, choose
 from ivope.problems.bellman import Bellman
 
 Steer = Callable[[Query, np.random.Generator], Query]  # Changes the actions in a query.
@@ -27,7 +27,7 @@ class Simulator:
     """
 
     problem: Bellman
-    model: Model
+    model: DensityModel
     members: Sequence[Params]
     tail: Function
 
@@ -82,7 +82,5 @@ class Simulator:
 
 def one_head(query: Query, rng: np.random.Generator) -> Query:
     """Draws each row's discrete action in proportion to its weight. The query has one draw."""
-    cumulative = np.abs(query.weights[:, 0]).cumsum(1)
-    chosen = (cumulative[:, :-1] < rng.random((len(cumulative), 1)) * cumulative[:, -1:]).sum(1)
-    weights = chosen[:, None] == np.arange(cumulative.shape[1])
+    weights = choose(np.abs(query.weights[:, 0]), rng)[:, None] == np.arange(query.weights.shape[2])
     return query._replace(weights=weights[:, None].astype(np.float32))

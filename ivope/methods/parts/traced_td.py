@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from ivope.core.networks import Key, Network, Params
+from ivope.core.networks import Network, Params
 from ivope.core.rows import Batch, Query, Rows, count
 from ivope.core.traces import SHORT_WINDOW, Traces, window_weights, within_windows
 from ivope.methods.parts.base import (
@@ -21,23 +21,17 @@ from ivope.methods.parts.base import (
     State,
     scaled_steps,
 )
-from ivope.methods.parts.descent import Descent
+from ivope.methods.parts.descent import Descent, NetworkLoss
 from ivope.methods.parts.soap import Soap
 from ivope.problems.bellman import Bellman
 from ivope.problems.problem import Problem
 
-_WINDOW = 32  # A trace is cut after so many rows.
-_PASSES = 8  # The steps that share a batch of windows, so that each sees rows of many episodes.
+_WINDOW = 32  # A budget of time. A trace is cut after so many rows.
+_PASSES = 8  # Empirical. So many steps share a batch of windows, so each sees many episodes.
 
 
-@dataclass(frozen=True)
-class _Regression:
+class _Regression(NetworkLoss):
     """The weighted squared error of Q(s, a) against given targets."""
-
-    network: Network
-
-    def init(self, key: Key) -> Params:
-        return self.network.init(key)
 
     def loss(
         self, params: Params, state: State, batch: tuple[Query[Array], Array, Array]

@@ -4,32 +4,23 @@ import functools
 import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 
 from ivope.core.features import DenseFeatures, Linear
 from ivope.core.moments import Moments, sum_moments
-from ivope.core.networks import Neural
 from ivope.core.rows import take
 from ivope.core.solve import Solution, TwoStage, solve_cells
 from ivope.core.tabular import Tabular
 from ivope.errors import InputError
 from ivope.methods.parts.base import Solved, predictor
-from ivope.methods.parts.criterion import Criterion, Score
+from ivope.methods.parts.criterion import Criterion
 from ivope.methods.parts.induction import Induction, induct
 from ivope.problems.bellman import Bellman
 from ivope.problems.problem import Problem
 
-MAX_COEFFICIENTS = 12_000
-_FOLDS = 3
-
-
-class Ridge(NamedTuple):
-    """A stage 2 ridge and how it did on held-out rows."""
-
-    value: float
-    score: Score
+MAX_COEFFICIENTS = 12_000  # A budget of memory: 1.2 GB for each matrix.
+_FOLDS = 3  # A budget of time.
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,7 +80,7 @@ def solve(
     moments: Moments,
     x: DenseFeatures,
     z: DenseFeatures,
-    stage1_ridge: float,
+    stage1_ridge: float | None,
     stage2_ridge: float,
     prior: np.ndarray | None = None,
 ) -> Solved:
@@ -113,34 +104,37 @@ class CrossValidation:
         self._folds = [fold for fold in folds if len(fold)]
         self._criterion = Criterion(problem, self.index, limit=rows)
 
-    def moments(self, x: DenseFeatures, z: DenseFeatures) -> list[Moments]:
-        """The moments of each fold."""
-        return [moments_of(self._problem, fold, x, z) for fold in self._folds]
-
-    def ridges(
+    def ridge(
         self,
-        folds: Sequence[Moments],
         x: DenseFeatures,
-        stage1_ridge: float,
-        stage2_ridges: Sequence[float],
-    ) -> list[Ridge]:
-        """Scores each stage 2 ridge."""
+        z: DenseFeatures,
+        stage1_ridge: float | None,
+        offered: Sequence[float],
+    ) -> tuple[float, float]:
+        """The best score among some stage 2 ridges, and the largest that does about as well.
+
+        A tiny ridge lets f swing where rows are few, which the score barely sees.
+        """
+        folds = [moments_of(self._problem, fold, x, z) for fold in self._folds]
         scored = self._criterion.index
-        residuals = np.zeros((len(scored), len(stage2_ridges)))
+        residuals = np.zeros((len(scored), len(offered)))
         for k, fold in enumerate(self._folds):
             others = [m for j, m in enumerate(folds) if j != k] or list(folds)
             stages = TwoStage(functools.reduce(operator.add, others), stage1_ridge)
-            thetas = np.column_stack([stages.solve(penalties(x, r)).theta for r in stage2_ridges])
+            thetas = np.column_stack([stages.solve(penalties(x, r)).theta for r in offered])
             held = np.isin(scored, fold)
             if held.any():
                 rows = take(self._criterion.rows, held)
                 residuals[held] = rows.outcome[:, None] - rows.transform(Linear(x, thetas))
-        pairs = zip(stage2_ridges, residuals.T, strict=True)
-        return [Ridge(float(ridge), self._criterion.of_residuals(r)) for ridge, r in pairs]
+        scores = [self._criterion.of_residuals(each).cautious for each in residuals.T]
+        close = (r for r, score in zip(offered, scores, strict=True) if score <= 1.1 * min(scores))
+        return min(scores), float(max(close))
 
 
-def refit(problem: Problem, start: Linear[Neural], z: DenseFeatures) -> Solved:
-    """Solves a network's last layer on all rows in float64, shrunk towards its trained weights."""
-    x, rows = start.features, len(problem)
+def refit(
+    problem: Problem, x: DenseFeatures, z: DenseFeatures, prior: np.ndarray | None = None
+) -> Solved:
+    """Solves a network's last layer on all rows in float64, shrunk towards any trained weights."""
+    rows = len(problem)
     moments = moments_of(problem, np.arange(rows), x, z)
-    return solve(moments, x, z, 1e-3 / rows, 0.1 / (rows * problem.horizon**2), start.theta)
+    return solve(moments, x, z, 1e-3 / rows, 0.1 / (rows * problem.horizon**2), prior)
