@@ -24,7 +24,7 @@ from ivope.estimands.policy_value import PolicyValue
 from ivope.inference.answer import Answer
 from ivope.inference.influence import Influence, corrected
 from ivope.methods.parts.base import Fit, scaled_steps
-from ivope.methods.parts.density import Model
+from ivope.methods.parts.density import DensityModel
 from ivope.problems.bellman import Bellman
 from ivope.training.runner import Runner
 
@@ -186,7 +186,9 @@ class _Learned:
         return found
 
 
-def _models(config: AutoSettings, problem: Bellman, runner: Runner) -> tuple[Model, list[Params]]:
+def _models(
+    config: AutoSettings, problem: Bellman, runner: Runner
+) -> tuple[DensityModel, list[Params]]:
     """The model, and its parameters under each seed."""
     model, wide = (
         simulation.model_of(problem, config.model_widths),
