@@ -17,11 +17,8 @@ from ivope.api.arguments import (
 from ivope.auto.tables import referee
 from ivope.checks import extrapolation
 from ivope.checks.findings import Findings
-from ivope.data.policies.columns import column_spec
-from ivope.data.policies.decisions import Acting
-from ivope.data.policies.policy import PolicyFunction
-from ivope.data.tables.decisions import Decisions, read_decisions
-from ivope.data.tables.table import Table, read_table
+from ivope.data.policies.table import TablePolicy
+from ivope.data.tables.table import Table, read_tables
 from ivope.errors import InputError
 from ivope.estimators.assessment import Assessor
 from ivope.estimators.bandits import BanditValue
@@ -29,7 +26,7 @@ from ivope.estimators.tables import TableQuestion, identify
 from ivope.inference.bandit import logged_mean, policy_value
 from ivope.inference.weighted import mean_answer, outcome_range, within_range
 from ivope.methods.registry import TABLE_METHODS
-from ivope.problems.bandit import act, read_context
+from ivope.problems.bandit import act
 from ivope.results.assembly import Valuations, valued
 from ivope.results.evaluation import Evaluation
 from ivope.results.fitted_function import FittedFunction
@@ -89,17 +86,18 @@ def evaluate_bandit(
     if not any(spec is not None and len(spec) for spec in proxies.values()):
         choices = choose_methods(BANDIT_METHODS, _without_proxies(method), settings, grid)
         roles |= {"context": context, "propensity_column": propensity_column}
-        decisions = read_decisions(table, roles, categorical, action_type, table_options)
+        (decisions,) = read_tables(
+            table, roles, categorical, table_options, decisions=True, action_type=action_type
+        )
         return _by_weights(decisions, policy, choices, runner)
     if propensity_column is not None or action_type:
         raise InputError(
             "--propensity-column and --action-type are for tables without proxies. If the "
             "propensities are the logger's own, they suffice: leave out the proxies."
         )
-    data = read_table(table, roles | proxies, categorical, table_options)
+    (data,) = read_tables(table, roles | proxies | {"context": context}, categorical, table_options)
     choices = choose_table_methods(data, method, settings, grid)
-    context = [column.name for column in data["covariates"]] if context is None else context
-    return _by_proxies(data, policy, context, choices, runner)
+    return _by_proxies(data, policy, choices, runner)
 
 
 def _without_proxies(method: str | Sequence[str]) -> list[str]:
@@ -113,13 +111,13 @@ def _without_proxies(method: str | Sequence[str]) -> list[str]:
     return names
 
 
-def _by_weights(data: Decisions, policy: Any, choices: list[Choice], runner: Runner) -> Evaluation:
-    policies = [Acting.of(each, name, data) for name, each in named_policies(policy)]
+def _by_weights(data: Table, policy: Any, choices: list[Choice], runner: Runner) -> Evaluation:
+    policies = [TablePolicy.of(each, name, data) for name, each in named_policies(policy)]
     values = []
     for name, acting in zip(unique_names(each.name for each in policies), policies, strict=True):
         assess = Assessor(BanditValue(data, acting), runner, None)
         for choice in choices:
-            given = Findings(data.notices())
+            given = Findings(list(data.notices))
             values.append(valued(name, assess(choice.estimator), given, {}, FittedFunction.of))
     outcomes = data.outcome.values
     logged = within_range(mean_answer(outcomes, data.groups), outcome_range(outcomes), len(data))
@@ -128,20 +126,10 @@ def _by_weights(data: Decisions, policy: Any, choices: list[Choice], runner: Run
     )
 
 
-def _by_proxies(
-    data: Table, policy: Any, context: str | Sequence[str], choices: list[Choice], runner: Runner
-) -> Evaluation:
-    if any(column_spec(each) is not None for _, each in named_policies(policy)):
-        raise InputError(
-            "With proxies, what a policy reads must be checked, and columns don't show that. "
-            "Give it as a function of --context."
-        )
-    contexts = read_context(data, context)
-    functions = [PolicyFunction(each, name) for name, each in named_policies(policy)]
+def _by_proxies(data: Table, policy: Any, choices: list[Choice], runner: Runner) -> Evaluation:
+    functions = [TablePolicy.of(each, name, data) for name, each in named_policies(policy)]
     names = unique_names(function.name for function in functions)
-    actions = {
-        n: act(data, f, contexts, runner.seed) for n, f in zip(names, functions, strict=True)
-    }
+    actions = {n: act(data, f, runner.seed) for n, f in zip(names, functions, strict=True)}
     problem, values = identify(data), []
     for name, acted in actions.items():
         covered, picture = extrapolation.of_actions(problem, acted)

@@ -12,7 +12,7 @@ from ivope.auto.tables import TableAuto, referee
 from ivope.checks import balance, extrapolation
 from ivope.checks.findings import Findings
 from ivope.data.tables.points import default_points, read_points
-from ivope.data.tables.table import Table, read_table
+from ivope.data.tables.table import Table, read_tables
 from ivope.errors import FitError, InputError, Notice
 from ivope.estimators.assessment import Assessor
 from ivope.estimators.back_door import BackDoorDR
@@ -105,7 +105,7 @@ def estimate_effect(
         "weights": weights,
         "absorb": absorb,
     }
-    data = read_table(table, roles, categorical, table_options)
+    (data,) = read_tables(table, roles, categorical, table_options)
     problem, choices = identify(data), choose_table_methods(data, method, settings, grid)
     _refuse_unweighted(problem, choices)
     points, notices = _interventions(data, at, treated, table_options)

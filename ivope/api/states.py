@@ -10,7 +10,7 @@ from ivope.auto.history import shortest_history
 from ivope.data import trees
 from ivope.data.logs import proxies
 from ivope.data.logs.logs import Logs
-from ivope.data.policies.memory import Acting, differ
+from ivope.data.policies.memory import SteppedActor, differ
 from ivope.data.policies.policy import Policy
 from ivope.data.trees import Tree
 from ivope.errors import InputError
@@ -103,7 +103,7 @@ class States:
         if policy.remembers:
             found = remembered(logs, policy, starts, seed)
             # An actor doesn't show its state, so earlier steps must stand in for that.
-            if isinstance(policy.function.cued, Acting) and not self.fixed:
+            if isinstance(policy.function.cued, SteppedActor) and not self.fixed:
                 steps = max(steps, shortest_history(found.logs))
         return with_history(found, steps), steps
 

@@ -9,8 +9,8 @@ import numpy as np
 from ivope.checks.few_groups import check_cluster_count
 from ivope.checks.findings import Findings
 from ivope.core.basis import pooled_share
-from ivope.data.policies.decisions import OTHER, Acting
-from ivope.data.tables.decisions import Decisions
+from ivope.data.policies.table import OTHER, TablePolicy
+from ivope.data.tables.table import Table
 from ivope.errors import InputError
 from ivope.estimators.protocol import Estimation
 from ivope.estimators.weighted import Weighable, Weighed, Weighted
@@ -32,8 +32,8 @@ class BanditValue(Weighable):
 
     noise: ClassVar[str] = "sampling noise"
     unit: ClassVar[str] = "rows"
-    data: Decisions
-    policy: Acting
+    data: Table
+    policy: TablePolicy
     _likelihoods: dict[float | None, ratios.Likelihood] = field(default_factory=dict)
     _fitted: list[Residuals] = field(default_factory=list)
 
@@ -68,7 +68,7 @@ class BanditValue(Weighable):
         unlogged = float(likely.unsupported(propensities).mean())
         weighed = self.checked(weighing, unlogged, likely.example, slack)
         found = weighed.findings + check_cluster_count(int(data.groups.max()) + 1, len(data))
-        for column in data.covariates if weighed.estimated else ():
+        for column in data["covariates"] if weighed.estimated else ():
             if column.levels and (share := pooled_share(column.values)) > _POOLED_SHARE:
                 found.warn(
                     "pooled_labels",
@@ -80,7 +80,7 @@ class BanditValue(Weighable):
 
     def _estimated(self, method: Weighted, runner: Runner) -> np.ndarray:
         data = self.data
-        if not data.covariates and not method.estimate_propensities:
+        if not data["covariates"] and not method.estimate_propensities:
             raise InputError(
                 "Nothing accounts for the logger's choice of action. Name its --propensity-column, "
                 "the --covariates that it read, or --treatment-proxies and --outcome-proxies. If "
@@ -123,7 +123,7 @@ class BanditValue(Weighable):
         return Residuals(np.mean(tables, axis=0), errors)
 
 
-def _outcomes(data: Decisions, runner: Runner) -> tuple[CrossFitted, np.ndarray]:
+def _outcomes(data: Table, runner: Runner) -> tuple[CrossFitted, np.ndarray]:
     """The outcome model, and its residuals."""
     runner.progress("modelling the outcome", 0.0)
     columns, actions, outcomes = data.inputs(), data.actions, data.outcome.values
