@@ -30,7 +30,7 @@ def atomic_path(path: str | os.PathLike[str]) -> Iterator[Path]:
     target = Path(path)
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
-        _remove_leftovers(target.parent)
+        _remove_abandoned(target.parent)
         prefix = f".ivope-{_host()}-{os.getpid()}-"
         with tempfile.TemporaryDirectory(prefix=prefix, dir=target.parent) as folder:
             temporary = Path(folder) / target.name
@@ -57,7 +57,7 @@ def _host() -> str:
     return f"{zlib.crc32(platform.node().encode()):08x}"
 
 
-def _remove_leftovers(parent: Path) -> None:
+def _remove_abandoned(parent: Path) -> None:
     """A temporary folder is left over once its process is gone, or if that is unknown, in a day."""
     for folder in parent.glob(".ivope-*"):
         if name := re.fullmatch(r"\.ivope-(?:(\w{8})-(\d{1,9})-)?\w{8}", folder.name):

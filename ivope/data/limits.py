@@ -1,9 +1,13 @@
 """The sizes past which input is refused. They are listed in docs/data.md."""
 
+from numbers import Integral
+from typing import Any
+
 from ivope.errors import InputError
 
 MAX_ROWS = 50_000_000
 MAX_STREAMED_ROWS = 2_000_000_000
+MAX_GENERATED_ROWS = 10_000_000
 MAX_BYTES = 8 * 2**30
 MAX_COLUMNS = 20_000
 MAX_ACTIONS = 4096
@@ -23,6 +27,13 @@ def check_size(*, rows: int = 0, nbytes: int = 0, columns: int = 0, most_rows: i
                 f"The data holds at least {found:,} {unit}, past the limit of {limit:,}. "
                 "Use a part of it."
             )
+
+
+def check_whole(name: str, value: Any, low: int, high: int | None = None) -> None:
+    """Refuses a size or a seed that is no whole number in a range."""
+    if not (isinstance(value, Integral) and low <= int(value) <= (high or int(value))):
+        limit = f"to {high:,}" if high else "up"
+        raise InputError(f"`{name}` is {value!r}. Give a whole number from {low} {limit}.")
 
 
 class Budget:

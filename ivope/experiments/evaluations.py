@@ -16,7 +16,7 @@ from ivope.data.logs.sums import check_discount
 from ivope.errors import InputError
 from ivope.experiments import schema, work
 from ivope.experiments.bundles import pack
-from ivope.experiments.jobs import Given, Job, digest_arrays
+from ivope.experiments.jobs import DaskJob, Given, digest_arrays
 from ivope.experiments.recipes import Simulation, read_recipe
 from ivope.experiments.toml import beside, refuse_keys, under
 from ivope.experiments.variants import Run, variants
@@ -26,17 +26,17 @@ from ivope.results.ranking import unique_names
 _ARRAYS = "observations actions rewards next_observations terminals timeouts start_episode"
 
 
-class _Source(NamedTuple):
+class _LogSource(NamedTuple):
     """Logs for each seed, and the simulator that gives their truths, if there is one."""
 
     name: str
     summed: dict[str, Any]  # The `discount`, and the `horizon` if there is one.
-    inputs: dict[int, dict[str, Job | Given]]
+    inputs: dict[int, dict[str, DaskJob | Given]]
     simulation: Simulation | None
     metric: str = ""  # Which reward column, if there are several.
 
 
-def pack_policies(block: schema.Evaluate | schema.Bandit, file: Path) -> dict[str, Given]:
+def pack_policies(block: schema.EvaluateBlock | schema.BanditBlock, file: Path) -> dict[str, Given]:
     """A block's policies, under short names, with one of `truths` each if any are given."""
     listed = block.policies or []
     if block.truths is not None and len(block.truths) != len(listed):
@@ -46,7 +46,7 @@ def pack_policies(block: schema.Evaluate | schema.Bandit, file: Path) -> dict[st
     return dict(zip(unique_names(each.value.name for each in packed), packed, strict=True))
 
 
-def evaluation_runs(block: schema.Evaluate, file: Path) -> Iterator[Run]:
+def evaluation_runs(block: schema.EvaluateBlock, file: Path) -> Iterator[Run]:
     """Every combination of the block's logs, policies, methods, settings and seeds."""
     if (block.dataset is None) == (block.logs is None):
         raise InputError("Give either `dataset`, a recipe, or `logs`, a file of your own.")
@@ -73,22 +73,26 @@ def evaluation_runs(block: schema.Evaluate, file: Path) -> Iterator[Run]:
                 yield variant.run(work.evaluate, seed, config, inputs, labels)._replace(truth=truth)
 
 
-def _simulated(block: schema.Evaluate, file: Path, policies: dict[str, Given]) -> Iterator[_Source]:
+def _simulated(
+    block: schema.EvaluateBlock, file: Path, policies: dict[str, Given]
+) -> Iterator[_LogSource]:
     refuse_keys(block, "read starts task", "`dataset`")
     with under("`dataset`"):
         path = beside(file, block.dataset or "")
-        recipe, simulation, logging = read_recipe(path)
+        recipe, simulation, behaviour = read_recipe(path)
     with under("`policies`"):
         for policy in policies.values():
             simulation.tried(policy)
     summed = _summed(block, simulation)
     for noisy in [simulation.with_noise(noise) for noise in block.noise or []] or [simulation]:
         episodes = block.episodes or recipe.episodes
-        logs = {seed: noisy.logs(logging, episodes, recipe.seed + seed) for seed in block.seeds}
-        yield _Source(path.stem, summed, {s: {"logs": job} for s, job in logs.items()}, noisy)
+        logs = {seed: noisy.logs(behaviour, episodes, recipe.seed + seed) for seed in block.seeds}
+        yield _LogSource(path.stem, summed, {s: {"logs": job} for s, job in logs.items()}, noisy)
 
 
-def _own(block: schema.Evaluate, file: Path, policies: dict[str, Given]) -> Iterator[_Source]:
+def _own(
+    block: schema.EvaluateBlock, file: Path, policies: dict[str, Given]
+) -> Iterator[_LogSource]:
     """Also adds what they hold to the descriptions of the `policies` that are columns."""
     refuse_keys(block, "noise episodes", "`logs`")
     with under("`task`"):
@@ -100,7 +104,7 @@ def _own(block: schema.Evaluate, file: Path, policies: dict[str, Given]) -> Iter
             check_discount(summed["discount"], usable.for_horizon(logs, None))
     if logs.metrics:
         refuse_keys(block, "task truths", "several reward columns, since a truth is of one")
-    inputs: dict[str, Job | Given] = {}
+    inputs: dict[str, DaskJob | Given] = {}
     if block.starts:
         refuse_keys(block, "task", "`starts`, since its rollouts begin elsewhere")
         with under("`starts`"):
@@ -120,7 +124,7 @@ def _own(block: schema.Evaluate, file: Path, policies: dict[str, Given]) -> Iter
     logs = replace(logs, tables=logs.tables if in_columns else (), start_cells=None)
     for metric in logs.metrics or [""]:
         given = inputs | {"logs": _given(_only(logs, metric) if metric else logs, summed)}
-        yield _Source(path.stem, summed, dict.fromkeys(block.seeds, given), simulation, metric)
+        yield _LogSource(path.stem, summed, dict.fromkeys(block.seeds, given), simulation, metric)
 
 
 def _only(logs: Logs, metric: str) -> Logs:
@@ -139,7 +143,7 @@ def _given(logs: Logs, summed: dict[str, Any]) -> Given:
     return Given(logs, digest_arrays(arrays))
 
 
-def _summed(block: schema.Evaluate, simulation: Simulation | None) -> dict[str, Any]:
+def _summed(block: schema.EvaluateBlock, simulation: Simulation | None) -> dict[str, Any]:
     """The block's discount and horizon, each by default the task's."""
     names = {"discount", "horizon"}
     given = simulation.task.model_dump(include=names, exclude_none=True) if simulation else {}

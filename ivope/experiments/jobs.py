@@ -68,13 +68,13 @@ class Given:
 
 
 @dataclass(frozen=True, eq=False)
-class Job:
+class DaskJob:
     """The call `function(**config, **inputs)`, where each input is replaced by its result."""
 
     kind: Literal["logs", "truth", "run"]
     function: Callable[..., Any]
     config: dict[str, Any]
-    inputs: Mapping[str, "Job | Given"] = field(default_factory=dict)
+    inputs: Mapping[str, "DaskJob | Given"] = field(default_factory=dict)
 
     @functools.cached_property
     def description(self) -> dict[str, Any]:

@@ -7,14 +7,14 @@ from pathlib import Path
 from typing import Any
 
 from ivope.experiments.clusters import Cluster, sharing_gpu
-from ivope.experiments.jobs import Job, Outcome
-from ivope.experiments.planning import Plan, read_plan
+from ivope.experiments.jobs import DaskJob, Outcome
+from ivope.experiments.planning import LaunchPlan, read_plan
 from ivope.experiments.store import Store
 from ivope.experiments.study import Study, load_study
 from ivope.experiments.waiting import Waiting
 
 
-def _missing(plan: Plan, store: Store, retry_failed: bool) -> list[Job]:
+def _missing(plan: LaunchPlan, store: Store, retry_failed: bool) -> list[DaskJob]:
     jobs = {job.key: job for run in plan.runs for job in (run.truth, run.job) if job}
     records = ((job, store.record(key)) for key, job in jobs.items())
     return [job for job, record in records if not record or (retry_failed and record["error"])]
@@ -62,7 +62,7 @@ def launch(
     jobs, done = _missing(plan, store, retry_failed), set[str]()
     store.save_plan(plan.to_dict())
 
-    def finished(job: Job, outcome: Outcome) -> None:
+    def finished(job: DaskJob, outcome: Outcome) -> None:
         if job.kind == "logs":
             return
         done.add(job.key)
@@ -72,10 +72,10 @@ def launch(
     try:
         if jobs:
             with cluster.attended(len(jobs)) as (client, attend):
-                from ivope.experiments.runner import Runner  # Needs Dask, which is optional.
+                from ivope.experiments.runner import Dispatcher  # Needs Dask, which is optional.
 
                 waiting = Waiting(attend, lambda: len(jobs) - len(done))
-                Runner(client, store, finished, waiting.look).run(jobs)
+                Dispatcher(client, store, finished, waiting.look).run(jobs)
     finally:
         study = replace(load_study(out), ran=sum(key.startswith("run") for key in done))
         study.write_table()

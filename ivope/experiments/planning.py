@@ -21,7 +21,7 @@ _BLOCKS: dict[str, Callable[[Any, Path], Iterator[Run]]] = {
 }
 
 
-class Plan(NamedTuple):
+class LaunchPlan(NamedTuple):
     """An experiment's runs, and the method that the others are set against."""
 
     title: str
@@ -37,7 +37,7 @@ class Plan(NamedTuple):
         return {"title": self.title, "baseline": self.baseline, "runs": rows}
 
 
-def read_plan(path: Path) -> Plan:
+def read_plan(path: Path) -> LaunchPlan:
     """Reads an experiment and all that it names."""
     experiment, runs = read_toml(path, schema.Experiment), list[Run]()
     for kind, expand in _BLOCKS.items():
@@ -51,7 +51,7 @@ def read_plan(path: Path) -> Plan:
             f"{path} has no runs. Add an [[evaluate]], [[effect]] or [[bandit]] block."
         )
     distinct = {digest([run.labels, run.job.key]): run for run in runs}
-    return Plan(experiment.title or path.stem, experiment.baseline, list(distinct.values()))
+    return LaunchPlan(experiment.title or path.stem, experiment.baseline, list(distinct.values()))
 
 
 def _inherit(block: schema.Shared, top: schema.Experiment) -> schema.Shared:

@@ -10,7 +10,7 @@ from ivope.data.policies.policy import is_columns
 from ivope.errors import InputError
 from ivope.experiments import schema, work
 from ivope.experiments.bundles import pack
-from ivope.experiments.jobs import Given, Job
+from ivope.experiments.jobs import DaskJob, Given
 from ivope.experiments.toml import beside, read_toml, under
 
 
@@ -61,21 +61,21 @@ class Simulation:
         given = {name: each.value for name, each in job.inputs.items() if isinstance(each, Given)}
         return work.play(**job.config, **given)
 
-    def logs(self, policy: Given | None, episodes: int, seed: int) -> Job:
+    def logs(self, policy: Given | None, episodes: int, seed: int) -> DaskJob:
         task = self.task.model_dump(include={"simulator", "noise", "options", "time_limit"})
         config = {"task": task, "episodes": episodes, "seed": seed}
-        return Job(
+        return DaskJob(
             "logs", work.make_logs, config, self.inputs | ({"policy": policy} if policy else {})
         )
 
-    def truth(self, policy: Given, summed: dict[str, Any], episodes: int) -> Job:
+    def truth(self, policy: Given, summed: dict[str, Any], episodes: int) -> DaskJob:
         task = self.task.model_dump(include={"simulator", "noise", "options"})
         config = {"task": task, **summed, "episodes": episodes}
-        return Job("truth", work.measure_truth, config, self.inputs | {"policy": policy})
+        return DaskJob("truth", work.measure_truth, config, self.inputs | {"policy": policy})
 
 
 def read_recipe(path: Path) -> tuple[schema.Recipe, Simulation, Given | None]:
-    """A recipe, its task, and its logging policy, which is None for random actions."""
+    """A recipe, its task, and its behaviour policy, which is None for random actions."""
     recipe = read_toml(path, schema.Recipe)
     with under(path):
         with under("`task`"):
@@ -96,7 +96,7 @@ def collect(
     """Makes the logs that a recipe describes. The same recipe gives the same logs.
 
     Args:
-        recipe: A TOML file with a task, a logging policy, a number of episodes and a seed.
+        recipe: A TOML file with a task, a behaviour policy, a number of episodes and a seed.
         episodes: In place of the recipe's.
         noise: In place of the task's.
         seed: In place of the recipe's.

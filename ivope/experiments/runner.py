@@ -11,7 +11,7 @@ from typing import Any
 import distributed
 
 from ivope.errors import InputError
-from ivope.experiments.jobs import Given, Job, Outcome, execute, versions
+from ivope.experiments.jobs import DaskJob, Given, Outcome, execute, versions
 from ivope.experiments.store import Store
 
 # Only so many jobs are submitted ahead, so that the cluster holds only the logs that they need.
@@ -20,14 +20,14 @@ _AHEAD_PER_THREAD = 4
 _NAP_SECONDS = 0.05
 
 
-class Runner:
+class Dispatcher:
     """Shares inputs among jobs, and tells a job that kills workers from those beside it."""
 
     def __init__(
         self,
         client: Any,
         store: Store,
-        finished: Callable[[Job, Outcome], None],
+        finished: Callable[[DaskJob, Outcome], None],
         idle: Callable[[], None],
     ):
         self._client, self._store, self._finished, self._idle = client, store, finished, idle
@@ -35,10 +35,10 @@ class Runner:
             loop=client.loop, with_results=True, raise_errors=False
         )
         # The jobs whose outcome is awaited, each holding on to the futures of its inputs.
-        self._flight: dict[Any, tuple[Job, dict[str, Any]]] = {}
+        self._flight: dict[Any, tuple[DaskJob, dict[str, Any]]] = {}
         self._shared: weakref.WeakValueDictionary[Any, Any] = weakref.WeakValueDictionary()
 
-    def run(self, jobs: Sequence[Job]) -> None:
+    def run(self, jobs: Sequence[DaskJob]) -> None:
         """Returns once every job has a stored outcome."""
         # Dask blames a death, or the end of a Slurm job, on all that the worker held. So suspects
         # are tried again: together while that clears any, and then each alone.
@@ -52,7 +52,7 @@ class Runner:
                 )
                 self._keep(job, {"result": None, "error": error, "versions": versions()})
 
-    def _run_together(self, jobs: Sequence[Job]) -> list[Job]:
+    def _run_together(self, jobs: Sequence[DaskJob]) -> list[DaskJob]:
         """Returns the jobs that were given up because workers died."""
         waiting, suspects, arrived = deque(jobs), [], []
         self._shared.clear()
@@ -86,11 +86,11 @@ class Runner:
             self._flight.clear()
         return suspects
 
-    def _keep(self, job: Job, outcome: Outcome) -> None:
+    def _keep(self, job: DaskJob, outcome: Outcome) -> None:
         self._store.save(job, outcome)
         self._finished(job, outcome)
 
-    def _submit(self, job: Job) -> Any:
+    def _submit(self, job: DaskJob) -> Any:
         inputs = {name: self._input(each) for name, each in job.inputs.items()}
         call = functools.partial(execute, versions()["ivope"], job.function, job.config)
         future = self._client.submit(call, inputs, key=f"{job.kind}-{uuid.uuid4().hex}")
@@ -98,13 +98,13 @@ class Runner:
         self._completed.add(future)
         return future
 
-    def _input(self, source: Job | Given) -> Any:
-        name = source.key if isinstance(source, Job) else source
+    def _input(self, source: DaskJob | Given) -> Any:
+        name = source.key if isinstance(source, DaskJob) else source
         if (future := self._shared.get(name)) is not None:
             return future
-        if isinstance(source, Job) and (content := self._store.logs(source.key)):
+        if isinstance(source, DaskJob) and (content := self._store.logs(source.key)):
             source = Given(content, None)
-        if isinstance(source, Job):
+        if isinstance(source, DaskJob):
             future = self._submit(source)
         else:  # A task, unlike scattered data, can be done again after its worker dies.
             future = self._client.submit(source.outcome, key=f"input-{uuid.uuid4().hex}")

@@ -97,7 +97,7 @@ class SharedByEvaluations(Shared):
     effort: Literal["quick", "normal", "thorough"] = "normal"
 
 
-class Evaluate(SharedByEvaluations):
+class EvaluateBlock(SharedByEvaluations):
     """An [[evaluate]] block: policies on a recipe's logs, or on the user's."""
 
     policies: Names
@@ -129,7 +129,7 @@ class OnTable(Shared):
     categorical: Names | None = None
 
 
-class Effect(OnTable):
+class EffectBlock(OnTable):
     """An [[effect]] block."""
 
     instruments: Names | None = None
@@ -142,7 +142,7 @@ class Effect(OnTable):
     published: dict[str, float] = Field(default={})
 
 
-class Bandit(OnTable):
+class BanditBlock(OnTable):
     """A [[bandit]] block."""
 
     policies: Names | None = None
@@ -157,9 +157,9 @@ class Experiment(SharedByEvaluations):
 
     title: str | None = None
     baseline: str = "fqe"
-    evaluate: list[Evaluate] = Field(default=[])
-    effect: list[Effect] = Field(default=[])
-    bandit: list[Bandit] = Field(default=[])
+    evaluate: list[EvaluateBlock] = Field(default=[])
+    effect: list[EffectBlock] = Field(default=[])
+    bandit: list[BanditBlock] = Field(default=[])
 
 
 class Slurm(Keys):

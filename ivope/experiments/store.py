@@ -10,7 +10,7 @@ from typing import Any
 from ivope.data.atomic import atomic_path
 from ivope.data.files import reading
 from ivope.errors import InputError
-from ivope.experiments.jobs import Job, Outcome
+from ivope.experiments.jobs import DaskJob, Outcome
 
 VERSION = 1
 _PLAN = "experiment.json"
@@ -59,7 +59,7 @@ class Store:
         """The content of an .npz file of logs."""
         return self._path(key).read_bytes() if zipfile.is_zipfile(self._path(key)) else None
 
-    def save(self, job: Job, outcome: Outcome) -> None:
+    def save(self, job: DaskJob, outcome: Outcome) -> None:
         """Keeps a job's outcome. Logs that failed are not kept, since their runs hold the error."""
         if job.kind != "logs":
             about = {"format": VERSION, "key": job.key, "config": job.description}

@@ -132,8 +132,8 @@ def _value_scores(result: dict[str, Any], row: dict[str, Any]) -> dict[str, Any]
     error = result["value"] - truth
     if low is not None and high is not None:
         # A truth from rollouts has noise of its own, which the interval didn't promise to hold.
-        reach = np.hypot((high - low) / 2, 1.96 * (row.get("truth_stderr") or 0))
-        scores["covered"] = abs(truth - (low + high) / 2) <= reach
+        margin = np.hypot((high - low) / 2, 1.96 * (row.get("truth_stderr") or 0))
+        scores["covered"] = abs(truth - (low + high) / 2) <= margin
     return scores | {
         "error": error,
         "relative_error": error / abs(truth) if truth else None,

@@ -1,7 +1,7 @@
 """The runs of [[effect]] and [[bandit]] blocks."""
 
 import itertools
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -29,7 +29,7 @@ _ROLES = (
 _TRIAL_ROWS = 50
 
 
-class _Source(NamedTuple):
+class _TableSource(NamedTuple):
     """A table that was read once as a check, and how runs get it: a config for each size."""
 
     name: str
@@ -44,41 +44,38 @@ def _given(path: Path, options: dict[str, Any]) -> Given:
     return Given(frame, digest([list(frame.columns), digest(frame.to_csv().encode())]))
 
 
-def _read(block: schema.OnTable, frame: Any, roles: Mapping[str, Any], **kind: Any) -> Table:
-    specs = {**roles, "context": getattr(block, "context", None)}
-    table, *others = read_tables(frame, specs, block.categorical, **kind)
-    if others:
-        raise InputError("`outcome` names several columns. Give a block for each.")
-    return table
-
-
-def _source(block: schema.OnTable, file: Path) -> _Source:
+def _source(block: schema.OnTable, file: Path, decisions: bool = False) -> _TableSource:
     if (block.generator is None) == (block.table is None):
         raise InputError("Give either `generator`, a table to draw, or `table`, a file of yours.")
+    context = {"context": getattr(block, "context", None)}
     if block.generator:
         refuse_keys(block, f"read at truth_column categorical {_ROLES}", "`generator`")
         with under("`generator`"):
             drawn = generate_table(block.generator, _TRIAL_ROWS)
+            (table,) = read_tables(drawn.table, {**drawn.roles, **context})
         configs = [{"table": block.generator, "rows": rows} for rows in block.rows]
-        return _Source(block.generator, _read(block, drawn.table, drawn.roles), configs, {}, drawn)
+        return _TableSource(block.generator, table, configs, {}, drawn)
     refuse_keys(block, "rows", "`table`")
-    roles = block.model_dump(include=set(_ROLES.split()), exclude_none=True)
+    roles = block.model_dump(include={*_ROLES.split(), "propensity_column"}, exclude_none=True)
+    how = block.model_dump(include={"categorical", "action_type"}, exclude_none=True)
     with under("`table`"):
         given = _given(path := beside(file, block.table or ""), block.read)
-        table = _read(block, given.value, roles)
-    config = roles | block.model_dump(include={"categorical"}, exclude_none=True)
-    return _Source(path.stem, table, [config], {"table": given})
+        table, *others = read_tables(given.value, roles | context, decisions=decisions, **how)
+        if others:
+            raise InputError("`outcome` names several columns. Give a block for each.")
+    return _TableSource(path.stem, table, [roles | how], {"table": given})
 
 
 def _runs(
     block: schema.OnTable,
     file: Path,
-    source: _Source,
+    source: _TableSource,
     function: Any,
     extras: list[tuple[dict, ...]],
 ) -> Iterator[Run]:
     """Multiplies a source by methods, seeds and extras: more config, inputs and labels."""
-    methods = list(variants(block, methods_for(source.table), file))
+    known = BANDIT_METHODS if source.table.decisions else methods_for(source.table)
+    methods = list(variants(block, known, file))
     for config, seed, extra, variant in itertools.product(
         source.configs, block.seeds, extras, methods
     ):
@@ -87,7 +84,7 @@ def _runs(
         yield variant.run(function, seed, config | extra[0], source.inputs | extra[1], labels)
 
 
-def effect_runs(block: schema.Effect, file: Path) -> Iterator[Run]:
+def effect_runs(block: schema.EffectBlock, file: Path) -> Iterator[Run]:
     """Every combination of the block's tables, methods, settings and seeds."""
     source, inputs, config = _source(block, file), {}, {}
     size = len(source.generated.truth) if source.generated else 0
@@ -108,21 +105,24 @@ def effect_runs(block: schema.Effect, file: Path) -> Iterator[Run]:
     return _runs(block, file, source, work.effect, [(config, inputs, {"points": block.points})])
 
 
-def bandit_runs(block: schema.Bandit, file: Path) -> Iterator[Run]:
+def bandit_runs(block: schema.BanditBlock, file: Path) -> Iterator[Run]:
     """Every combination of the block's tables, policies, methods, settings and seeds."""
-    if block.table and not (block.generator or block.treatment_proxies or block.outcome_proxies):
-        return _weighted_runs(block, file)
-    source = _source(block, file)
-    refuse_keys(block, "propensity_column action_type", "proxies or a `generator`")
-    if source.table.design != "proxies":
+    decisions = not (block.generator or block.treatment_proxies or block.outcome_proxies)
+    if not decisions:
+        refuse_keys(block, "propensity_column action_type", "proxies or a `generator`")
+    source = _source(block, file, decisions)
+    if not decisions and source.table.design != "proxies":
         raise InputError("A bandit's `generator` must be one with proxies, such as proxy_demand.")
-    if any(map(is_columns, block.policies or ())):
+    if not decisions and any(map(is_columns, block.policies or ())):
         raise InputError("With proxies, `policies` must be functions of the `context`.")
     extras: list[tuple[dict, ...]] = []
-    if block.context:
+    if block.context or decisions:
+        config = block.model_dump(include={"context"}, exclude_none=True)
         for k, (name, policy) in enumerate(pack_policies(block, file).items()):
+            with under("`policies`"), policy.value.opened() as act:
+                TablePolicy.of(act, policy.value.name, source.table)
             labels = {"policy": name, "truth": block.truths and block.truths[k]}
-            extras.append(({"context": block.context}, {"policy": policy}, labels))
+            extras.append((config, {"policy": policy}, labels))
     elif source.generated:
         refuse_keys(block, "truths", "a generator's own policies")
         known = source.generated.policies
@@ -134,27 +134,5 @@ def bandit_runs(block: schema.Bandit, file: Path) -> Iterator[Run]:
                 )
             extras.append(({"policy": name}, {}, {"policy": name}))
     if not extras:
-        raise InputError("Give `policies`, and the `context` that they read.")
+        raise InputError("Give `policies` and, with proxies, the `context` that they read.")
     return _runs(block, file, source, work.bandit, extras)
-
-
-def _weighted_runs(block: schema.Bandit, file: Path) -> Iterator[Run]:
-    """The runs on a table without proxies."""
-    refuse_keys(block, "rows", "`table`")
-    names = {*_ROLES.split(), "context", "propensity_column"}
-    roles = block.model_dump(include=names, exclude_none=True)
-    config = roles | block.model_dump(include={"categorical", "action_type"}, exclude_none=True)
-    with under("`table`"):
-        given = _given(path := beside(file, block.table or ""), block.read)
-        data = _read(block, given.value, roles, decisions=True, action_type=block.action_type)
-    if not (policies := pack_policies(block, file)):
-        raise InputError("The key `policies` is missing. Add it.")
-    for policy in policies.values():
-        with under("`policies`"), policy.value.opened() as act:
-            TablePolicy.of(act, policy.value.name, data)
-    methods = list(variants(block, BANDIT_METHODS, file))
-    for seed, (k, name), variant in itertools.product(block.seeds, enumerate(policies), methods):
-        labels = {"task": block.name or path.stem, "rows": len(data), "policy": name}
-        labels |= {"truth": block.truths and block.truths[k]}
-        inputs = {"table": given, "policy": policies[name]}
-        yield variant.run(work.bandit, seed, config, inputs, labels)

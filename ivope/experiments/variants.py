@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from ivope.api.arguments import choose_methods
 from ivope.experiments import schema
 from ivope.experiments.bundles import pack
-from ivope.experiments.jobs import Given, Job
+from ivope.experiments.jobs import DaskJob, Given
 from ivope.experiments.toml import under
 from ivope.methods.parts.settings import Config, settings_for
 
@@ -23,8 +23,8 @@ class Run(NamedTuple):
     """
 
     labels: dict[str, Any]
-    job: Job
-    truth: Job | None = None
+    job: DaskJob
+    truth: DaskJob | None = None
 
 
 class Variant(NamedTuple):
@@ -41,7 +41,7 @@ class Variant(NamedTuple):
         function: Callable[..., Any],
         seed: int,
         config: dict[str, Any],
-        inputs: Mapping[str, Job | Given],
+        inputs: Mapping[str, DaskJob | Given],
         labels: dict[str, Any],
     ) -> Run:
         """The run that calls a function of `work` with this variant."""
@@ -49,7 +49,8 @@ class Variant(NamedTuple):
         point = " ".join(f"{name}={value}" for name, value in self.point.items())
         labels = {"kind": function.__name__, **labels, "method": self.method, "settings": point}
         return Run(
-            labels | {"seed": seed}, Job("run", function, config | own, {**inputs, **self.inputs})
+            labels | {"seed": seed},
+            DaskJob("run", function, config | own, {**inputs, **self.inputs}),
         )
 
 

@@ -10,16 +10,14 @@ from ivope.core.products import Affine
 from ivope.core.rows import Inputs, Part, Space
 from ivope.data.tables.columns import Column
 from ivope.data.tables.table import Table
-from ivope.problems.encoding import Scaler
+from ivope.problems.encoding import Scaler, channels_last, image_part
 
-IMAGE_SIDE = 32
+IMAGE_SIDE = 32  # A bound on time and memory.
 
 
 def _pooled(images: np.ndarray) -> np.ndarray:
     """Puts channels last, and averages blocks of pixels until no side is over `IMAGE_SIDE`."""
-    images = images[..., None] if images.ndim == 3 else images
-    if images.shape[1] < min(images.shape[2:]):
-        images = np.moveaxis(images, 1, 3)
+    images = channels_last(images)
     for axis in (1, 2):
         side = images.shape[axis]
         starts = np.arange(0, side, math.ceil(side / IMAGE_SIDE))
@@ -78,9 +76,7 @@ def blocks_of(table: Table, role: str) -> tuple[Block, ...]:
             blocks.append(Block(role, (column,), part, column.values))
         elif column.kind == "image":
             values = _pooled(column.values)
-            center, scale = float(values.mean()), float(values.std()) or 1.0
-            part = Part(f"{role}_{k}", "image", values.shape[1:], center, scale)
-            blocks.append(Block(role, (column,), part, values))
+            blocks.append(Block(role, (column,), image_part(f"{role}_{k}", values), values))
     return tuple(blocks)
 
 

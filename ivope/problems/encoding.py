@@ -11,8 +11,8 @@ from ivope.data import trees
 from ivope.data.trees import Tree
 from ivope.problems.ids import find_ids, from_ranks, with_ranks
 
-_SMALLEST_IMAGE = 12
-_SCALING_NUMBERS = 20_000_000
+_SMALLEST_IMAGE = 12  # A convention: a grid with a shorter side is read as a vector.
+_SCALING_NUMBERS = 20_000_000  # A bound on time. Scales are taken from a sample of this size.
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,16 +35,25 @@ class Scaler:
         return matrix * self.scale + self.center
 
 
+def channels_last(images: np.ndarray) -> np.ndarray:
+    """Images with the shape (n, height, width, channels)."""
+    if _channels_first(images.shape[1:]):
+        return np.moveaxis(images, 1, 3)
+    return images[..., None] if images.ndim == 3 else images
+
+
+def image_part(name: str, images: np.ndarray) -> Part:
+    """The part that standardises such images, with one mean and scale for all pixels."""
+    return Part(name, "image", images.shape[1:], float(images.mean()), float(images.std()) or 1.0)
+
+
 def _channels_first(shape: tuple[int, ...]) -> bool:
     return len(shape) == 3 and shape[0] < min(shape[1:])
 
 
-def _image_shape(shape: tuple[int, ...]) -> tuple[int, ...] | None:
-    """The (height, width, channels) of rows of this shape, if they are large enough to convolve."""
-    if _channels_first(shape):
-        shape = (*shape[1:], shape[0])
-    shape = (*shape, 1) if len(shape) == 2 else shape
-    return shape if len(shape) == 3 and min(shape[:2]) >= _SMALLEST_IMAGE else None
+def _is_image(leaf: np.ndarray) -> bool:
+    """Whether the rows are grids that are large enough to convolve."""
+    return leaf.ndim in (3, 4) and min(channels_last(leaf).shape[1:3]) >= _SMALLEST_IMAGE
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,10 +90,7 @@ class Encoder:
             return cls(example, (part,), None, categories)
         rows = subsample(rows, max(256, _SCALING_NUMBERS // width), np.random.default_rng(0))
         plain, images = _sort_leaves(trees.take(observations, rows))
-        parts = [
-            Part(f"image_{k}", "image", x.shape[1:], float(x.mean()), float(x.std()) or 1.0)
-            for k, x in enumerate(images)
-        ]
+        parts = [image_part(f"image_{k}", x) for k, x in enumerate(images)]
         if not plain:
             return cls(example, tuple(parts), None, None)
         ids = find_ids(_sort_leaves(observations)[0], finite)
@@ -111,7 +117,7 @@ class Encoder:
         found, first = {}, 0
         for leaf in trees.leaves(self.example):
             shape = leaf.shape[1:]
-            if _image_shape(shape):
+            if _is_image(leaf):
                 values = images.pop(0)
                 values = np.moveaxis(values, 3, 1) if _channels_first(shape) else values
             else:
@@ -131,22 +137,17 @@ def _exact(observations: Tree) -> np.ndarray:
 
 def _sort_leaves(observations: Tree) -> tuple[Inputs, Inputs]:
     """Separates the plain leaves from the images, and puts the images' channels last."""
-    plain, images = [], []
-    for leaf in trees.leaves(observations):
-        shape = _image_shape(leaf.shape[1:])
-        if shape is None:
-            plain.append(leaf)
-        else:
-            leaf = np.moveaxis(leaf, 1, 3) if _channels_first(leaf.shape[1:]) else leaf
-            images.append(leaf.reshape(len(leaf), *shape))
-    return tuple(plain), tuple(images)
+    leaves = trees.leaves(observations)
+    plain = tuple(leaf for leaf in leaves if not _is_image(leaf))
+    return plain, tuple(map(channels_last, filter(_is_image, leaves)))
 
 
 def takes_few_values(observations: Tree) -> bool:
     """Whether observations come from a finite set, small enough that the logs revisit it.
 
     The share of rows that occur once estimates the chance that the next row is new (Good and
-    Turing). Whole numbers are given more room, since they are surely discrete.
+    Turing). Whole numbers are given more room, since they are surely discrete. The two limits on
+    that share are conventions.
     """
     width = sum(leaf[0].size for leaf in trees.leaves(observations))
     rows = np.arange(trees.num_rows(observations))

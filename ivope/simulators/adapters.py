@@ -22,16 +22,23 @@ def from_gymnasium(env: Any, seed: int | None = None) -> dm_env.Environment:
     import gymnasium
 
     if isinstance(env, str):
-        try:
-            env = gymnasium.make(env)
-        except (gymnasium.error.Error, ImportError) as error:
-            raise InputError(f"Can't make the gymnasium environment {env!r}: {error}") from error
+        return make_gymnasium(env, seed, {})
     if not isinstance(env, gymnasium.Env):
         raise InputError(
             f"{type(env).__name__} is not an environment. Give a dm_env.Environment, a "
             "gymnasium.Env or a gymnasium id."
         )
     return _Gymnasium(env, seed)
+
+
+def make_gymnasium(name: str, seed: int | None, options: dict[str, Any]) -> dm_env.Environment:
+    """Makes and adapts the environment with an id. `options` go to `gymnasium.make`."""
+    import gymnasium
+
+    try:
+        return from_gymnasium(gymnasium.make(name, **options), seed)
+    except (gymnasium.error.Error, ImportError) as error:
+        raise InputError(f"Can't make the gymnasium environment {name!r}: {error}") from error
 
 
 def as_dm_env(env: Any, seed: int | None = None) -> dm_env.Environment:

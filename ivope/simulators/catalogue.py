@@ -12,7 +12,7 @@ from dm_env import specs
 
 from ivope.data.files import require
 from ivope.errors import InputError
-from ivope.simulators.adapters import Wrapper, from_gymnasium, with_action_noise
+from ivope.simulators.adapters import Wrapper, make_gymnasium, with_action_noise
 
 _BSUITE = {"catch": "Catch", "mountain_car": "MountainCar", "cartpole": "Cartpole"}
 
@@ -29,7 +29,7 @@ def make_env(name: str, *, noise: float = 0.0, seed: int = 0, **options: Any) ->
         seed: Seeds the start states and the noise.
         **options: Keywords for the bsuite class, the dm_control task or `gymnasium.make`.
     """
-    makers = {"bsuite": _bsuite, "dm_control": _dm_control, "gymnasium": _gymnasium}
+    makers = {"bsuite": _bsuite, "dm_control": _dm_control, "gymnasium": make_gymnasium}
     family, _, task = name.partition(":")
     if family not in makers:
         examples = ["dm_control:cheetah-run", "gymnasium:CartPole-v1"]
@@ -54,15 +54,6 @@ def _bsuite(task: str, seed: int, options: dict[str, Any]) -> dm_env.Environment
         raise _unknown(f"bsuite:{task}", (f"bsuite:{each}" for each in _BSUITE))
     module = importlib.import_module(f"bsuite.environments.{task}")
     return getattr(module, _BSUITE[task])(seed=seed, **options)
-
-
-def _gymnasium(task: str, seed: int, options: dict[str, Any]) -> dm_env.Environment:
-    import gymnasium
-
-    try:
-        return from_gymnasium(gymnasium.make(task, **options), seed)
-    except (gymnasium.error.Error, ImportError) as error:
-        raise InputError(f"Can't make the gymnasium environment {task!r}: {error}") from error
 
 
 def _dm_control(task: str, seed: int, options: dict[str, Any]) -> dm_env.Environment:

@@ -6,11 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from ivope.data.limits import MAX_GENERATED_ROWS, check_whole
+from ivope.data.policies.policy import draw_from
 from ivope.errors import InputError
 
 PLANS = np.array(["basic", "plus", "pro"])
 OFFERS = np.array(["None", "discount", "gift"])
-MAX_ROWS = 10_000_000
 _ROLLOUTS = 400_000
 
 _Chances = Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]  # Of plan, age and usage.
@@ -37,10 +38,9 @@ def generate_customers(customers: int = 3000, weeks: int = 8, seed: int = 0) -> 
     The age of 15% of the customers is missing.
     """
     for name, value, low in (("customers", customers, 1), ("weeks", weeks, 1), ("seed", seed, 0)):
-        if not (isinstance(value, int | np.integer) and value >= low):
-            raise InputError(f"`{name}` is {value!r}. Give a whole number from {low} up.")
-    if customers * weeks > MAX_ROWS or weeks > 520:
-        raise InputError(f"Ask for at most 520 weeks, and {MAX_ROWS:,} rows in all.")
+        check_whole(name, value, low)
+    if customers * weeks > MAX_GENERATED_ROWS or weeks > 520:
+        raise InputError(f"Ask for at most 520 weeks, and {MAX_GENERATED_ROWS:,} rows in all.")
     rng = np.random.default_rng(seed)
     steps = pd.concat(map(pd.DataFrame, _weeks(customers, weeks, _old_policy, rng)))
     chances = _new_policy(*(steps[name].to_numpy() for name in ("plan", "age", "usage")))
@@ -65,7 +65,7 @@ def _weeks(
     known = np.where(rng.random(size) < 0.15, np.nan, age)
     usage = (4 + plan + rng.normal(0, 1.2, size)).clip(0).round(2)
     for week in range(1, weeks + 1):
-        offer = (policy(plan, known, usage).cumsum(1)[:, :-1] < rng.random((size, 1))).sum(1)
+        offer = draw_from(policy(plan, known, usage), rng)
         discount, gift = offer == 1, offer == 2
         spend = (2 + plan) * usage * (1 - 0.1 * discount) * rng.gamma(16, 1 / 16, size)
         cost = (0.08 * spend + 0.5) * discount + gift * rng.uniform(2, 4, size)

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
+from ivope.data.limits import MAX_GENERATED_ROWS, check_whole
 from ivope.data.logs.logs import Logs
 from ivope.errors import InputError
 from ivope.simulators.pomdp import FinitePOMDP, cut_episodes
 
-MAX_ROWS = 10_000_000
-_ROLLOUTS = 100_000
+_ROLLOUTS = 50_000
 _DISCOUNT = 0.9
 
 _Policy = Callable[[np.ndarray], np.ndarray]
@@ -57,7 +57,7 @@ def ward(confounding: float) -> FinitePOMDP:
         rewards=np.array([[3.0, 2.6], [2.0, 1.8], [0.5, 0.6]]),
         emissions=0.1 + 0.7 * np.eye(3),
         observations=np.arange(3)[:, None],
-        logger=np.column_stack([1 - chances, chances]),
+        behaviour=np.column_stack([1 - chances, chances]),
     )
 
 
@@ -92,7 +92,7 @@ def _level(episodes: int, steps: int, confounding: float, seed: int) -> Episodes
     }
     weights = _DISCOUNT ** np.arange(80)
     truth = {
-        name: float(weights @ play(policy, _ROLLOUTS // 2, len(weights), 0)[2].mean(1))
+        name: float(weights @ play(policy, _ROLLOUTS, len(weights), 0)[2].mean(1))
         for name, policy in policies.items()
     }
     seen, actions, rewards = play(None, episodes, steps + 1, seed)
@@ -135,16 +135,17 @@ def generate_episodes(
             The values of "level" are means of 50,000 rollouts, and the others are exact.
         episodes: How many to log.
         steps: After how many steps each is cut.
-        confounding: From 0 to 1, how far the logger of the first two acts on the hidden state.
+        confounding: From 0 to 1, how far actions in the first two follow the hidden state.
         seed: Seeds the logs.
     """
     if world not in _WORLDS:
         raise InputError(f"Unknown world {world!r}. Choose from: {', '.join(_WORLDS)}.")
     for name, value, low in (("episodes", episodes, 1), ("steps", steps, 2), ("seed", seed, 0)):
-        if not (isinstance(value, int | np.integer) and value >= low):
-            raise InputError(f"`{name}` is {value!r}. Give a whole number from {low} up.")
-    if episodes * steps > MAX_ROWS or steps > 1000:
-        raise InputError(f"Ask for at most 1,000 steps an episode, and {MAX_ROWS:,} in all.")
+        check_whole(name, value, low)
+    if episodes * steps > MAX_GENERATED_ROWS or steps > 1000:
+        raise InputError(
+            f"Ask for at most 1,000 steps an episode, and {MAX_GENERATED_ROWS:,} in all."
+        )
     if not (isinstance(confounding, int | float) and 0 <= confounding <= 1):
         raise InputError(f"`confounding` is {confounding!r}. Give a number from 0 to 1.")
     return _WORLDS[world](episodes, steps, confounding, seed)

@@ -29,7 +29,7 @@ class Played(NamedTuple):
     propensity: float
 
 
-class _Running(NamedTuple):
+class _Underway(NamedTuple):
     """An episode under way, with its last timestep and the action that led to that."""
 
     env: dm_env.Environment
@@ -39,7 +39,7 @@ class _Running(NamedTuple):
     action: np.ndarray
 
     @classmethod
-    def begun(cls, env: dm_env.Environment, episode: int) -> "_Running":
+    def begun(cls, env: dm_env.Environment, episode: int) -> "_Underway":
         spec = env.action_spec()
         return cls(env, episode, 0, env.reset(), np.zeros(spec.shape, spec.dtype))
 
@@ -94,7 +94,7 @@ def play(
     if not hasattr(spec, "shape"):
         raise InputError("The actions have several parts. Wrap the environment to take one array.")
     offset = choices.shift(choices_of(spec))
-    idle, running, started = list(envs[:episodes]), list[_Running](), 0
+    idle, running, started = list(envs[:episodes]), list[_Underway](), 0
     bound, state, asked = None, None, list[trees.Tree]()
     function = PolicyFunction(policy).numbered(choices_of(spec))
     if function.cued:
@@ -104,9 +104,9 @@ def play(
         idle = idle[:1]
     while running or started < episodes:
         if not running:
-            wave = list(enumerate(idle[: episodes - started], started))
-            running = [_Running.begun(env, episode) for episode, env in wave]
-            state, started = None, started + len(wave)
+            batch = list(enumerate(idle[: episodes - started], started))
+            running = [_Underway.begun(env, episode) for episode, env in batch]
+            state, started = None, started + len(batch)
         observations = trees.stack([each.timestep.observation for each in running])
         bound = bound or _bind(function, spec, observations)
         last = np.array([each.action for each in running])
@@ -129,10 +129,10 @@ def play(
             yield Played(env, episode, timestep, chances[k])
             going[k] = not is_over(timestep, episode, steps + 1)
             if going[k]:
-                continuing.append(_Running(env, episode, steps + 1, timestep, actions[k]))
+                continuing.append(_Underway(env, episode, steps + 1, timestep, actions[k]))
             # Episodes that carry a state begin together, as a function makes it for a whole batch.
             elif started < episodes and cue.state is None:
-                continuing.append(_Running.begun(env, started))
+                continuing.append(_Underway.begun(env, started))
                 started += 1
         running, state = continuing, None if cue.state is None else trees.take(cue.state, going)
 

@@ -1,15 +1,17 @@
 """Small worlds with a hidden state, whose policies' values are known exactly."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from ivope.data.logs.logs import Logs
+from ivope.data.policies.policy import draw_from
 
 
 @dataclass(frozen=True, eq=False)
 class FinitePOMDP:
-    """A state emits an observation. The logger acts on the state, and other policies on that.
+    """A state emits an observation, which policies read. The behaviour policy reads the state.
 
     Attributes:
         start: The chance of each first state.
@@ -17,7 +19,7 @@ class FinitePOMDP:
         rewards: The mean reward, shape (states, actions). Its noise is normal, with deviation 0.5.
         emissions: The chance of each observation, shape (states, observations).
         observations: The numbers that each observation is logged as.
-        logger: The chance of each action, shape (states, actions).
+        behaviour: The behaviour policy's chance of each action, shape (states, actions).
     """
 
     start: np.ndarray
@@ -25,18 +27,15 @@ class FinitePOMDP:
     rewards: np.ndarray
     emissions: np.ndarray
     observations: np.ndarray
-    logger: np.ndarray
+    behaviour: np.ndarray
 
     def logs(self, episodes: int, steps: int, seed: int) -> Logs:
         """Episodes that are cut after so many steps."""
         rng = np.random.default_rng(seed)
-
-        def draw(chances: np.ndarray) -> np.ndarray:
-            return (chances.cumsum(1)[:, :-1] < rng.random((episodes, 1))).sum(1)
-
+        draw = partial(draw_from, rng=rng)
         states, actions = [draw(np.tile(self.start, (episodes, 1)))], []
         for _ in range(steps):
-            actions.append(draw(self.logger[states[-1]]))
+            actions.append(draw(self.behaviour[states[-1]]))
             states.append(draw(self.moves[states[-1], actions[-1]]))
         seen = self.observations[np.array([draw(self.emissions[state]) for state in states])]
         earned = self.rewards[states[:-1], actions] + rng.normal(0, 0.5, (steps, episodes))

@@ -11,7 +11,7 @@ from ivope.errors import InputError
 from ivope.simulators import lockstep
 from ivope.simulators.adapters import discount_of, without_time_limits
 
-_NEGLIGIBLE_WEIGHT = 1e-4
+_NEGLIGIBLE_WEIGHT = 1e-4  # A convention. What is cut off is at most this share of a state's value.
 _MAX_UNDISCOUNTED_STEPS = 100_000
 
 

@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from ivope.data.limits import MAX_GENERATED_ROWS, check_whole
 from ivope.errors import InputError
 from ivope.simulators import sprites
 
 Rng = np.random.Generator
-MAX_ROWS = 10_000_000
 MAX_IMAGE_ROWS = 100_000
 
 
@@ -205,7 +205,6 @@ def generate_table(name: str, rows: int = 5000, seed: int = 0) -> Generated:
     """
     if name not in GENERATORS:
         raise InputError(f"Unknown table {name!r}. Choose from: {', '.join(GENERATORS)}.")
-    for what, value, low, high in (("rows", rows, 1, MAX_ROWS), ("seed", seed, 0, 2**63)):
-        if not (isinstance(value, int | np.integer) and low <= value <= high):
-            raise InputError(f"`{what}` is {value!r}. Give a whole number from {low} to {high:,}.")
+    check_whole("rows", rows, 1, MAX_GENERATED_ROWS)
+    check_whole("seed", seed, 0, 2**63)
     return GENERATORS[name](rows, np.random.default_rng(seed))

@@ -13,9 +13,11 @@ from ivope.data.formats.arrays import (
     refuse_counted_roles,
 )
 from ivope.data.logs import propensities
+from ivope.data.names import flag
 from ivope.data.tables import cells
 from ivope.errors import InputError, Problems
 
+_FLAGS = {role: flag(option) for role, option in OPTIONS.items()}
 _NOT_A_PART = re.compile(r"(^|[_./])(next|prev|(log_?)?prob\w*|logp|logits?|propensity|mask)(\b|_)")
 
 
@@ -27,7 +29,7 @@ def assign(frame: pd.DataFrame, given: dict[str, str], one_step: bool) -> dict[s
         roles[role] = []
         if role != "propensities" or given[OPTIONS[role]] != propensities.NONE:
             with problems:
-                roles[role] = cells.resolve_columns(frame, given[OPTIONS[role]], flag(role))
+                roles[role] = cells.resolve_columns(frame, given[OPTIONS[role]], _FLAGS[role])
     misnamed = bool(problems)
     named = {name for names in roles.values() for name in names}
     free = [name for name in frame.columns if name not in named]
@@ -41,11 +43,11 @@ def assign(frame: pd.DataFrame, given: dict[str, str], one_step: bool) -> dict[s
         if not (roles[role] or (misnamed and OPTIONS[role] in given)):
             add = " If no episode terminates, pass --episode-column." * (role == "terminals")
             hint = "" if problems else f" {cells.suggest_columns(frame, KEYS[role][1])}"
-            problems.add(f"No column is recognised as the {role}. Pass {flag(role)}.{add}{hint}")
+            problems.add(f"No column is recognised as the {role}. Pass {_FLAGS[role]}.{add}{hint}")
     for role, names in roles.items():
         metrics = role == "rewards" and OPTIONS[role] in given
         if len(names) > 1 and not (OPTIONS[role].endswith("_columns") or metrics):
-            problems.add(f"Several columns could be the {role}: {names}. Pass {flag(role)}.")
+            problems.add(f"Several columns could be the {role}: {names}. Pass {_FLAGS[role]}.")
     problems.refuse()
     explicit = OPTIONS["next_observations"] in given
     following = roles["next_observations"]
@@ -53,11 +55,6 @@ def assign(frame: pd.DataFrame, given: dict[str, str], one_step: bool) -> dict[s
     roles["next_observations"] = _paired(roles["observations"], following, explicit, frame)
     refuse_counted_roles(roles)
     return {role: roles[role] for role in (*KEYS, *AMOUNTS) if roles.get(role)}
-
-
-def flag(role: str) -> str:
-    """The command-line flag that names a role's columns."""
-    return cells.flag(OPTIONS[role])
 
 
 def usual_columns(names: list[str], role: str) -> list[str]:
@@ -103,5 +100,5 @@ def _paired(now: list[str], following: list[str], explicit: bool, frame: pd.Data
         return following
     raise InputError(
         f"The next observations ({', '.join(following or paired)}) don't match the observations "
-        f"({', '.join(now)}). Name one for each, in order, with {flag('next_observations')}."
+        f"({', '.join(now)}). Name one for each, in order, with --next-observation-columns."
     )

@@ -37,6 +37,15 @@ def noting_skipped(steps: Steps, skipped: set[str]) -> Steps:
     )
 
 
+def check_total(steps: Steps, declared: int) -> None:
+    """Refuses a dataset that holds another number of steps than it declares."""
+    if len(steps) != declared:
+        raise InputError(
+            f"The dataset should hold {declared} steps but has {len(steps)}. Copy or download it "
+            "again."
+        )
+
+
 def noting_flat(steps: Steps, reason: str) -> Steps:
     """Says that the observations may have lost their shape, if they are wide enough to have one."""
     if all(leaf.ndim != 2 or leaf.shape[1] < 4 for leaf in trees.leaves(steps.observations)):

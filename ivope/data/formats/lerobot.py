@@ -19,11 +19,7 @@ def read(folder: Path, **options: Any) -> Steps:
     if not (usual["observation_columns"] or "observation_columns" in options):
         raise InputError("Every observation is a video, an image or text. Add one of numbers.")
     steps = table.read(folder / "data", **usual | options)
-    if len(steps) != about.get("total_frames", len(steps)):
-        raise InputError(
-            f"The dataset should hold {about['total_frames']} steps but has {len(steps)}. Copy or "
-            "download it again."
-        )
+    episodic.check_total(steps, about.get("total_frames", len(steps)))
     if steps.origin.get("terminals") == ["next.done"] and "timeouts" not in steps.origin:
         steps = steps.assuming_terminations("LeRobot sets `next.done` at every kind of ending")
     return episodic.noting_skipped(steps, set() if "observation_columns" in options else skipped)

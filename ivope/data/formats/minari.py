@@ -14,7 +14,6 @@ from ivope.data import limits, trees
 from ivope.data.formats import episodic, hdf5, images
 from ivope.data.logs import choices
 from ivope.data.logs.steps import Steps
-from ivope.errors import InputError
 
 Getter = Callable[[str], trees.Tree]
 
@@ -49,11 +48,7 @@ def read(folder: Path) -> Steps:
         steps = replace(steps, action_type="continuous")
     if storage != "hdf5" and not spaces["observations"]:
         steps = episodic.noting_flat(steps, "The metadata has no observation space")
-    if len(steps) != about["total_steps"]:
-        raise InputError(
-            f"The dataset should hold {about['total_steps']} steps but has {len(steps)}. "
-            "Copy or download it again."
-        )
+    episodic.check_total(steps, about["total_steps"])
     return episodic.noting_skipped(steps, skipped)
 
 

@@ -13,9 +13,9 @@ from ivope.data.tables import cells
 from ivope.errors import InputError
 
 
-def is_flat(frame: pd.DataFrame, name: str) -> bool:
-    """Whether each cell of a column is one number or label, and not a list or record."""
-    return not nested.holds_lists(frame[name])
+def are_flat(frame: pd.DataFrame, names: list[str]) -> bool:
+    """Whether each cell of some columns is one number or label, and not a list or record."""
+    return not any(nested.holds_lists(frame[name]) for name in names)
 
 
 def variable(frame: pd.DataFrame, names: list[str], categorical: Collection[str]) -> Variable:
@@ -34,17 +34,14 @@ def variable(frame: pd.DataFrame, names: list[str], categorical: Collection[str]
         raise
 
 
-def read(frame: pd.DataFrame, groups: list[list[str]], schema: Schema) -> list[trees.Tree]:
-    """The observations in each group of columns: the present ones, and perhaps the next."""
-    if schema.coded:
-        return [schema.encode(frame, names) for names in groups]
-    return [read_values(frame, names) for names in groups]
-
-
-def settled(
-    frame: pd.DataFrame, groups: list[list[str]], found: list[trees.Tree], ended: np.ndarray
+def read(
+    frame: pd.DataFrame, groups: list[list[str]], schema: Schema, ended: np.ndarray
 ) -> list[trees.Tree]:
-    """Refuses blanks within lists, except after a termination, and settles the numbers' type."""
+    """The observations in each group of columns: the present ones, and perhaps the next.
+
+    Blanks within lists are refused, except in the rows that have `ended`.
+    """
+    found = [(schema.encode if schema.coded else read_values)(frame, names) for names in groups]
 
     def filled(leaf: np.ndarray, placeholder: np.ndarray) -> np.ndarray:
         blank = np.isnan(leaf) & ended.reshape(-1, *[1] * (leaf.ndim - 1))

@@ -1,11 +1,11 @@
 """Datasets that are a file, or a folder of files that each hold a part of the rows."""
 
-import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from ivope.data import limits
+from ivope.data.names import natural_key
 
 
 def files(path: Path, *suffixes: str) -> list[Path]:
@@ -13,10 +13,7 @@ def files(path: Path, *suffixes: str) -> list[Path]:
     if not path.is_dir():
         return [path]
     found = (file for suffix in suffixes for file in path.rglob(f"[!._]*{suffix}"))
-    return sorted(
-        (file for file in found if file.is_file()),
-        key=lambda file: re.sub(r"\d+", lambda digits: digits[0].zfill(20), str(file)),
-    )
+    return sorted(filter(Path.is_file, found), key=natural_key)
 
 
 def columns(file: Path) -> list[str]:

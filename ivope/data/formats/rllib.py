@@ -102,19 +102,17 @@ def _from_episode(packed: bytes) -> Batch:
     state = require("msgpack", "rllib").unpackb(packed, strict_map_key=False)
     if "observations" not in state:
         raise _several_agents()
-    # Each buffer begins with steps from the chunk before.
-    seen, actions, rewards = (
-        [_unpacked(item) for item in state[key]["data"][state[key]["lookback"] :]]
-        for key in ("observations", "actions", "rewards")
-    )
+
+    def own(buffer: Batch) -> list[trees.Tree]:
+        """Each buffer begins with steps from the chunk before."""
+        return [_unpacked(item) for item in buffer["data"][buffer["lookback"] :]]
+
+    seen, actions, rewards = (own(state[key]) for key in ("observations", "actions", "rewards"))
     if not rewards:
         return {"rewards": []}
     last = np.arange(len(rewards)) == len(rewards) - 1
     outputs = state.get("extra_model_outputs") or {}
-    logged = {
-        key: [_unpacked(item) for item in outputs[key]["data"][outputs[key]["lookback"] :]]
-        for key in outputs.keys() & {"action_logp"}
-    }
+    logged = {key: own(outputs[key]) for key in outputs.keys() & {"action_logp"}}
     return logged | {
         "obs": trees.stack(seen[:-1]),
         "new_obs": trees.stack(seen[1:]),

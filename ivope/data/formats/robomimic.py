@@ -25,11 +25,8 @@ def read(path: Path, split: str | None = None) -> Steps:
         # `dones` is set on every step that ends in success, and the demonstration goes on.
         episodes = (_episode(data, f"data/{name}") for name in names)
         steps = episodic.read_episodes(episodes, after_termination="ignore")
-        total = data.file["data"].attrs.get("total", len(steps))
-    if split is None and total != len(steps):
-        raise InputError(
-            f"The file should hold {total} steps but has {len(steps)}. Copy or export it again."
-        )
+        if split is None:
+            episodic.check_total(steps, data.file["data"].attrs.get("total", len(steps)))
     last, done = steps.label_ends(), steps.terminals == 1
     only_last = ~np.isin(np.flatnonzero(last) - 1, np.flatnonzero(done))
     if done[last].all() and only_last.any():

@@ -3,6 +3,7 @@
 import os
 import re
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +19,7 @@ from ivope.data.tables import cells, frames
 from ivope.data.tables.columns import label, places_of, similar_labels
 from ivope.errors import InputError, Problems
 
-Roles = dict[str, list[str]]
+Names = dict[str, list[str]]
 
 _SEEN = ("observations", "next_observations")
 _TOTALS = r"(?i)\s*(grand )?(totals?|sum):?\s*"
@@ -77,9 +78,8 @@ def read(
     problems.refuse()
 
     groups = [roles[role] for role in _SEEN if role in roles]
-    values = observations.read(frame, groups, schema)
-    found |= zip(_SEEN, observations.settled(frame, groups, values, ended), strict=False)
-    if not isinstance(values[0], np.ndarray):
+    found |= zip(_SEEN, observations.read(frame, groups, schema, ended), strict=False)
+    if not isinstance(found["observations"], np.ndarray):
         schema = replace(schema, variables=())
     if further := cells.resolve_columns(frame, treatment_proxies, "--treatment-proxies"):
         proxies.refuse_other_roles(further, roles)
@@ -103,7 +103,7 @@ def read(
     return replace(steps, notices=(*steps.notices, *similar))
 
 
-def _refuse_totals(frame: pd.DataFrame, roles: Roles) -> None:
+def _refuse_totals(frame: pd.DataFrame, roles: Names) -> None:
     last, used = frame.iloc[-1], {name for names in roles.values() for name in names}
     for name in (name for name, cell in last.items() if isinstance(cell, str)):
         is_total = re.fullmatch(_TOTALS, last[name]) and (frame[name] == last[name]).sum() == 1
@@ -115,19 +115,19 @@ def _refuse_totals(frame: pd.DataFrame, roles: Roles) -> None:
 
 
 def _with_next_observations(
-    frame: pd.DataFrame, roles: Roles, ended: np.ndarray
-) -> tuple[pd.DataFrame, Roles]:
+    frame: pd.DataFrame, roles: Names, ended: np.ndarray
+) -> tuple[pd.DataFrame, Names]:
     """Tells blank next observations that weren't needed or logged from those with missing cells."""
     now, following = roles["observations"], roles.get("next_observations", [])
     blank = frame[following].isna().to_numpy()
-    if not blank.any() or not all(observations.is_flat(frame, name) for name in now + following):
+    if not blank.any() or not observations.are_flat(frame, now + following):
         return frame, roles
     unlogged = blank.all(1) & ~ended & frame[now].notna().to_numpy().any(1)
     if unlogged.any() and roles.keys() & {"episode", "timeouts"}:  # Then the next row tells.
         return frame, {role: names for role, names in roles.items() if role != _SEEN[1]}
     if unlogged.any():
         raise InputError(
-            f"Column `{following[0]}` is empty in {cells.where(frame, int(unlogged.argmax()))}, "
+            f"Column `{following[0]}` is empty in {cells.first_row(frame, unlogged)}, "
             "with all the next observation, though nothing terminates there. Fill it in, or name "
             "the episodes with --episode-column."
         )
@@ -139,16 +139,16 @@ def _with_next_observations(
     return frame.assign(**filled), roles
 
 
-def _schema(frame: pd.DataFrame, roles: Roles, listed: list[str], problems: Problems) -> Schema:
-    variables, names, (action, *others) = [], (), roles["actions"]
-    if all(observations.is_flat(frame, name) for name in roles["observations"]):
+def _schema(frame: pd.DataFrame, roles: Names, listed: list[str], problems: Problems) -> Schema:
+    variables, (action, *others) = [], roles["actions"]
+    if observations.are_flat(frame, roles["observations"]):
         for pair in zip(*(roles[role] for role in _SEEN if role in roles), strict=True):
             with problems:
                 variables.append(observations.variable(frame, list(pair), listed))
-    if not others and observations.is_flat(frame, action):
+    if not others and observations.are_flat(frame, [action]):
         with problems:
             return Schema(tuple(variables), action_names(frame, action, action in listed))
-    return Schema(tuple(variables), names)
+    return Schema(tuple(variables))
 
 
 def _actions(frame: pd.DataFrame, names: list[str], schema: Schema) -> Any:
@@ -165,13 +165,13 @@ def _refuse_repeats(frame: pd.DataFrame, found: dict[str, Any]) -> None:
     if (again := pd.DataFrame({0: found["episode"], 1: clock}).duplicated()).any():
         raise InputError(
             "An episode has the same step or time twice, the second in "
-            f"{cells.where(frame, int(again.argmax()))} ({again.sum():,} such row(s)). Remove "
+            f"{cells.first_row(frame, again)} ({again.sum():,} such row(s)). Remove "
             "repeated rows, and give each episode its own id."
         )
 
 
 def _add_blanks(
-    frame: pd.DataFrame, roles: Roles, found: dict[str, Any], problems: Problems
+    frame: pd.DataFrame, roles: Names, found: dict[str, Any], problems: Problems
 ) -> None:
     """Adds what would otherwise be found only once the layout is known."""
     episodes = found["episode"].max() + 1 if "episode" in found else len(frame)
@@ -180,7 +180,7 @@ def _add_blanks(
         blank = frame[name].isna()
         padded |= blank.sum() >= episodes
         if 0 < blank.sum() < episodes:
-            where = cells.where(frame, int(blank.argmax()))
+            where = cells.first_row(frame, blank)
             problems.add(f"Column `{name}` is empty in {blank.sum():,} row(s), first in {where}.")
     if "propensities" in found and not padded:
         (name,) = roles["propensities"]
@@ -189,12 +189,12 @@ def _add_blanks(
                 propensities.from_column(found["propensities"], name),
                 name,
                 "actions" in found and frame[roles["actions"][0]].dtype.kind != "f",
-                lambda flagged: cells.where(frame, int(flagged.argmax())),
+                partial(cells.first_row, frame),
             )
 
 
 def _large_integers(
-    frame: pd.DataFrame, roles: Roles, large: list[str], ended: np.ndarray
+    frame: pd.DataFrame, roles: Names, large: list[str], ended: np.ndarray
 ) -> dict[str, np.ndarray]:
     """Those of `large` that are integers. A blank after a termination repeats the observation."""
     found: dict[str, np.ndarray] = {}

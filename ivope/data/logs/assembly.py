@@ -17,7 +17,7 @@ from ivope.data.logs import (
     weighting,
 )
 from ivope.data.logs.propensities import check_propensities
-from ivope.data.logs.steps import Steps
+from ivope.data.logs.steps import LOGGED, Steps
 from ivope.errors import InputError, Problems
 
 ACTION_TYPES = ("discrete", "continuous")
@@ -45,8 +45,8 @@ def assemble(
             )
         steps = replace(steps, episode=np.arange(len(steps)), terminals=np.ones(len(steps), bool))
     steps = _complete(layouts.as_transitions(ordering.in_time_order(steps), layout))
-    if time_limit is not None and not (isinstance(time_limit, int | np.integer) and time_limit > 0):
-        raise InputError(f"`time_limit` is {time_limit!r}. Give a whole number from 1 up.")
+    if time_limit is not None:
+        limits.check_whole("time_limit", time_limit, 1)
     after_termination = after_termination or ("restart" if endings_are_time_limits else None)
     steps = overruns.resolve(steps, after_termination or steps.after_termination, time_limit)
     steps = _with_propensities(_with_actions(steps, action_type or steps.action_type))
@@ -73,21 +73,9 @@ def assemble(
     rows = slice(None) if usable.all() else usable
     numbers = episodes.numbering(ends)
     kept_ends = episodes.run_ends(numbers[rows])
-    renumbered = np.full(numbers[-1] + 1, -1)
-    renumbered[numbers[rows][kept_ends]] = np.arange(kept_ends.sum())
-    columns = {
-        "observations": steps.observations,
-        "actions": steps.actions,
-        "rewards": steps.rewards,
-        "next_observations": following,
-        "terminals": steps.terminals,
-        "episode": renumbered[numbers],
-        "propensities": steps.propensities,
-        "metrics": steps.metrics,
-        "treatment_proxies": steps.treatment_proxies,
-        "weights": steps.weights,
-        "copies": steps.copies,
-    }
+    renumbered = episodes.renumbering(np.bincount(numbers, usable) > 0)
+    columns = {name: getattr(steps, name) for name in LOGGED}
+    columns |= {"next_observations": following, "episode": renumbered[numbers]}
     if steps.before_gap is not None and (gaps := steps.before_gap & ~ends).any():
         columns["after_gap"] = np.roll(gaps, 1)
     columns = {name: column for name, column in columns.items() if column is not None}

@@ -1,4 +1,7 @@
-"""Whether the endings that logs mark can be believed, and whether any are unmarked."""
+"""Whether the endings that logs mark can be believed, and whether any are unmarked.
+
+The shares and counts at which a pattern is believed are conventions. Each finding gives a notice.
+"""
 
 from collections.abc import Iterator
 from dataclasses import replace

@@ -23,6 +23,11 @@ def numbering(ends: np.ndarray) -> np.ndarray:
     return np.cumsum(ends) - ends
 
 
+def renumbering(kept: np.ndarray) -> np.ndarray:
+    """Each episode's number among those that a mask keeps, or -1. The number -1 stays so."""
+    return np.append(np.where(kept, kept.cumsum() - 1, -1), -1)
+
+
 def positions(ends: np.ndarray) -> np.ndarray:
     """Each row's position in its episode, from 0."""
     return np.arange(len(ends)) - first_rows(ends)[numbering(ends)]

@@ -28,7 +28,7 @@ class Inspection:
         actions: Their `type`, and `counts` of each action or the `min` and `max` of each column.
         dropped: How many rows were left out, by reason.
         warnings: Whatever looked suspicious.
-        propensities: The spread of the logger's probabilities, if they were logged.
+        propensities: The spread of the behaviour policy's probabilities, if they were logged.
         missing: For a step table, how many observed cells are empty in each column that has any.
         categories: The levels of each of its categorical columns.
     """

@@ -15,6 +15,7 @@ from ivope.data.logs import propensities, proxies
 from ivope.data.logs.assembly import assemble
 from ivope.data.logs.logs import Logs
 from ivope.data.logs.steps import Steps, make_steps
+from ivope.data.names import flag
 from ivope.errors import InputError
 
 CSV_OPTIONS = ("delimiter", "decimal", "thousands", "encoding", "skip_rows")
@@ -143,6 +144,6 @@ def _check_keywords(options: dict[str, Any]) -> None:
 def _check_options(options: dict[str, Any], kind: str, own: Sequence[str]) -> None:
     for key in options.keys() - set(own):
         raise InputError(
-            f"The option `{key}` (--{key.replace('_', '-')}) does not apply to {kind}. "
+            f"The option `{key}` ({flag(key)}) does not apply to {kind}. "
             f"These do: {', '.join([*COMMON_OPTIONS, *own])}."
         )

@@ -10,8 +10,8 @@ import numpy as np
 from ivope.data import trees
 from ivope.data.logs.assembly import assemble
 from ivope.data.logs.choices import shift
-from ivope.data.logs.episodes import run_ends
-from ivope.data.logs.steps import StepTable, make_steps
+from ivope.data.logs.episodes import renumbering, run_ends
+from ivope.data.logs.steps import LOGGED, StepTable, make_steps
 from ivope.data.trees import Tree
 from ivope.errors import Notice
 
@@ -20,11 +20,7 @@ if TYPE_CHECKING:
 
     from ivope.data.logs.schema import Schema
 
-_COLUMNS = (
-    *("observations", "actions", "rewards", "next_observations"),
-    *("terminals", "timeouts", "episode", "propensities", "metrics", "treatment_proxies"),
-    *("after_gap", "weights", "copies"),
-)
+_COLUMNS = (*LOGGED, "after_gap")
 # What stands for a column in logs that lack it, once they are joined to others that have it.
 _NEUTRAL = {"after_gap": False, "weights": 1.0, "copies": 1.0}
 
@@ -148,7 +144,7 @@ class Logs:
         whole, unlinked = self.with_last_steps()
         unlinked[~unlinked] = rows
         left = np.bincount(whole.episode, ~unlinked) > 0
-        number = np.append(np.where(left, left.cumsum() - 1, -1), -1)
+        number = renumbering(left)
         columns = whole._columns() | {"episode": number[whole.episode]}
         last = unlinked & run_ends(whole.episode) & left[whole.episode]
         last = last if useless is None else last & ~useless
@@ -167,7 +163,7 @@ class Logs:
         """The episodes that a mask marks."""
         if kept.all():
             return self
-        number = np.append(np.where(kept, kept.cumsum() - 1, -1), -1)
+        number = renumbering(kept)
         starts = number[self.start_episode]
 
         def some(columns: dict[str, Tree]) -> dict[str, Tree]:

@@ -10,7 +10,7 @@ from ivope.errors import InputError
 
 CHOICES = ("restart", "ignore")
 DROPPED = "step after a terminal step"
-_CERTAIN, _SUSPECT = 1e-3, 0.05
+_CERTAIN, _SUSPECT = 1e-3, 0.05  # Conventional levels of the exact test: to drop rows, and to warn.
 
 
 def resolve(steps: Steps, choice: str | None, time_limit: int | None) -> Steps:

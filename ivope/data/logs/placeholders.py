@@ -5,8 +5,8 @@ import numpy as np
 from ivope.data import trees
 from ivope.data.logs.steps import Steps
 
-_EPISODES_TRIED = 20
-_BY_CHANCE = 1e-3
+_EPISODES_TRIED = 20  # A bound on time.
+_BY_CHANCE = 1e-3  # A conventional level, strict because rows are dropped on it.
 
 
 def share_a_final_observation(steps: Steps, ends: np.ndarray) -> bool:

@@ -1,4 +1,4 @@
-"""The logger's probability, or density, of each action that it took."""
+"""The behaviour policy's probability, or density, of each action that it took."""
 
 from collections.abc import Callable
 
@@ -10,7 +10,7 @@ from ivope.errors import InputError
 LOG_NAMES = ("action_logp", "action_log_probs", "infos/action_log_probs")
 NAMES = ("propensities", "propensity", "pscore", "propensity_score", "action_prob", *LOG_NAMES)
 NONE = "none"  # As `--propensity-column`, it leaves them unread.
-_ROUNDING = 1e-6
+_ROUNDING = 1e-6  # A few steps of a float32 near 1.
 
 
 def from_column(values: np.ndarray, name: str) -> np.ndarray:
@@ -24,7 +24,7 @@ def from_column(values: np.ndarray, name: str) -> np.ndarray:
 def check_propensities(
     values: np.ndarray, name: str, discrete: bool, where: Callable[[np.ndarray], str]
 ) -> np.ndarray:
-    """Refuses propensities that no logger could have had, and takes rounding off the others.
+    """Refuses propensities that no policy could have had, and takes rounding off the others.
 
     Args:
         values: Shape (n,), with NaN where one is missing.
@@ -37,7 +37,7 @@ def check_propensities(
     if not bad.any():
         return np.minimum(values, 1.0) if discrete else values
     if (flagged := np.isnan(values)).any():
-        found, remedy = "empty or NaN", "Give every row the logger's probability of its action"
+        found, remedy = "empty or NaN", "Give every row the probability of its action"
     elif (flagged := values < 0).any():
         found, remedy = "below 0", "If these are logarithms, give their exponentials"
     elif (flagged := values == 0).any():

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from ivope.data.logs.logs import Logs
 
 Columns = str | int | Iterable[str | int]
-MAX_NUMBERS = 256
+MAX_NUMBERS = 256  # These two are bounds on time and memory.
 _BUCKETS = 32
 
 
@@ -51,7 +51,7 @@ def roles_of(logs: "Logs", outcome: Sequence[str], treatment: Sequence[str]) -> 
     if not logs.discrete:
         raise InputError(
             "--outcome-proxies needs discrete actions, and these are continuous. Group them into "
-            "a few levels, or use the logger's propensities."
+            "a few levels, or use logged propensities."
         )
     names = _names(logs)
     if len(names) > MAX_NUMBERS or any(x.ndim > 2 for x in trees.leaves(logs.observations)):

@@ -13,7 +13,7 @@ import pandas as pd
 
 from ivope.data import limits
 from ivope.data.tables import cells
-from ivope.data.tables.columns import MAX_LEVELS, Source, label, places_of
+from ivope.data.tables.columns import MAX_LEVELS, Column, Source, label, places_of
 from ivope.errors import InputError
 
 
@@ -41,7 +41,7 @@ class Variable:
     def of(cls, frame: pd.DataFrame, name: str, categorical: bool) -> "Variable":
         """Tells a category from a number as the tables of `estimate_effect` do."""
         column, dtype = frame[name], str(frame[name].dtype)
-        read = Source(frame[[name]], {}, frame.attrs).column(name, categorical or None)
+        read = _read(frame, name, categorical or None)
         missing = read.missing()
         if missing.all():
             raise InputError(f"Column `{name}` is empty in every row. Leave it out.")
@@ -71,7 +71,7 @@ class Variable:
             values = places[:, None] == np.arange(len(self.levels))
             unknown = (places < 0) & ~missing
         else:
-            numbers = _numbers(frame, name)
+            numbers = _read(frame, name, False).values
             missing, unknown = np.isnan(numbers), np.zeros(len(frame), bool)
             values = np.where(missing, self.fill, numbers)[:, None]
         for row in np.flatnonzero(unknown | (missing & (not self.gaps)))[:1]:
@@ -211,7 +211,7 @@ def action_names(frame: pd.DataFrame, name: str, categorical: bool) -> tuple[Any
     is_numeric = pd.to_numeric(column.drop_duplicates().astype(object), errors="coerce").notna()
     if not categorical and is_numeric.all():
         return ()
-    read = Source(frame[[name]], {}, frame.attrs).column(name, categorical or None)
+    read = _read(frame, name, categorical or None)
     present = ~read.missing()
     first = np.unique(read.values[present], return_index=True)[1]
     if not read.levels and set(read.values[present][first]) != {0, 1}:  # Yes and no are names.
@@ -224,8 +224,8 @@ def action_names(frame: pd.DataFrame, name: str, categorical: bool) -> tuple[Any
     return _union(_cells(frame[name][present], first))
 
 
-def _numbers(frame: pd.DataFrame, name: str) -> np.ndarray:
-    return Source(frame[[name]], {}, frame.attrs).column(name, False).values
+def _read(frame: pd.DataFrame, name: str, categorical: bool | None) -> Column:
+    return Source(frame[[name]], {}, frame.attrs).column(name, categorical)
 
 
 def _cells(column: pd.Series, rows: np.ndarray) -> tuple[Any, ...]:

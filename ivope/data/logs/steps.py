@@ -15,11 +15,13 @@ if TYPE_CHECKING:
 
     from ivope.data.logs.schema import Schema
 
-_PER_ROW = (
-    *("observations", "actions", "rewards", "terminals", "timeouts", "rows"),
-    *("next_observations", "episode", "step", "time", "is_first", "before_gap"),
-    *("propensities", "metrics", "treatment_proxies", "weights", "counts", "copies"),
+# The columns that `Logs` has too.
+LOGGED = (
+    *("observations", "actions", "rewards", "next_observations", "terminals", "timeouts"),
+    *("episode", "propensities", "metrics", "treatment_proxies", "weights", "copies"),
 )
+_ENDINGS = ("terminals", "timeouts")
+_PER_ROW = (*LOGGED, "rows", "step", "time", "is_first", "before_gap", "counts")
 
 
 class StepTable(NamedTuple):
@@ -123,52 +125,27 @@ class Steps:
         return ends
 
 
-def make_steps(
-    *,
-    observations: Tree,
-    actions: Any,
-    rewards: Any,
-    next_observations: Tree = None,
-    terminals: Any = None,
-    timeouts: Any = None,
-    episode: Any = None,
-    step: Any = None,
-    time: Any = None,
-    is_first: Any = None,
-    propensities: Any = None,
-    **known: Any,
-) -> Steps:
-    """Checks the columns' types and lengths. `known` sets other fields of `Steps`."""
+def make_steps(*, observations: Tree, actions: Any, rewards: Any, **given: Any) -> Steps:
+    """Checks the columns' types and lengths. `given` sets the other fields of `Steps`."""
     rewards = _column(rewards, "rewards", allow_nan=True).astype(np.float64)
     size = len(rewards)
     if size == 0:
         raise InputError("The logs are empty. Give at least one step.")
     limits.check_size(rows=size)
     actions = trees.as_numbers(actions, "actions", allow_nan=True)
-    if metrics := known.get("metrics"):
-        known["metrics"] = {k: _column(v, k, True).astype(np.float64) for k, v in metrics.items()}
-    for name in ("weights", "counts", "copies"):
-        if known.get(name) is not None:
-            known[name] = _column(known[name], name, allow_nan=True).astype(np.float64)
+    given |= {name: np.zeros(size, bool) for name in _ENDINGS if given.get(name) is None}
+    given.setdefault("rows", np.arange(size))
+    checked = {name: _checked(v, name, size) for name, v in given.items() if v is not None}
     steps = Steps(
         observations=trees.as_numbers(observations, "observations"),
-        next_observations=next_observations,
         actions=actions if isinstance(actions, np.ndarray) else trees.as_matrix(actions),
         rewards=rewards,
-        terminals=_flags(terminals, "terminals", size),
-        timeouts=_flags(timeouts, "timeouts", size),
-        episode=None if episode is None else _labels(episode),
-        step=None if step is None else _column(step, "step").astype(np.float64),
-        time=None if time is None else _column(time, "time"),
-        is_first=None if is_first is None else _flags(is_first, "is_first", size),
-        propensities=None if propensities is None else _propensities(propensities, size),
-        rows=known.pop("rows", np.arange(size)),
-        **known,
+        **given | checked,
     )
     for name in _PER_ROW:
         if "observations" not in name and isinstance(column := getattr(steps, name), np.ndarray):
             _check_length(len(column), name, size)
-    for name in ("terminals", "timeouts", "is_first"):
+    for name in (*_ENDINGS, "is_first"):
         flags = getattr(steps, name)
         if flags is not None and (bad := (flags != 0) & (flags != 1) & ~np.isnan(flags)).any():
             raise InputError(f"`{name}` is {flags[bad][0]:g} in {steps.where(bad)}. Use 0 or 1.")
@@ -221,8 +198,19 @@ def _column(values: Any, name: str, allow_nan: bool = False) -> np.ndarray:
     return array.reshape(-1)
 
 
-def _flags(values: Any, name: str, size: int) -> np.ndarray:
-    return np.zeros(size, bool) if values is None else _column(values, name, allow_nan=True)
+def _checked(values: Any, name: str, size: int) -> Any:
+    """A field of `Steps`, in the type that it has there."""
+    if name in (*_ENDINGS, "is_first"):
+        return _column(values, name, allow_nan=True)
+    if name in ("step", "weights", "counts", "copies"):
+        return _column(values, name, allow_nan=name != "step").astype(np.float64)
+    if name == "metrics":
+        return {key: _column(each, key, True).astype(np.float64) for key, each in values.items()}
+    if name == "propensities":
+        return _propensities(values, size)
+    if name == "episode":
+        return _labels(values)
+    return _column(values, name) if name == "time" else values
 
 
 def _propensities(values: Any, size: int) -> np.ndarray:

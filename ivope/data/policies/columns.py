@@ -2,11 +2,11 @@
 
 import re
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from ivope.data.names import listed
 from ivope.data.tables import cells
 from ivope.data.tables.columns import label, places_of
 from ivope.errors import InputError
@@ -15,20 +15,19 @@ PREFIX = "columns:"
 _ROUNDING = 0.005  # Of each probability, as in an export with two decimal places.
 
 
-def column_spec(policy: Any) -> str | None:
-    """The COLS of "columns:COLS", or None for a policy in any other form."""
-    named = isinstance(policy, str) and policy.startswith(PREFIX)
-    return policy.removeprefix(PREFIX) if named else None
+def policy_columns(frame: pd.DataFrame, policy: str) -> list[str]:
+    """The columns that "columns:COLS" names."""
+    return cells.resolve_columns(frame, policy.removeprefix(PREFIX), f"the policy {policy}")
 
 
 def read_policy_columns(
-    frame: pd.DataFrame, spec: str, actions: Sequence[str] | None
+    frame: pd.DataFrame, policy: str, actions: Sequence[str] | None
 ) -> np.ndarray:
     """What a policy does in each row of a table.
 
     Args:
         frame: A table from `read_frame`.
-        spec: The names or globs of its columns.
+        policy: "columns:COLS", with the names or globs of its columns.
         actions: The names of the discrete actions, in sorted order. None if they are continuous.
 
     Returns:
@@ -39,11 +38,11 @@ def read_policy_columns(
     Raises:
         InputError: Naming the row, if a cell is empty or is no action or probability.
     """
-    names = cells.resolve_columns(frame, spec, f"the policy {PREFIX}{spec}")
+    names = policy_columns(frame, policy)
     if not names:
         raise InputError(f"The policy {PREFIX} names no column. Write it as {PREFIX}p_*.")
     endings = [re.search(r"\d+$", name) for name in names]
-    if "," not in spec and all(endings):
+    if "," not in policy and all(endings):
         numbers = [int(ending[0]) for ending in endings if ending]
         names = [names[k] for k in np.argsort(numbers, kind="stable")]
     if actions is None:
@@ -78,11 +77,6 @@ def match_actions(names: Sequence[str], actions: Sequence[str]) -> list[int]:
         f"The policy's columns ({listed(names)}) don't match the actions ({listed(actions)}). Give "
         f"a column for each action, with a name that ends in the action's, such as p_{actions[0]}."
     )
-
-
-def listed(names: Sequence[str]) -> str:
-    """The first few names, for a message."""
-    return ", ".join(names[:12]) + (", …" if len(names) > 12 else "")
 
 
 def _plain(name: str) -> str:

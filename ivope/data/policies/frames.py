@@ -10,7 +10,8 @@ import numpy as np
 import pandas as pd
 
 from ivope.data.logs.schema import Schema
-from ivope.data.policies.columns import listed, match_actions
+from ivope.data.names import listed
+from ivope.data.policies.columns import match_actions
 from ivope.data.policies.loading import PolicyFault
 from ivope.data.tables.columns import label
 from ivope.errors import InputError
@@ -63,7 +64,7 @@ class TableCall:
 
     def _on_frame(self, observations: np.ndarray, rng: np.random.Generator, also: str) -> Any:
         frame = self._schema.decode(observations)
-        names = listed(list(frame.columns))
+        names = listed(frame.columns)
         try:
             return self._call(frame[self._features] if self._features else frame, rng)
         except Exception as error:

@@ -7,12 +7,11 @@ import numpy as np
 from ivope.core.tabular import distinct_rows, find_rows
 from ivope.data import limits, trees
 from ivope.data.logs.logs import Logs
-from ivope.data.policies.columns import PREFIX, read_policy_columns
-from ivope.data.tables.cells import resolve_columns
+from ivope.data.policies.columns import policy_columns, read_policy_columns
 from ivope.data.trees import Tree
 from ivope.errors import InputError, Notice
 
-_MOST_DISAGREEMENT = 0.02
+_MOST_DISAGREEMENT = 0.02  # A convention, above what rounding to two decimal places can give.
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,8 +35,6 @@ class LoggedPolicy:
     @classmethod
     def of(cls, name: str, logs: Logs) -> "LoggedPolicy":
         """Reads "columns:COLS" from the tables that the logs came from."""
-        spec = name.removeprefix(PREFIX)
-
         if not logs.tables:
             raise InputError(
                 f"The policy {name} is in the columns of a table, but these logs are not one. "
@@ -46,10 +43,9 @@ class LoggedPolicy:
         seen, read, actions = [], [], logs.action_names() or None
         for frame, observations in logs.tables:
             # A row that holds only a final observation needs no policy.
-            own = [*resolve_columns(frame, spec, f"the policy {name}"), *logs.origin["actions"]]
-            own = list(dict.fromkeys(own))
+            own = list(dict.fromkeys([*policy_columns(frame, name), *logs.origin["actions"]]))
             filled = frame[own].notna().any(axis=1).to_numpy()
-            read.append(read_policy_columns(frame[filled], spec, actions))
+            read.append(read_policy_columns(frame[filled], name, actions))
             seen.append(_keys(trees.take(observations, filled)))
         states, codes = distinct_rows(np.concatenate(seen))
         rows, sizes = np.concatenate(read), np.bincount(codes)

@@ -17,7 +17,7 @@ from ivope.errors import InputError
 
 _STATE_NAMES = ("state", "memory", "carry")
 _LAST = {"last_action", "last_reward"}
-_SURE = 5  # Standard errors.
+_SURE = 5  # Standard errors. A convention, which makes false alarms rare.
 
 
 @dataclass

@@ -13,6 +13,7 @@ import numpy as np
 from ivope.data import limits, trees
 from ivope.data.logs.choices import Renumbered
 from ivope.data.logs.logs import Logs
+from ivope.data.names import listed
 from ivope.data.policies.loading import PolicyFault, load_function
 from ivope.data.policies.memory import Cue, Cued, SteppedActor
 from ivope.data.policies.replay import no_action, remembers
@@ -207,7 +208,7 @@ class Policy:
         """`sample`, and the probability of each action: NaN unless the function gives those."""
         if self.gives_probabilities:
             chances = self.probabilities(observations, rng)
-            chosen = (chances.cumsum(axis=1)[:, :-1] <= rng.random((len(chances), 1))).sum(axis=1)
+            chosen = draw_from(chances, rng)
             return chosen, chances[np.arange(len(chosen)), chosen]
         output = self.output(observations, rng)
         unknown = np.full(len(output), np.nan)
@@ -282,6 +283,11 @@ def on_first_part(policy: Policy) -> Policy:
     outer = PolicyFunction(lambda x, rng: function(x[0], rng), policy.name)
     outer.density = density and (lambda x, actions: density(x[0], actions))
     return replace(policy, function=outer)
+
+
+def draw_from(chances: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """A place for each row of probabilities."""
+    return (chances.cumsum(axis=1)[:, :-1] <= rng.random((len(chances), 1))).sum(axis=1)
 
 
 def is_columns(policy: Any) -> bool:
@@ -406,16 +412,17 @@ def _unlogged_notices(name: str, usage: np.ndarray, logs: Logs) -> tuple[Notice,
 
 
 def _range_notices(name: str, chosen: np.ndarray, logged: np.ndarray) -> tuple[Notice, ...]:
+    """The margins and shares here are conventions. They decide only whether to warn."""
     low, high = logged.min(axis=0).astype(float), logged.max(axis=0).astype(float)
     margin = 0.1 * (high - low) + 1e-6
     outside = ((chosen < low - margin) | (chosen > high + margin)).mean(axis=0)
-    reach = np.maximum(np.abs(low), np.abs(high))
+    largest = np.maximum(np.abs(low), np.abs(high))
     # A policy that idles near zero lies within [-1, 1] on any scale, which is no evidence.
     unit_scaled = 0.25 < np.abs(chosen).max() <= 1 + 1e-6 and np.ptp(chosen, axis=0).any()
     if outside.max() > 0.02:
         column, advice = outside.argmax(), "Scale or clip its actions as the logged ones were."
-    elif unit_scaled and reach.max() > 1.25:
-        column, advice = reach.argmax(), "If it is scaled to [-1, 1], rescale it to the logs."
+    elif unit_scaled and largest.max() > 1.25:
+        column, advice = largest.argmax(), "If it is scaled to [-1, 1], rescale it to the logs."
     else:
         return ()
     where = f" in action column {column}" if logged.shape[1] > 1 else ""
@@ -427,5 +434,5 @@ def _range_notices(name: str, chosen: np.ndarray, logged: np.ndarray) -> tuple[N
 
 
 def _brief(values: np.ndarray) -> str:
-    shown = ", ".join(str(x) if isinstance(x, str | None) else f"{x:.4g}" for x in values[:8])
-    return f"[{shown}{', …' if len(values) > 8 else ''}]"
+    shown = (str(x) if isinstance(x, str | None) else f"{x:.4g}" for x in values[:9])
+    return f"[{listed(shown, 8)}]"

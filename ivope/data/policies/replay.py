@@ -12,6 +12,8 @@ from ivope.data.logs.logs import Logs
 from ivope.data.policies.memory import Cue, Cued, Recurrent, SteppedActor, differ
 from ivope.data.trees import Tree
 
+# These are bounds on time and memory. The tests below go by 4 or 5 standard errors, a convention
+# that makes false alarms rare.
 _AT_ONCE = 4096
 _PROBE_ROWS = 512
 _ACTOR_ROWS = 50_000
@@ -155,14 +157,14 @@ def refuse_own_state(function: Checked, observations: Tree, rng: np.random.Gener
 
 
 def _follows_the_logs(function: Checked, logs: Logs, rng: np.random.Generator) -> bool:
-    """Refuses a policy that remembers its own draws, which the logger didn't make."""
+    """Refuses a policy that remembers its own draws, which are not the logged actions."""
     once = np.arange(min(len(logs), _REPLAYED_ROWS))
     visits = Visits.of(logs, np.tile(once, _REPLAYS))
     answers = replay(function, visits, rng)[0].astype(float).reshape(_REPLAYS, len(once), -1)
-    luck = answers - answers.mean(0)
-    luck[np.abs(luck) < 1e-5 * np.abs(answers).max()] = 0
+    noise = answers - answers.mean(0)
+    noise[np.abs(noise) < 1e-5 * np.abs(answers).max()] = 0
     # Draws at two steps of a replay are independent, unless the first was remembered.
-    products = (luck[:, 1:] * luck[:, :-1]).sum(2) * ~visits.first[1 : len(once)]
+    products = (noise[:, 1:] * noise[:, :-1]).sum(2) * ~visits.first[1 : len(once)]
     if abs(products.sum()) > 5 * np.sqrt(np.sum(products**2)):
         raise function.error(
             "remembers its own random draws, which the logged episodes didn't follow. Let its "

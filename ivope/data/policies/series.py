@@ -6,16 +6,11 @@ import symtable
 from pathlib import Path
 from typing import Any
 
+from ivope.data.names import natural_key
 from ivope.errors import InputError
 
 _USUAL_NAME = "policy"
 _FILES = re.compile(r"(.+?\.(?:onnx|py))(:.+)?", re.IGNORECASE)
-
-
-def natural_key(name: str) -> list[Any]:
-    """Sorts by the value of each run of digits, so that step_900 comes before step_1000."""
-    parts = re.split(r"([0-9]+)", name)
-    return [int(part) if k % 2 else part for k, part in enumerate(parts)]
 
 
 def checkpoints_in(policy: Any) -> list[str] | None:
@@ -53,7 +48,7 @@ def checkpoints_in(policy: Any) -> list[str] | None:
         return None
     return [
         f"{file}{rest or (f':{_USUAL_NAME}' if file.suffix == '.py' else '')}"
-        for file in sorted(files, key=lambda file: natural_key(str(file)))
+        for file in sorted(files, key=natural_key)
     ]
 
 

@@ -8,7 +8,8 @@ import numpy as np
 import pandas as pd
 
 from ivope.data.logs.schema import Schema, Variable
-from ivope.data.policies.columns import column_spec, listed, read_policy_columns
+from ivope.data.names import listed
+from ivope.data.policies.columns import read_policy_columns
 from ivope.data.policies.density import own_density
 from ivope.data.policies.policy import (
     PROBE_ROWS,
@@ -16,6 +17,7 @@ from ivope.data.policies.policy import (
     PolicyFunction,
     continuous_policy,
     discrete_policy,
+    is_columns,
 )
 from ivope.data.tables.columns import MAX_LEVELS, Column
 from ivope.data.tables.table import Table
@@ -76,7 +78,7 @@ class TablePolicy:
     Attributes:
         name: What results call it.
         table: The table.
-        source: The policy's columns, or its function, which is called with the numbers of rows.
+        source: "columns:COLS", or its function, which is called with the numbers of rows.
         amounts: What its probabilities are of, if it gives them for a treatment without arms.
     """
 
@@ -88,8 +90,8 @@ class TablePolicy:
     @classmethod
     def of(cls, policy: Any, name: str | None, table: Table) -> "TablePolicy":
         """Tries a policy on some rows, and works out what it returns."""
-        spec, proxies = column_spec(policy), table.design == "proxies"
-        if proxies and spec is not None:
+        proxies = table.design == "proxies"
+        if proxies and is_columns(policy):
             raise InputError(
                 "With proxies, what a policy reads must be checked, and columns don't show that. "
                 "Give it as a function of --context."
@@ -98,8 +100,8 @@ class TablePolicy:
             raise InputError("--context names no column. Name those that the policy reads.")
         rng = np.random.default_rng(0)
         rows = np.sort(rng.permutation(len(table))[:PROBE_ROWS])
-        if spec is not None:
-            found = cls(name or policy, table, spec)
+        if is_columns(policy):
+            found = cls(name or policy, table, policy)
         else:
             function = PolicyFunction(policy, name, _Context.of(table), table.labels)
             output, stochastic = function.trial(rows, rng)
@@ -124,8 +126,8 @@ class TablePolicy:
         policy = self.source
         return isinstance(policy, Policy) and policy.stochastic and not policy.gives_probabilities
 
-    def _columns(self, spec: str, rows: np.ndarray) -> np.ndarray:
-        return read_policy_columns(self.table.frame.iloc[rows], spec, self.table.labels or None)
+    def _columns(self, policy: str, rows: np.ndarray) -> np.ndarray:
+        return read_policy_columns(self.table.frame.iloc[rows], policy, self.table.labels or None)
 
     def sample(self, rows: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """A continuous action for each row."""

@@ -8,10 +8,18 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 import pandas as pd
 
+from ivope.data.names import listed
 from ivope.errors import InputError
 
 _WORDS = {"true": 1, "false": 0, "yes": 1, "no": 0, "": None, "nan": None}
 _FEW_ROWS = 20  # More than these are no stray rows to remove.
+
+
+def patterns_in(frame: pd.DataFrame, spec: str | Iterable[str]) -> list[str]:
+    """The names and globs in a list, or in text with commas that is not itself a column's name."""
+    if isinstance(spec, str):
+        spec = [spec] if spec in frame.columns else spec.split(",")
+    return [pattern for part in spec if (pattern := str(part).strip())]
 
 
 def resolve_columns(frame: pd.DataFrame, spec: str | Iterable[str], role: str = "") -> list[str]:
@@ -26,11 +34,8 @@ def resolve_columns(frame: pd.DataFrame, spec: str | Iterable[str], role: str = 
     Raises:
         InputError: If a name matches nothing, or several columns that differ only in case.
     """
-    names = list(frame.columns)
-    if isinstance(spec, str):
-        spec = [spec] if spec in names else spec.split(",")
-    found: list[str] = []
-    for pattern in filter(None, (str(part).strip() for part in spec)):
+    names, found = list(frame.columns), list[str]()
+    for pattern in patterns_in(frame, spec):
         same = [name for name in names if name.casefold() == pattern.casefold()]
         if pattern in names:
             same = [pattern]
@@ -54,8 +59,7 @@ def suggest_columns(frame: pd.DataFrame, wanted: str) -> str:
     """What to tell a user whose table has no column `wanted`."""
     by_case = {name.casefold(): name for name in frame.columns}
     near = difflib.get_close_matches(wanted.casefold(), by_case, n=1)
-    shown = ", ".join(name[:60] for name in frame.columns[:30])
-    listing = f"The columns are: {shown}{', …' if frame.shape[1] > 30 else ''}."
+    listing = f"The columns are: {listed((name[:60] for name in frame.columns), 30)}."
     if near:
         return f"Did you mean `{by_case[near[0]]}`? {listing}"
     if frame.index.name == "line":
@@ -103,11 +107,6 @@ def where(frame: pd.DataFrame, position: int) -> str:
 def first_row(frame: pd.DataFrame, flagged: np.ndarray) -> str:
     """`where`, for the first row that a mask flags."""
     return where(frame, int(flagged.argmax()))
-
-
-def flag(option: str) -> str:
-    """A role or a keyword as the command line spells it."""
-    return f"--{option.replace('_', '-')}"
 
 
 def _from_text(frame: pd.DataFrame, name: str) -> np.ndarray:

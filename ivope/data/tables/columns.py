@@ -12,13 +12,14 @@ import numpy as np
 import pandas as pd
 
 from ivope.data import limits, trees
+from ivope.data.names import flag
 from ivope.data.tables import frames
-from ivope.data.tables.cells import flag, numeric_columns, resolve_columns, where
+from ivope.data.tables.cells import numeric_columns, patterns_in, resolve_columns, where
 from ivope.errors import InputError, Notice
 
-MAX_LEVELS = 1000
-MAX_MAGNITUDE = 1e100
-_FEWEST_PIXELS = 256
+MAX_LEVELS = 1000  # A bound on time and memory.
+MAX_MAGNITUDE = 1e100  # Squares and cubes still fit a float64.
+_FEWEST_PIXELS = 256  # A convention: fewer columns than 16 × 16 are separate variables.
 _NUMBER_LIKE = re.compile(r"[-+−($€£\s]*[\d.,'\s]*\d[.,]?([eE][-+]?\d+)?[)%$€£\s]*")
 _STATA_MISSING = [f".{letter}" for letter in ("", *string.ascii_lowercase)]
 _TRUTH_WORDS = {"true", "false", "yes", "no"}
@@ -147,10 +148,8 @@ class Source:
 
         With `stems`, `x` also stands for the columns `x_*` of a table that has `x_0`.
         """
-        known = self.frame.columns
-        if isinstance(spec, str):
-            spec = [spec] if spec in known else spec.split(",")
-        patterns = [name for part in spec for name in self._groups.get(part.strip(), [part])]
+        known, parts = self.frame.columns, patterns_in(self.frame, spec)
+        patterns = [name for part in parts for name in self._groups.get(part, [part])]
         if stems:
             patterns = [f"{n}_*" if n not in known and f"{n}_0" in known else n for n in patterns]
         return resolve_columns(self.frame, patterns, role)

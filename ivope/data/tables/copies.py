@@ -8,7 +8,8 @@ from ivope.data.tables.columns import ByRole, Column
 from ivope.data.tables.redundancy import correlations
 from ivope.errors import InputError, Notice
 
-_EXACT = 1e-6  # Shares of a variance.
+# Unexplained shares of a variance. Both are conventions: the first allows for rounding in a file.
+_EXACT = 1e-6
 _NEAR = 5e-3
 _SAMPLE_ROWS = 20_000
 

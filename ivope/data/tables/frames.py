@@ -1,7 +1,6 @@
 """Tables from memory, CSV or Parquet, as DataFrames."""
 
 import os
-import re
 from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
@@ -13,6 +12,7 @@ import pyarrow.dataset as ds
 
 from ivope.data import limits, trees
 from ivope.data.files import reading
+from ivope.data.names import natural_key
 from ivope.data.tables import delimited
 from ivope.errors import InputError
 
@@ -134,7 +134,7 @@ def _from_parquet(path: Path) -> pd.DataFrame:
     limits.check_size(rows=dataset.count_rows(), columns=width)
     size = min(65_536, limits.CHUNK_CELLS // max(width, 1))
     batches, budget = [], limits.Budget()
-    for part in sorted(dataset.get_fragments(), key=lambda part: _by_number(part.path)):
+    for part in sorted(dataset.get_fragments(), key=lambda part: natural_key(part.path)):
         for batch in part.to_batches(dataset.schema, batch_size=size, batch_readahead=1):
             budget.spend(rows=len(batch), nbytes=batch.nbytes)
             batches.append(batch)
@@ -144,11 +144,6 @@ def _from_parquet(path: Path) -> pd.DataFrame:
     frame = table.to_pandas(types_mapper=_keep_nested, ignore_metadata=True, **sparing)
     pa.default_memory_pool().release_unused()
     return frame
-
-
-def _by_number(name: str) -> str:
-    """A sort key that puts part-2 before part-10."""
-    return re.sub(r"\d+", lambda digits: digits[0].zfill(20), name)
 
 
 def _keep_nested(arrow_type: pa.DataType) -> pd.ArrowDtype | None:

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from ivope.data import trees
+from ivope.data.names import listed
 from ivope.data.tables import cells
 from ivope.data.tables.columns import Column, Source
 from ivope.data.tables.table import Table
@@ -18,7 +19,7 @@ from ivope.errors import InputError, Notice
 Points = dict[str, Column]  # Treatments and any covariates, coded as the table codes them.
 
 MAX_POINTS = 200_000
-GRID_POINTS = 25
+GRID_POINTS = 25  # These two are conventions, for a curve that can be read.
 _GRID_IMAGES = 16
 
 
@@ -58,8 +59,8 @@ def read_points(
         InputError: If a treatment is absent, or a value is missing or unlike the table's.
     """
     treatments = table["treatment"]
-    if isinstance(at, str) and not os.path.exists(at) and (listed := _in_line(at, treatments)):
-        at = listed
+    if isinstance(at, str) and not os.path.exists(at) and (items := _in_line(at, treatments)):
+        at = items
     if isinstance(at, Mapping):
         at = _spread(at)
     elif not isinstance(at, str | os.PathLike | pd.DataFrame):
@@ -132,7 +133,7 @@ def _like(column: Column, source: Source, names: list[str], role: str) -> Column
     if found.missing().any():
         raise InputError(
             f"In {role}, `{column.name}` is empty in "
-            f"{cells.where(source.frame, int(found.missing().argmax()))}. Fill it in; to average "
+            f"{cells.first_row(source.frame, found.missing())}. Fill it in; to average "
             "over a covariate, leave out its whole column."
         )
     if not column.levels:
@@ -163,6 +164,6 @@ def _check_unused(unused: list[str], points: Points, table: Table, role: str) ->
     ignored = [name for name in unused if all(name != c.name for _, c, _ in table.redundant)]
     message = (
         f"{role} has columns that are neither treatments nor covariates, and were ignored: "
-        f"{', '.join(ignored[:8])}{', …' if len(ignored) > 8 else ''}."
+        f"{listed(ignored, 8)}."
     )
     return [Notice("ignored_columns", message)] if ignored else []

@@ -7,6 +7,7 @@ import numpy as np
 from scipy import linalg
 
 from ivope.core.absorbing import Absorber
+from ivope.data.names import listed
 from ivope.data.tables.columns import ByRole, Column
 from ivope.errors import InputError, Notice
 
@@ -61,7 +62,7 @@ def prune(
                 f"Among the {role.replace('_', ' ')} columns, {why}, so it has no variation of its "
                 "own. Leave out one of these columns, or name another."
             )
-        shown = ", ".join(f"`{term}`" for term in lost[:8]) + (", …" if len(lost) > 8 else "")
+        shown = listed((f"`{term}`" for term in lost), 8)
         message = f"Left out of the {role.replace('_', ' ')} as redundant: {shown}. {why}."
         notices.append(Notice("redundant_columns", message))
     return {role: kept[role] for role in roles}, tuple(redundant), notices

@@ -8,8 +8,8 @@ import numpy as np
 
 from ivope.data import counts, limits
 from ivope.data.logs import propensities
+from ivope.data.names import flag
 from ivope.data.tables import cells
-from ivope.data.tables.cells import flag
 from ivope.data.tables.columns import ByRole, Column, Source, is_names, named_arrays
 from ivope.data.tables.rows import MIN_ROWS
 from ivope.errors import InputError

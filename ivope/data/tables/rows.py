@@ -10,7 +10,7 @@ from ivope.data.tables.cells import first_row
 from ivope.data.tables.columns import ByRole
 from ivope.errors import InputError, Notice
 
-MIN_ROWS = 10  # A convention: fewer leave no rows for a variance, once a fold is held out.
+MIN_ROWS = 10  # A convention.
 
 
 def complete_rows(given: ByRole, stands_for: np.ndarray) -> tuple[np.ndarray, list[Notice]]:

@@ -10,7 +10,8 @@ import pandas as pd
 
 from ivope.core.absorbing import Absorber
 from ivope.data.logs import propensities
-from ivope.data.tables.cells import first_row, flag
+from ivope.data.names import flag
+from ivope.data.tables.cells import first_row
 from ivope.data.tables.columns import MAX_LEVELS, ByRole, Column, label, places_of, similar_labels
 from ivope.data.tables.copies import check_copies
 from ivope.data.tables.redundancy import Redundant, prune
