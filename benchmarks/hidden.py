@@ -49,7 +49,7 @@ def random_world(kind: str, seed: int, confounded: bool = True) -> FinitePOMDP:
         rewards=3 - 2 * h[:, None] / (hidden - 1) + rng.normal(0, 0.4, (states, actions)),
         emissions=proxy[:, seen_w] * (x[:, None] == seen_x),
         observations=np.column_stack([seen_x, seen_w])[:, int(exact == 1) :],
-        logger=np.exp(liking) / np.exp(liking).sum(1, keepdims=True),
+        behaviour=np.exp(liking) / np.exp(liking).sum(1, keepdims=True),
     )
 
 

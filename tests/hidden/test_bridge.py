@@ -19,7 +19,7 @@ WORLD = FinitePOMDP(
     rewards=np.array([[3.0, 3.0], [0.0, 0.3]]),
     emissions=np.array([[0.8, 0.2], [0.2, 0.8]]),
     observations=np.array([[0], [1]]),
-    logger=np.array([[0.75, 0.25], [0.25, 0.75]]),
+    behaviour=np.array([[0.75, 0.25], [0.25, 0.75]]),
 )
 TABLES = {"always": [[0, 1], [0, 1]], "never": [[1, 0], [1, 0]], "by_test": [[1, 0], [0, 1]]}
 POLICIES = {name: lambda x, t=table: np.array(t, float)[x[:, -1]] for name, table in TABLES.items()}
@@ -134,7 +134,7 @@ def test_a_treatment_proxy_stands_in_for_a_past_that_says_nothing():
     rng = np.random.default_rng(0)
     sick = rng.integers(2, size=20_000)
     test, pulse = ((sick + (rng.random(len(sick)) < 0.2)) % 2 for _ in range(2))
-    action = (rng.random(len(sick)) < WORLD.logger[sick, 1]) * 1
+    action = (rng.random(len(sick)) < WORLD.behaviour[sick, 1]) * 1
     steps = {"observations": test[:, None], "actions": action, "terminals": np.ones(len(sick))}
     steps |= {"rewards": WORLD.rewards[sick, action], "pulse": pulse}
     assert "weak_proxies" in codes(bridged(steps, POLICIES["never"])[0])
@@ -186,5 +186,5 @@ def test_refusals(options, message):
 
 def test_the_generated_ward_has_the_values_of_its_rollouts():
     ward = ivope.generate_episodes("ward", episodes=20)
-    treated = replace(hidden.ward(1), logger=np.tile([0.0, 1.0], (3, 1))).logs(4000, 60, 0)
+    treated = replace(hidden.ward(1), behaviour=np.tile([0.0, 1.0], (3, 1))).logs(4000, 60, 0)
     assert treated.mean_return(0.9) == pytest.approx(ward.truth["always"], rel=0.015)

@@ -86,10 +86,11 @@ def listed_internally():
         d: {"auto": own.TableAuto} | m for d, m in own.TABLE_METHODS.items()
     }
     tables = ("Task", "Recipe", "Experiment", "Evaluate", "Effect", "Bandit", "Slurm")
+    tables = {name: vars(schema).get(f"{name}Block") or getattr(schema, name) for name in tables}
     source = "".join(path.read_text() for path in Path(ivope.__file__).parent.rglob("*.py"))
     return {
         "settings": {d: {n: values(c) for n, c in each.items()} for d, each in methods.items()},
-        "launch_keys": {name.lower(): list(getattr(schema, name).model_fields) for name in tables},
+        "launch_keys": {name.lower(): list(keys.model_fields) for name, keys in tables.items()},
         "log_options": [*own.COMMON_OPTIONS, *own.OPTIONS.values(), *own.CSV_OPTIONS],
         "generators": list(own.GENERATORS),
         "warnings": sorted(set(re.findall(r'(?:Notice|warn|noting)\(\s*"(\w+)"', source))),
