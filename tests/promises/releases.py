@@ -1,17 +1,28 @@
 """The releases that tests/stored/record.py has recorded."""
 
+import functools
 import json
 from pathlib import Path
 
 import pytest
 
+from tests.stored import cases
+
 STORED = Path(__file__).parents[1] / "stored"
-RELEASES = sorted(path.parent for path in STORED.glob("*/interface.json"))
+# From the oldest to the latest. Each one's inputs serve the commands of those before it.
+RELEASES = [STORED / name for name in ("4c6178e", "09d8449")]
+
+
+@functools.cache
+def _sections(release):
+    files = (release / name for name in ("interface.json", "expected.json"))
+    return {k: v for file in files for k, v in json.loads(file.read_bytes()).items()}
 
 
 def recorded(release, section):
-    files = (release / name for name in ("interface.json", "expected.json"))
-    return {k: v for file in files for k, v in json.loads(file.read_bytes()).items()}[section]
+    """A section, which is empty in the releases from before there was one."""
+    assert section in _sections(RELEASES[-1])
+    return _sections(release).get(section, {})
 
 
 def each(section):
@@ -24,6 +35,21 @@ def each(section):
     return pytest.mark.parametrize(("release", "name", "old"), entries)
 
 
+def pooled(section):
+    """Runs a test once for each name in a section, with its entry in every release."""
+    names = {name: release for release in RELEASES for name in recorded(release, section)}
+    entries = [
+        pytest.param(release, name, _entries(section, name), id=name)
+        for name, release in names.items()
+    ]
+    return pytest.mark.parametrize(("release", "name", "entries"), entries)
+
+
+def _entries(section, name):
+    sections = (recorded(release, section) for release in RELEASES)
+    return [each[name] for each in sections if name in each]
+
+
 each_release = pytest.mark.parametrize("release", RELEASES, ids=lambda release: release.name)
 
 
@@ -32,11 +58,7 @@ def lost_keys(data, result):
 
     Tests that fit a method anyway call it, which saves fitting each one again here.
     """
-
-    def keys(fit):
-        inner = (f"{part}.{key}" for part in ("settings", "diagnostics") for key in fit[part])
-        return {*fit, *inner}
-
-    fits = (recorded(release, "results")[data]["read"]["dict"]["results"] for release in RELEASES)
-    old = [keys(fit) for each in fits for fit in each if fit["method"] == result.method]
-    return set.union(*old) - keys(result.to_dict())
+    fits = (fit for each in _entries("results", data) for fit in each["read"]["dict"]["results"])
+    old = [cases.fit_keys(fit) for fit in fits if fit["method"] == result.method]
+    old += [set(each[result.method]) for each in _entries("fit_keys", data)]
+    return set.union(*old) - cases.fit_keys(result.to_dict())

@@ -1,6 +1,7 @@
 """A program written against a release keeps working. Anything may be added."""
 
 import builtins
+import contextlib
 import re
 import shutil
 from pathlib import Path
@@ -8,10 +9,14 @@ from pathlib import Path
 import pytest
 
 import ivope
-from tests.promises.releases import each, each_release, recorded
+from tests.promises.releases import RELEASES, STORED, each, each_release, pooled, recorded
 from tests.stored import cases
 
 ROOT = Path(__file__).parents[2]
+
+
+def test_every_recorded_release_is_checked():
+    assert {path.parent for path in STORED.glob("*/interface.json")} == set(RELEASES)
 
 
 def broken_arguments(old, new):
@@ -90,28 +95,34 @@ def test_commands_have_their_flags(release, name, old):
         assert not now["choices"] or set(was["choices"] or [None]) <= set(now["choices"]), flag
 
 
-@each("json_keys")
+@pooled("json_keys")
 @pytest.mark.usefixtures("_inputs")
-def test_commands_print_their_keys(cli, release, name, old):
+def test_commands_print_their_keys(cli, release, name, entries):
     if name == cases.LAUNCH:
         shutil.copytree(release / "launch", "launch")
-    assert set(old) - cases.json_keys(cli.json(*name.split())) == set()
+    assert set().union(*entries) - cases.json_keys(cli.json(*name.split())) == set()
 
 
 class Begun(Exception):
     """The settings were accepted, and the work has begun."""
 
 
-@each("settings")
+@pooled("settings")
 @pytest.mark.usefixtures("_inputs")
-def test_methods_take_their_settings(release, name, old):
+def test_methods_take_their_settings(release, name, entries):
     def stop(label, share):
         raise Begun
 
+    old = {}
+    for method, settings in (pair for entry in entries for pair in entry.items()):
+        for key, values in settings.items():
+            known = old.setdefault(method, {}).setdefault(key, [])
+            known += [value for value in values if value not in known]
+        old.setdefault(method, {})
     for method, settings in old.items():
         for k in range(max(map(len, settings.values()), default=1)):
             given = {f"{method}.{key}": values[k % len(values)] for key, values in settings.items()}
-            with pytest.raises(Begun):
+            with contextlib.suppress(Begun):  # Some closed forms end without reporting progress.
                 cases.fit(name, method, settings=given, progress=stop)
         with pytest.raises(ivope.InputError, match="never_a_setting"):
             cases.fit(name, method, settings={f"{method}.never_a_setting": 1}, progress=stop)
@@ -138,16 +149,19 @@ def test_launch_files_take_their_keys(release, name, old):
 @each_release
 def test_logs_are_read_with_their_options(release, tmp_path):
     options = {f"{role}_column": role for role in ("episode", "step", "time", "start", "reward")}
-    options |= {f"{role}_column": role for role in ("terminal", "timeout")}
+    options |= {f"{role}_column": role for role in ("terminal", "timeout", "propensity")}
     options |= {f"{role}_columns": role for role in ("observation", "action", "next_observation")}
-    rows = ["0;0;7;1;1.000,5;0;0;0,5;1;1,5", "0;1;8;0;2;1;0;1,5;0;2,5"]
+    rows = ["0;0;7;1;1.000,5;0;0;0,25;0,5;1;1,5;3", "0;1;8;0;2;1;0;0,5;1,5;0;2,5;4"]
+    options["treatment_proxies"] = "pulse"
     text = "\n".join(["a title", ";".join(options.values()), *rows])
     (tmp_path / "a.csv").write_text(text, encoding="utf-16")
     options |= {"delimiter": ";", "decimal": ",", "thousands": ".", "encoding": "utf-16"}
     options |= {"skip_rows": 1, "action_type": "discrete", "endings_are_time_limits": False}
-    options |= {"time_limit": 9, "layout": "transition"}
+    options |= {"time_limit": 9, "layout": "transition", "after_termination": "restart"}
+    options["categorical"] = "action"
     assert set(recorded(release, "log_options")) - options.keys() == set()
-    assert list(ivope.load_logs(tmp_path / "a.csv", **options).rewards) == [1000.5, 2]
+    logs = ivope.load_logs(tmp_path / "a.csv", **options)
+    assert (list(logs.rewards), list(logs.propensities)) == ([1000.5, 2], [0.25, 0.5])
 
 
 @each_release
@@ -157,8 +171,14 @@ def test_tables_are_generated_by_their_names(release):
 
 
 @each_release
+def test_episodes_are_generated_by_their_names(release):
+    for name in recorded(release, "worlds"):
+        assert ivope.generate_episodes(name, episodes=3, steps=2).logs.num_episodes == 3
+
+
+@each_release
 def test_warning_codes_are_still_given_and_explained(release):
-    """The tests of each subject give the data that causes them."""
+    """tests/test_warnings.py gives the data that causes them."""
     source = "".join(path.read_text(encoding="utf-8") for path in (ROOT / "ivope").rglob("*.py"))
     manual = "".join(path.read_text(encoding="utf-8") for path in (ROOT / "docs").glob("*.md"))
     kept = set(re.findall(r'"(\w+)"', source)) & set(re.findall(r"`(\w+)`", manual))

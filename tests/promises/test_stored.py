@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +10,7 @@ import pandas as pd
 import pytest
 
 import ivope
-from tests.promises.releases import each, each_release, recorded
+from tests.promises.releases import each, each_release, lost_keys, recorded
 from tests.stored import cases
 
 pytestmark = pytest.mark.usefixtures("_inputs")
@@ -61,9 +62,10 @@ def test_a_saved_result_makes_a_report(release, name):
 
 @each_release
 def test_every_tag_of_the_release_is_among_its_saved_results(release):
-    found = set().union(*map(tags, (release / "results").iterdir()))
-    # No stored class has a field that could hold a `query`.
-    assert set(recorded(release, "tags")) - found <= {"query"}
+    found = set().union(*(tags(path.parent) for path in release.rglob("result.json")))
+    # No stored class has a field that could hold a `query`, and a `variance` goes only with
+    # the answers on tables, which are never stored.
+    assert set(recorded(release, "tags")) - found <= {"query", "variance"}
 
 
 @each("checkpoints")
@@ -79,6 +81,30 @@ def test_a_checkpoint_is_resumed_and_not_trained_again(release, name, old):
     assert min(share for label, share in heard if label == method) == pytest.approx(old["share"])
     answer = result.value if data in cases.LOGS else result.effect
     np.testing.assert_allclose(answer, old["answer"], rtol=2e-3, atol=2e-3)
+
+
+@each("auto_checkpoints")
+def test_each_network_of_auto_is_resumed_and_not_trained_again(release, name, old):
+    first = {}
+    result = cases.fit(
+        *name.split("-"),
+        settings=cases.AUTO,
+        checkpoints=shutil.copytree(release / "checkpoints" / name, "checkpoints"),
+        progress=first.setdefault,
+    )
+    assert Counter(old["shares"]) <= Counter(first.values())
+    np.testing.assert_allclose(cases.auto_answers(result), old["answers"], rtol=2e-3)
+    assert lost_keys("cart", result[0]) == set()
+
+
+@each("finished")
+def test_the_policies_in_a_folder_of_checkpoints_open_and_the_call_goes_on(release, name, old):
+    """A later release may value them again, with other folds."""
+    folder = shutil.copytree(release / "checkpoints" / name, Path("checkpoints"))
+    (policy,) = (folder / "policies-1").iterdir()
+    ivope.load_result(policy)
+    result = cases.fit(name, ["auto", "dr"], checkpoints=folder)
+    assert [each.value for each in result] == pytest.approx(old, rel=0.03)
 
 
 @each("logs")

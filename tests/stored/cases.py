@@ -47,6 +47,11 @@ DESIGNS = {
 }
 LOGS = {"finite": "mixed", "cart": "brake", "nested": "first"}
 
+# steps.csv has text, gaps, two rewards, propensities and a policy's chances. It is read as episodes
+# ("steps"), as a bandit's table ("offers"), and for the effects of its actions ("arms").
+STEPS = {"episode_column": "id", "observation_columns": "plan,age", "action_columns": "offer"}
+OFFERS = {"outcome": "revenue", "treatment": "offer", "covariates": "plan,usage"}
+
 # Fits that are interrupted, by what they are fitted to and their method.
 _SHORT = {"steps": 100, "widths": [4], "batch_size": 16}
 INTERRUPTED = {
@@ -55,10 +60,15 @@ INTERRUPTED = {
     "cart-deepiv": _SHORT | {"model_widths": [4], "model_steps": 50, "components": 2},
     "instruments-dfiv": _SHORT | {"instrument_widths": [4], "features": 2},
 }
+# With these settings, auto is interrupted in each of the networks that it trains on "cart".
+AUTO = {"steps": 200, "widths": [4], "batch_size": 16, "model_steps": 200, "model_widths": [4]}
 
 _TABLE = "table.csv --outcome y --treatment x"
 _PROXIES = "--treatment-proxies z --outcome-proxies w"
 _FINITE = "evaluate finite.npz --discount 0.8 --policy p.py:mixed"
+_STEPS = "steps.csv --episode-column id --observation-columns plan,age --action-columns offer"
+_OFFERS = "steps.csv --outcome revenue --treatment offer --covariates plan,usage"
+_WEIGHTED = "--method auto --method ips --method snips --method dr"
 COMMANDS = [
     "inspect cart.npz",
     "collect recipe.toml --out collected.npz",
@@ -72,6 +82,15 @@ COMMANDS = [
     f"effect {_TABLE} --covariates z --treated 0.5 --method auto --method naive",
     f"effect {_TABLE} --mediators m --method kernel",
     f"bandit {_TABLE} {_PROXIES} --context z --policy p.py:halve --method auto --method 2sls",
+    f"inspect {_STEPS} --reward-column revenue",
+    f"evaluate {_STEPS} --reward-column revenue,cost --horizon 3 --by shop --policy columns:p_*"
+    f" --policy columns:pick {_WEIGHTED}",
+    f"{_FINITE} --history 1 --method lstd --no-checks",
+    "evaluate ward.npz --discount 0.8 --policy p.py:first --outcome-proxies 0",
+    f"bandit {_OFFERS} --policy columns:p_* --policy columns:pick --cluster id {_WEIGHTED}",
+    "effect steps.csv --outcome bought --treatment offer --covariates plan,usage --control none"
+    " --weights size --method auto --method dr",
+    f"effect {_TABLE} --instruments z,v --absorb region --method auto --method 2sls",
 ]
 LAUNCH = "launch experiment.toml --out launch --workers 1"
 
@@ -81,14 +100,24 @@ def network(observations):
 
 
 def fit(data, method, **options):
-    """Fits a method to one of `LOGS`, or to the table under one of `DESIGNS`."""
+    """Fits a method to one of `LOGS`, to steps.csv, or to the table under one of `DESIGNS`."""
+    if data == "steps":
+        options = STEPS | {"reward_column": "revenue", "horizon": 3, "checks": False} | options
+        policy = options.pop("policy", "columns:p_*")
+        return ivope.evaluate("steps.csv", policy, method=method, **options)
+    if data == "offers":
+        policies = ["columns:p_*", "columns:pick"]
+        return ivope.evaluate_bandit("steps.csv", policies, method=method, **OFFERS | options)
+    if data == "arms":
+        return ivope.estimate_effect("steps.csv", method=method, **OFFERS | options)
+    if data == "ward":
+        options = {"discount": 0.8, "outcome_proxies": 0} | options
+        return ivope.evaluate("ward.npz", "p.py:first", method=method, **options)
     if data in LOGS:
         options = {"policy": f"p.py:{LOGS[data]}", "checks": False} | options
         return ivope.evaluate(f"{data}.npz", discount=0.8, method=method, **options)
-    roles = {"outcome": "y", "treatment": "x", **DESIGNS[data]}
-    return ivope.estimate_effect(
-        "table.csv", at=[-1.0, 0.0, 1.0], method=method, **roles, **options
-    )
+    roles = {"outcome": "y", "treatment": "x", "at": [-1.0, 0.0, 1.0], **DESIGNS[data]}
+    return ivope.estimate_effect("table.csv", method=method, **roles | options)
 
 
 def plain(value):
@@ -106,8 +135,16 @@ def read_result(result, data):
             and [each.function(states, actions), each.function.values(states, f"p.py:{LOGS[data]}")]
             for each in result
         ]
+    elif data == "steps":
+        rows = pd.read_csv("steps.csv")[:6]
+        outputs = [
+            each.function and [each.function(rows), each.function(rows, rows.offer, steps_left=1)]
+            for each in result
+        ]
+    elif data == "ward":
+        outputs = [each.function and each.function([[0], [1]]) for each in result]
     else:
-        rows = pd.read_csv("table.csv")[:6]
+        rows = pd.read_csv("steps.csv" if data in ("offers", "arms") else "table.csv")[:6]
         outputs = [
             each.function and [each.function.columns, each.function(rows)] for each in result
         ]
@@ -121,11 +158,25 @@ def read_result(result, data):
     )
 
 
+def fit_keys(fit):
+    """The keys of one result's JSON, and those of its settings and diagnostics."""
+    inner = (f"{part}.{key}" for part in ("settings", "diagnostics") for key in fit[part])
+    return {*fit, *inner}
+
+
+def auto_answers(result):
+    """What auto's networks came to, whatever it then makes of them."""
+    return [result.diagnostics[key] for key in ("network_value", "model_value")]
+
+
 def read_logs(path):
     """The content of written logs."""
     logs = ivope.load_logs(path)
     names = "observations actions rewards next_observations terminals timeouts episode"
     arrays = {name: getattr(logs, name) for name in [*names.split(), "start_observations"]}
+    seen = ivope.inspect_logs(path)
+    arrays |= {"propensities": logs.propensities, "categories": seen.categories}
+    arrays |= {"action_names": seen.actions.get("names"), "missing": seen.missing}
     return plain(arrays | {"discrete": logs.discrete, "counts": logs.counts()})
 
 

@@ -1,18 +1,17 @@
 """Records a release's public interface and what it stores, for tests/promises to hold it to.
 
 With the release installed, run `python -m tests.stored.record NAME` from the repository's root,
-and commit the new folder tests/stored/NAME. Never record a release again, nor edit its folder.
+commit the new folder tests/stored/NAME, and add NAME to `RELEASES` in tests/promises/releases.py.
+Never record a release again, nor edit its folder. Add to the inputs and the cases, but change none.
 
 Only `listed_internally` reads private names, so only it must follow them when they change.
 """
 
 import contextlib
-import dataclasses
 import importlib
 import inspect
 import json
 import pkgutil
-import re
 import shutil
 import sys
 import tempfile
@@ -26,6 +25,7 @@ from click.testing import CliRunner
 
 import ivope
 from ivope.cli import main
+from tests.codes import in_source
 from tests.stored import cases
 from tests.worlds import Cart, Finite
 
@@ -57,11 +57,47 @@ policies = ["p.py:mixed"]
 methods = ["agmm"]
 checks = false
 settings = { learning_rate = 1e25, steps = 50, widths = [4], adversary_widths = [4] }
+
+[[evaluate]]
+logs = "steps.csv"
+horizon = 3
+policies = ["columns:p_*"]
+methods = ["dr"]
+checks = false
+
+[evaluate.read]
+episode_column = "id"
+observation_columns = "plan,age"
+action_columns = "offer"
+reward_column = "revenue,cost"
+
+[[bandit]]
+name = "offers"
+table = "steps.csv"
+outcome = "revenue"
+treatment = "offer"
+policies = ["columns:pick"]
+methods = ["snips"]
+
+[[effect]]
+name = "panel"
+table = "steps.csv"
+outcome = "revenue"
+treatment = "usage"
+weights = "size"
+absorb = "id"
+methods = ["linear"]
 """
 TINY = {
     **dict.fromkeys(("widths", "model_widths", "adversary_widths", "instrument_widths"), (4,)),
     **dict.fromkeys(("steps", "model_steps"), 50),
     **{"batch_size": 16, "size": 8, "atoms": 8, "instrument_features": 4},
+}
+SAVED = {
+    "cart": ["auto", "mwl", "dfqe"],
+    "instruments": ["auto", "dfiv"],
+    "proxies": ["kpv"],
+    "mediators": ["kernel"],
 }
 
 
@@ -74,27 +110,45 @@ def listed_internally():
 
     def values(config):
         """Each setting's default, or all its choices."""
-        hints = typing.get_type_hints(config)
+        kinds = {name: field.annotation for name, field in type(config).model_fields.items()}
         return {
-            f.name: typing.get_args(hints[f.name])
-            if typing.get_origin(hints[f.name]) is typing.Literal
-            else [f.default]
-            for f in dataclasses.fields(config)
+            name: typing.get_args(kinds[name])
+            if typing.get_origin(kinds[name]) is typing.Literal
+            else [default]
+            for name, default in config.settings().items()
         }
 
-    methods = {"cart": own.METHODS} | {
-        d: {"auto": own.TableAuto} | m for d, m in own.TABLE_METHODS.items()
-    }
+    methods = {d: {"auto": own.TableAuto()} | m for d, m in own.TABLE_METHODS.items()}
+    methods["cart"] = {n: c for n, c in own.METHODS.items() if n not in own.WEIGHTED}
+    methods |= {"steps": own.WEIGHTED, "offers": own.BANDIT_METHODS}
+    methods["arms"] = {"dr": own.BackDoorDR(), "linear": methods["covariates"]["linear"]}
     tables = ("Task", "Recipe", "Experiment", "Evaluate", "Effect", "Bandit", "Slurm")
-    source = "".join(path.read_text() for path in Path(ivope.__file__).parent.rglob("*.py"))
+    options = [*own.COMMON_OPTIONS, *own.OPTIONS.values(), *own.CSV_OPTIONS]
     return {
         "settings": {d: {n: values(c) for n, c in each.items()} for d, each in methods.items()},
         "launch_keys": {name.lower(): list(getattr(schema, name).model_fields) for name in tables},
-        "log_options": [*own.COMMON_OPTIONS, *own.OPTIONS.values(), *own.CSV_OPTIONS],
+        "log_options": [*options, "categorical", "treatment_proxies"],
+        "worlds": list(importlib.import_module("ivope.simulators.hidden")._WORLDS),
         "generators": list(own.GENERATORS),
-        "warnings": sorted(set(re.findall(r'(?:Notice|warn|noting)\(\s*"(\w+)"', source))),
+        "warnings": sorted(in_source()),
         "tags": sorted(own.STORED_TYPES),
     }
+
+
+def step_table():
+    """Forty customers over three steps, with a logger that leans on their plan."""
+    rng, rows = np.random.default_rng(1), np.arange(120)
+    pro, usage = rng.random(120) < 0.5, rng.standard_normal(120)
+    chance = np.where(pro, 0.6, 0.4)
+    gift = rng.random(120) < chance
+    revenue = 2 + pro + gift * (1 + usage) + rng.standard_normal(120) / 2
+    table = {"id": [f"C{k}" for k in rows // 3], "step": rows % 3}
+    table |= {"plan": np.where(pro, "pro", "básico"), "age": np.where(rows // 3 % 4, 30, np.nan)}
+    table |= {"usage": usage, "shop": np.where(rows // 3 % 2, "web", "store"), "size": 1 + rows % 4}
+    table |= {"offer": np.where(gift, "gift", "none"), "pick": np.where(pro, "gift", "none")}
+    table |= {"propensity": np.where(gift, chance, 1 - chance), "p_gift": 0.7, "p_none": 0.3}
+    table |= {"revenue": revenue, "cost": gift + rng.random(120), "bought": 1 * (revenue > 3)}
+    return pd.DataFrame(table).round(2)
 
 
 def write_inputs():
@@ -113,38 +167,59 @@ def write_inputs():
     table = {"x": x, "z": z + hidden, "v": v, "w": hidden + noise[1] / 2, "m": x + noise[2]}
     table |= {"y": np.sin(x) + hidden + noise[3] / 2, "region": rng.choice(["north", "süd"], 80)}
     pd.DataFrame(table).round(3).to_csv("table.csv", index=False)
+    step_table().to_csv("steps.csv", index=False)
+    ivope.save_logs(ivope.generate_episodes("ward", episodes=60, steps=5).logs, "ward.npz")
     Path("p.py").write_text(cases.POLICIES)
     Path("task.toml").write_text('simulator = "bsuite:catch"\ndiscount = 0.9\n')
     Path("recipe.toml").write_text('task = "task.toml"\npolicy = "p.py:coin"\nepisodes = 40\n')
     Path("experiment.toml").write_text(EXPERIMENT)
 
 
+def tiny(known, methods):
+    return {f"{m}.{key}": TINY[key] for m in methods for key in known[m] if key in TINY}
+
+
+def tiny_fit(settings, data, methods):
+    return cases.fit(data, list(methods), settings=tiny(settings[data], methods))
+
+
+def fit_keys(settings):
+    """The keys, settings and diagnostics that each method gives."""
+    fits = {data: tiny_fit(settings, data, settings[data]) for data in ("cart", *cases.DESIGNS)}
+    return {
+        data: {each.method: sorted(cases.fit_keys(each.to_dict())) for each in result}
+        for data, result in fits.items()
+    }
+
+
 def results(settings):
     """Gives a name, the data and a result, until every kind of fitted function has occurred."""
-
-    def tiny(design, methods):
-        own = settings[design]
-        return {f"{m}.{key}": TINY[key] for m in methods for key in own[m] if key in TINY}
-
-    for data, methods in settings.items():
-        given = tiny(data, methods)
-        given |= {"naive.model": "neural"} if "naive" in methods and data != "mediators" else {}
-        yield data, data, cases.fit(data, list(methods), settings=given)
+    for data, methods in SAVED.items():
+        yield data, data, tiny_fit(settings, data, methods)
     policies = {"mixed": "p.py:mixed", "first": "p.py:first"}
-    methods, given = ["auto", "lstd", "agmm"], tiny("cart", ["agmm"]) | {"agmm.learning_rate": 1e25}
-    yield "finite", "finite", cases.fit("finite", methods, policy=policies, settings=given)
+    given = tiny(settings["cart"], ["agmm"]) | {"agmm.learning_rate": 1e25}
+    yield "finite", "finite", cases.fit("finite", ["auto", "agmm"], policy=policies, settings=given)
     given = {"features": "polynomial"}
     yield "polynomial", "cart", cases.fit("cart", "lstd", settings=given, grid={"degree": [1, 2]})
-    given = tiny("cart", ["fqe"])
+    given = tiny(settings["cart"], ["fqe"])
     yield "nested", "nested", cases.fit("nested", "fqe", settings=given)
-    yield (
-        "network",
-        "finite",
-        cases.fit("finite", "fqe", settings=given | {"network": cases.network}),
-    )
+    given |= {"network": cases.network}
+    yield "network", "finite", cases.fit("finite", "fqe", settings=given)
     options = {"outcome": "y", "treatment": "x", "context": "z", **cases.PROXIES}
-    options |= {"method": ["2sls", "kpv"], "settings": {"size": 8}}
+    options |= {"method": "2sls"}
     yield "bandit", "proxies", ivope.evaluate_bandit("table.csv", "p.py:halve", **options)
+    options = {"policy": ["columns:p_*", "columns:pick"], "reward_column": "revenue,cost"}
+    yield "segments", "steps", cases.fit("steps", "auto", by="shop", **options)
+    yield "steps", "steps", cases.fit("steps", [*settings["steps"]])
+    given = {"size": 8}
+    yield "horizon", "cart", cases.fit("cart", "lstd", horizon=3, settings=given)
+    yield "history", "finite", cases.fit("finite", "auto", history=1)
+    yield "ward", "ward", cases.fit("ward", "auto")
+    yield "offers", "offers", cases.fit("offers", ["auto", "ips"], cluster="id")
+    options = {"outcome": "bought", "control": "none", "weights": "size"}
+    yield "arms", "arms", cases.fit("arms", ["auto", *settings["arms"]], **options)
+    options = {"treatment": "usage", "covariates": "offer", "absorb": "id", "cluster": "id"}
+    yield "panel", "arms", cases.fit("arms", "linear", at=[0.0, 1.0], **options)
 
 
 def interrupted(name, folder):
@@ -162,6 +237,30 @@ def interrupted(name, folder):
     assert 0.5 < shares[-1] < 1
     unbroken = cases.fit(data, method, **options)[0].to_dict()
     return {"share": shares[-1], "answer": unbroken["value" if data in cases.LOGS else "effect"]}
+
+
+def interrupted_auto(folder):
+    """Leaves an early checkpoint of each of auto's networks, so that one call resumes all."""
+    shares, options = {}, {"settings": cases.AUTO, "checkpoints": "auto"}
+
+    def interrupt(label, share):
+        if 0.2 < share < 1 and label not in shares:
+            shares[label] = share
+            raise KeyboardInterrupt
+
+    folder.mkdir()
+    while True:
+        with contextlib.suppress(KeyboardInterrupt):
+            answers = cases.auto_answers(cases.fit("cart", "auto", progress=interrupt, **options))
+            return {"shares": list(shares.values()), "answers": answers}
+        for path in Path("auto").glob("*.safetensors"):
+            if not (folder / path.name).exists():
+                shutil.copy(path, folder)
+
+
+def finished(folder):
+    """Leaves the policies that a call has valued, and gives their values."""
+    return [each.value for each in cases.fit("steps", ["auto", "dr"], checkpoints=folder)]
 
 
 def json_keys(command):
@@ -210,6 +309,7 @@ def record(out):
     write_inputs()
     shutil.copytree(".", out / "inputs")
     listed = interface()
+    listed["fit_keys"] = fit_keys(listed["settings"])
     expected = {"results": {}, "logs": {}}
     for name, data, result in results(listed["settings"]):
         result.save(out / "results" / name)
@@ -217,9 +317,12 @@ def record(out):
     expected["checkpoints"] = {
         name: interrupted(name, out / "checkpoints" / name) for name in cases.INTERRUPTED
     }
-    for data in cases.LOGS:
-        logs = ivope.load_logs(f"{data}.npz")
-        logs = logs.only(np.arange(logs.num_episodes) < (1 if data == "nested" else 3))
+    expected["auto_checkpoints"] = {"cart-auto": interrupted_auto(out / "checkpoints/cart-auto")}
+    expected["finished"] = {"steps": finished(out / "checkpoints/steps")}
+    written = {data: ivope.load_logs(f"{data}.npz") for data in ("finite", "cart")}
+    written["steps"] = ivope.load_logs("steps.csv", reward_column="revenue", **cases.STEPS)
+    for data, logs in written.items():
+        logs = logs.only(np.arange(logs.num_episodes) < 3)
         for name in (f"{data}.npz", f"{data}.parquet", f"{data}.rlds"):
             ivope.save_logs(logs, out / "logs" / name)
             expected["logs"][name] = cases.read_logs(out / "logs" / name)
