@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import ivope
+from tests.codes import in_source
 
 ROOT = Path(__file__).parents[1]
 LAYERS = (
@@ -60,7 +61,6 @@ def test_the_reference_lists_every_public_name():
 
 def test_the_manual_lists_every_warning():
     manual = "".join(path.read_text(encoding="utf-8") for path in (ROOT / "docs").glob("*.md"))
-    pattern = r'(?:Notice|warn|noting)\(\s*"(\w+)"'
-    codes = {code for text in sources().values() for code in re.findall(pattern, text)}
+    codes = in_source()
     assert len(codes) > 30
     assert {code for code in codes if f"`{code}`" not in manual} == set()
