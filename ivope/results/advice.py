@@ -25,7 +25,7 @@ def advice(estimates: Sequence[Estimate], found: Best | None) -> str:
     others = [name for name in own if name != best.policy and name not in left_out]
     worth = f"{number(best.value, best.interval)} {span(best.interval)}"
     if verdict == "worse":
-        said = f"Keep the behaviour policy: it beats {best.policy}, which earns {worth}."
+        said = f"Keep the logging policy: it beats {best.policy}, which earns {worth}."
     elif found.tied:
         said = (
             f"The logs can't tell which policy is best: {best.policy} leads with {worth}, but "
@@ -39,10 +39,10 @@ def advice(estimates: Sequence[Estimate], found: Best | None) -> str:
     elif verdict == "unclear":
         lead = f"{best.policy} is the best of these, but the" if others else "The"
         said = (
-            f"{lead} logs can't tell whether {best.policy}, at {worth}, beats the behaviour policy."
+            f"{lead} logs can't tell whether {best.policy}, at {worth}, beats the logging policy."
         )
     else:
-        beaten = ["the behaviour policy"] * bool(verdict) + others
+        beaten = ["the logging policy"] * bool(verdict) + others
         beats = f", and beats {_listed(beaten)}" if beaten else ""
         said = f"Pick {best.policy}: it earns {worth}{beats}."
     return said + (f" The logs can't tell what {_listed(left_out)} would earn." if left_out else "")

@@ -113,7 +113,7 @@ class Evaluation(Result[Estimate], entry=Estimate):
         verdicts = {
             (c.method, c.policy): self._said(c) for c in self.comparisons if c.other is None
         }
-        rows = [["policy", "method", "value", self._interval, "grade", "vs behaviour", "warnings"]]
+        rows = [["policy", "method", "value", self._interval, "grade", "vs logging", "warnings"]]
         for e in self:
             value = "failed" if e.error else number(e.value, e.interval)
             codes = ", ".join(notice.code for notice in e.warnings)
@@ -125,10 +125,10 @@ class Evaluation(Result[Estimate], entry=Estimate):
         if self.logged_return is not None:
             interval = span(self.logging_interval) if logged == logging else ""
             name = "logged mean" if self.discount is None else "logged return"
-            rows.append(["(behaviour policy)", name, logged, interval, "", "", ""])
+            rows.append(["(logging policy)", name, logged, interval, "", "", ""])
         if self.logging_value is not None and logged != logging:
             interval = span(self.logging_interval)
-            rows.append(["(behaviour policy)", "like for like", logging, interval, "", "", ""])
+            rows.append(["(logging policy)", "like for like", logging, interval, "", "", ""])
         return rows
 
     def ranking_rows(self) -> list[list[str]]:

@@ -55,7 +55,7 @@ def estimates(evaluation: Any) -> Figure:
     if logged is not None:
         axes.axvline(logged, color=GREY, linestyle=":", label="as logged")
     if logging is not None and (logged is None or not np.isclose(logged, logging, rtol=1e-3)):
-        axes.axvline(logging, color=GREY, linestyle="--", label="behaviour policy, like for like")
+        axes.axvline(logging, color=GREY, linestyle="--", label="logging policy, like for like")
     axes.set_yticks(range(len(shown)), [f"{label(e.policy)} · {e.method}" for e in shown])
     axes.set(
         xlabel=f"value, with its {interval_name(evaluation.level)}",
@@ -109,7 +109,7 @@ def checkpoints(evaluation: Any) -> Figure:
             points = [place[e.policy] for e in some], [e.value for e in some]
             axes.plot(*points, marker, markersize=size, c=colour, label=name)
     if evaluation.logging_value is not None:
-        axes.axhline(evaluation.logging_value, color=GREY, linestyle="--", label="behaviour policy")
+        axes.axhline(evaluation.logging_value, color=GREY, linestyle="--", label="logging policy")
     if steps is None:
         ticks = names[:: math.ceil(len(names) / _MOST_TICKS)]
         texts = [label(os.path.basename(name), 24) for name in ticks]

@@ -25,9 +25,7 @@ def segment_rows(
             row["value" if policy else "average effect"] = number(s["value"], s["interval"])
             row |= {interval: span(s["interval"]), "grade": s.get("grade", "")}
             if policy:
-                row["lead over behaviour"] = (
-                    f"{number(s.get('lead'))} {span(s.get('lead_interval'))}"
-                )
+                row["lead over logging"] = f"{number(s.get('lead'))} {span(s.get('lead_interval'))}"
             if below:
                 pair = below.get((label, e.method, policy))
                 lead = pair and f"{number(pair.difference)} {span(pair.interval)} over {pair.other}"
