@@ -5,7 +5,8 @@ import pytest
 
 import ivope
 from ivope.auto import simulation
-from ivope.auto.blend import blend
+from ivope.auto.blend import Candidate, combine
+from ivope.estimands.base import Estimation
 from ivope.inference.answer import Answer
 from tests.worlds import Cart, Slider, Valley, first_action, steps
 
@@ -40,12 +41,14 @@ def test_a_blend_stays_within_its_candidates_and_distance_earns_no_weight(seed):
     values, errors = rng.normal(100, 10, 3), rng.lognormal(size=3)
 
     def mixed(values):
-        return blend([Answer(v, unshared=e) for v, e in zip(values, errors, strict=True)], errors)
+        answers = (Answer(v, unpaired={"own": e}) for v, e in zip(values, errors, strict=True))
+        return combine({k: Candidate(Estimation(answer=x)) for k, x in enumerate(answers)}, 1).found
 
     near, far = mixed(values), mixed([*values[:2], -1000.0])
+    weights = [each["weight"] for each in far.reported["candidates"]]
     assert values.min() <= near.answer.value <= values.max()
-    assert far.weights == pytest.approx(errors**-2 / np.sum(errors**-2))
-    assert far.answer.half_width > 1000 * np.sqrt(far.weights[2] * (1 - far.weights[2]))
+    assert weights == pytest.approx(errors**-2 / np.sum(errors**-2))
+    assert far.answer.half_width > 1000 * np.sqrt(weights[2] * (1 - weights[2]))
 
 
 def test_an_interval_holds_an_outweighed_model_that_disagrees(alone, monkeypatch):

@@ -2,33 +2,29 @@
 
 import numpy as np
 import pytest
-from ivope.results.ranking import compare
 
 import ivope
 from ivope.data.policies.series import checkpoints_in
+from ivope.estimands.base import Estimation
 from ivope.inference.answer import Answer
 from ivope.results import plots
-from ivope.results.evaluation import Estimate, Evaluation
-from ivope.results.selection import best_of
+from ivope.results.assembly import Reporting
 
 
-def contest(values, error=1.0, shared=0.0, logging=None, name="step_{}".format):
+def contest(values, error=1.0, shared=0.0, logging=None, name="step_{}".format, lower=False):
     """Estimates with errors of their own, and one that all share."""
     answers = {
-        name(100 * k): Answer(value, {"episodes": np.zeros(2)}, {"all": shared}, unshared=error)
+        name(100 * k): Answer(value, {"episodes": np.zeros(2)}, {"all": shared}, {"own": error})
         for k, value in enumerate(values)
     }
-    results = tuple(
-        Estimate(policy=policy, method="auto", value=each.value, interval=each.interval)
-        for policy, each in answers.items()
-    )
-    comparisons = tuple(compare("auto", answers, logging))
-    return Evaluation(data={}, results=results, comparisons=comparisons)
+    own = {"method": "auto", "grade": "rough", "behaviour": logging}
+    policies = {policy: [Estimation(answer=each, **own)] for policy, each in answers.items()}
+    reporting = Reporting(lower_is_better=lower)
+    return reporting.evaluation({"": policies}, "episodes", data={}, logged_return=[None])
 
 
 def best(*args, **options):
-    found = contest(*args, **options)
-    return best_of(found.results, found.comparisons)
+    return contest(*args, **options).best()
 
 
 def test_the_luck_of_the_winner_among_equals_is_taken_off():
@@ -46,13 +42,22 @@ def test_a_clear_winner_keeps_its_estimate_and_a_shared_error_brings_no_luck():
     assert best([0.0, 0.0], shared=50).luck == pytest.approx(np.pi**-0.5, rel=0.05)
 
 
+def test_where_lower_is_better_the_best_is_the_mirror_image():
+    values = np.random.default_rng(0).standard_normal(6) + [0, 0, 0, 0, 0, -9]
+    high, low = best(values), best(-values, lower=True)
+    assert (low.policy, low.tied, len(low.tied)) == (high.policy, high.tied, 4)
+    assert (low.value, *low.interval) == pytest.approx(
+        -np.array([high.value, *high.interval[::-1]])
+    )
+
+
 def test_a_lead_that_settles_a_pair_may_not_settle_a_crowd():
     logging = Answer(0.8, {"episodes": np.zeros(2)})
     pair, crowd = (contest([3.0] + [0.0] * others, logging=logging) for others in (1, 15))
     assert pair.advice().startswith("Pick step_0")
     assert "can't tell which policy is best" in crowd.advice()
-    assert "luck of the highest of 16" in crowd.advice()
-    assert best_of(crowd.results, crowd.comparisons).verdict == "unclear"
+    assert "winner's curse among 16" in crowd.advice()
+    assert crowd.best().verdict == "unclear"
 
 
 def test_value_is_drawn_against_the_number_in_the_name(tmp_path):

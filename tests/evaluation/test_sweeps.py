@@ -32,7 +32,7 @@ def numbers(result):
 def valued(monkeypatch):
     """The names of the policies that this process values."""
     names, value = [], Job.value
-    monkeypatch.setattr(Job, "value", lambda job, n, *a: names.append(n) or value(job, n, *a))
+    monkeypatch.setattr(Job, "value", lambda job, p, *a: names.append(p.name) or value(job, p, *a))
     return names
 
 

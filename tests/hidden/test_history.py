@@ -10,7 +10,7 @@ import pytest
 from dm_env import specs
 
 import ivope
-from ivope.checks.history import allow_for_the_past
+from ivope.checks.history import check_past
 from ivope.inference.answer import Answer
 from ivope.inference.past_shift import PastShift, Shifts
 from ivope.problems.bellman import bellman
@@ -274,8 +274,8 @@ def test_with_a_network_hidden_state_must_show_beyond_noise(shift, confounding, 
         logger_remembers=lambda _: True,
     )
     problem = SimpleNamespace(spread=10.0, policy=SimpleNamespace(discrete=False))
-    answer, found = allow_for_the_past(problem, past, None, Answer(400.0, noise), exact=False)
-    assert (bool(found.notices), answer.bias > 0) == (warned, warned)
+    found = check_past(problem, past, None, Answer(400.0, noise), exact=False)
+    assert (bool(found.notices), found.biases["hidden state"] > 0) == (warned, warned)
 
 
 def test_collinear_features_of_the_past_leave_the_shift_solvable():

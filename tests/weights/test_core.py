@@ -2,21 +2,23 @@
 
 import numpy as np
 import pytest
-from ivope.inference.weighted import mean_answer, outcome_range, within_range
 
-from ivope.checks.weights import check_weights
+from ivope.checks.weights import Balance, check_weights
+from ivope.inference.units import Units, outcome_range, within_range
+
+ROWS = Units("rows", np.arange(1000))
 
 
 def test_copies_within_a_cluster_add_no_precision():
     y = np.random.default_rng(0).normal(size=50)
-    copied = mean_answer(np.repeat(y, 4), np.repeat(np.arange(50), 4))
+    copied = Units("rows", np.repeat(np.arange(50), 4)).mean(np.repeat(y, 4))
     assert copied.stderr == pytest.approx(y.std(ddof=1) / 50**0.5)
 
 
 def test_no_click_gives_the_exact_binomial_bound():
     clicks = np.zeros(1000)
-    answer = within_range(mean_answer(clicks, np.arange(1000)), outcome_range(clicks), 1000)
-    assert answer.interval == pytest.approx((0, 1 - 0.025 ** (1 / 1000)), rel=0.01)
+    answer = within_range(ROWS.mean(clicks), outcome_range(clicks), 1000)
+    assert answer.interval() == pytest.approx((0, 1 - 0.025 ** (1 / 1000)), rel=0.01)
 
 
 @pytest.mark.parametrize(
@@ -30,4 +32,4 @@ def test_no_click_gives_the_exact_binomial_bound():
     ],
 )
 def test_bad_weights_are_named(weights, codes):
-    assert [n.code for n in check_weights(weights, np.arange(1000)).notices] == codes
+    assert [n.code for n in check_weights(Balance.of(weights, ROWS)).notices] == codes
