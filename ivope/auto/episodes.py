@@ -37,17 +37,20 @@ def fitted_value(
     limits = found.limits + tails + check_episodes(int(problem.groups.max()) + 1)
     effective = np.abs(implied).sum() ** 2 / max(np.sum(implied**2), 1e-300)
     limits.measured["effective_rows"] = float(effective)
-    # A segment has too few episodes to show hidden state, so it takes the finding of the whole.
-    found = found.noting(root.memo.once(check_past, lambda: _hidden(root, whole, runner)))
+    # A segment may be too small to show a hidden state, and in the whole two may cancel.
+    hidden = root.memo.once("hidden", lambda: _hidden(root, whole, runner))
+    if problem.sample != root.problem.sample and hidden.supported:
+        hidden += _hidden(estimand, found, runner)
+    found = found.noting(estimand.memo.once("hidden", lambda: hidden))
     found = replace(found, answer=tails.added_to(found.number), limits=limits)
     return Candidate(found.noting(Findings(measured={"approximation_error": found.number.bias})))
 
 
-def _hidden(root: PolicyValue, whole: Estimation, runner: Runner) -> Findings:
-    problem, fit, found = root.problem, whole.solved.fit, Findings()
+def _hidden(estimand: PolicyValue, fitted: Estimation, runner: Runner) -> Findings:
+    problem, fit, found = estimand.problem, fitted.solved.fit, Findings()
     try:
         past = runner.once("past", lambda: PastShift.of(problem))
-        return check_past(problem, past, fit.function, whole.number, isinstance(fit, Counted))
+        return check_past(problem, past, fit.function, fitted.number, isinstance(fit, Counted))
     except FitError:
         found.warn("unchecked", "The logs were not checked for hidden state, as its solve failed.")
         return found
@@ -71,7 +74,7 @@ class Auto(AutoSettings):
         if isinstance(estimand, BridgedValue):
             return bridged(estimand, found, runner)
         # Weights can make up for a hidden state, but no other fit of Q can.
-        hidden = (plain.everyone or plain).memo.get(check_past, Findings())
+        hidden = plain.memo.get("hidden", Findings())
         return replace(
             found,
             covers=f"{estimand.noise}, and {found.covers}",

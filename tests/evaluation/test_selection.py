@@ -43,7 +43,7 @@ def test_a_clear_winner_keeps_its_estimate_and_a_shared_error_brings_no_luck():
 
 
 def test_where_lower_is_better_the_best_is_the_mirror_image():
-    values = np.random.default_rng(0).standard_normal(6) + [0, 0, 0, 0, 0, -9]
+    values = np.random.default_rng(0).standard_normal(6) - 9 * np.eye(6)[5]
     high, low = best(values), best(-values, lower=True)
     assert (low.policy, low.tied, len(low.tied)) == (high.policy, high.tied, 4)
     assert (low.value, *low.interval) == pytest.approx(

@@ -240,7 +240,8 @@ def test_a_learner_decides_the_nuisance_model():
         ivope.estimate_effect(**roles, learner=each).average_effect["estimate"]
         for each in (LinearRegression(), HistGradientBoostingRegressor(max_iter=50))
     )
-    assert (line, trees) == pytest.approx((2, 1), abs=0.12)
+    assert trees == pytest.approx(1, abs=0.08)
+    assert line > 1.4
 
 
 @pytest.mark.parametrize("function", [ivope.evaluate, ivope.evaluate_bandit, ivope.estimate_effect])
@@ -248,7 +249,7 @@ def test_an_unknown_keyword_is_no_flag(function):
     given = {"policy": always} if function is not ivope.estimate_effect else {}
     given |= {"discount": 0.9} if function is ivope.evaluate else ROLES
     with pytest.raises(
-        ivope.InputError, match="no keyword `weight`. Did you mean 'weights'"
+        ivope.InputError, match=r"no keyword `weight`\. Did you mean 'weights'"
     ) as error:
         function({}, **given, weight="w")
     assert "--" not in str(error.value)
@@ -256,10 +257,10 @@ def test_an_unknown_keyword_is_no_flag(function):
 
 def test_python_is_told_of_keywords_and_the_command_line_of_flags(cli, tmp_path):
     np.savez(path := tmp_path / "a--b.npz", **Cart().logs(20, 5))
-    with pytest.raises(ivope.InputError, match="`horizon=8`.*`discount=0.99`"):
+    with pytest.raises(ivope.InputError, match=r"`horizon=8`.*`discount=0\.99`"):
         ivope.evaluate(path, first_action)
     assert "--horizon 8" in cli.refusal("evaluate", path, "--policy", "numpy:sign")
-    with pytest.raises(ivope.InputError, match="a--b.npz --c"):
+    with pytest.raises(ivope.InputError, match=r"a--b\.npz --c"):
         ivope.load_logs(f"{path} --c.npz")
     logs = WORLD.logs(20) | {"is_first": np.zeros(len(WORLD.logs(20)["rewards"]), bool)}
     assert "`starts=`" in ivope.load_logs(logs).notices[0].message

@@ -68,7 +68,12 @@ def open_archive(
     options = options if isinstance(sources[0], Path) else {}
 
     def read(options: Mapping[str, Any]) -> Archive:
-        rng, counts, totals = np.random.default_rng(seed), Counter[str](), Counter[Any]()
+        # The seed's own stream may be the very one that drew the starts of simulated logs.
+        rng, counts, totals = (
+            np.random.default_rng(seed).spawn(1)[0],
+            Counter[str](),
+            Counter[Any](),
+        )
         samples: list[Logs] = []  # It holds one item, once a piece has been read.
         ranks, seen = np.zeros(0), ""
         for piece in _alike(sources, options):
