@@ -8,42 +8,53 @@ from ivope.checks.confounding import check_confounding
 from ivope.checks.findings import Findings, material_size
 from ivope.estimands.base import Estimation
 from ivope.estimands.policy_value import PolicyValue
+from ivope.estimands.weighting import Weights
 from ivope.estimators.importance import DoublyRobust
 from ivope.inference.reweighting import deconfounded
 from ivope.training.runner import Runner
 
-_COVERS = "its distance from the weighted value"
+_COVERS = "any distance between the fitted and the weighted value"
+
+
+def _weights(estimand: PolicyValue, runner: Runner) -> Weights | None:
+    """Those over whole episodes, unless they are plainly of no use."""
+    logs, estimated = estimand.weighting, estimand.problem.logs.propensities is None
+    if logs.obstacle() or estimand.memo.once("hopeless", lambda: logs.hopeless(runner)):
+        return None
+    return logs.weights(estimated, None, runner)
+
+
+def _sound(weights: Weights) -> bool:
+    return weights.findings.supported and not weights.cut_short
+
+
+def _mislogged(weights: Weights) -> bool:
+    """Weights that are merely too uneven are no fault of the logs, nor of a fitted Q."""
+    return weights.balance.off_centre and not (weights.balance.too_few or weights.estimated)
 
 
 def doubly_robust(
     config: AutoSettings, estimand: PolicyValue, runner: Runner, so_far: Candidate | None
 ) -> Candidate | Findings | None:
     """It holds whatever is hidden. Without logged propensities, it serves a user's learners."""
-    logs, estimated = estimand.weighting, estimand.problem.logs.propensities is None
-    if estimated and not runner.learners:
-        return None
-    found = Findings()
+    found, logged = Findings(), estimand.problem.logs.propensities is not None
     # Estimated propensities know no more than Q does, so they can't make up for its failure.
-    futile = estimated and not (so_far and so_far.found.findings.supported)
-    if not (futile or logs.obstacle() or logs.hopeless(runner)):
-        weights = logs.weights(estimated, None, runner)
-        if weights.findings.supported and not weights.cut_short:
-            answer = DoublyRobust().answer(logs, weights, runner)
-            if so_far and not estimated:
-                found = check_confounding(answer, so_far.found.number, estimand.spread)
-            estimand.memo[doubly_robust] = True
-            weighted = Estimation(answer=answer, covers=_COVERS, findings=weights.findings + found)
-            return Candidate(weighted, unbiased=not estimated, decisive=bool(found.notices))
-        found.measured = weights.findings.measured
-        # Weights that are merely too uneven are no fault of the logs, nor of a fitted Q.
-        if weights.balance.off_centre and not (weights.balance.too_few or estimated):
-            estimand.memo[doubly_robust] = True
-            found.warn(
-                "propensities_unused",
-                f"The weights average {weights.balance.mean:.3g} and not 1, so they were left out. "
-                "Check that the propensities are those that the behaviour policy used, and that it "
-                "could take all of the policy's actions.",
-            )
+    wanted = logged or (runner.learners and so_far and so_far.found.findings.supported)
+    weights = _weights(estimand, runner) if wanted else None
+    if weights and _sound(weights):
+        answer = DoublyRobust().answer(estimand.weighting, weights, runner)
+        if so_far and logged:
+            found = check_confounding(answer, so_far.found.number, estimand.spread)
+        weighted = Estimation(answer=answer, covers=_COVERS, findings=weights.findings + found)
+        return Candidate(weighted, unbiased=logged, decisive=bool(found.notices))
+    found.measured = weights.findings.measured if weights else {}
+    if weights and _mislogged(weights):
+        found.warn(
+            "propensities_unused",
+            f"The weights average {weights.balance.mean:.3g} and not 1, so they were left out. "
+            "Check that the propensities are those that the behaviour policy used, and that it "
+            "could take all of the policy's actions.",
+        )
     if runner.learners:
         found.warn(
             "learner_unused",
@@ -57,8 +68,12 @@ def reweighted_steps(
     config: AutoSettings, estimand: PolicyValue, runner: Runner, so_far: Candidate | None
 ) -> Candidate | Findings | None:
     """Where weights over whole episodes settle nothing, those of single steps may show a bias."""
-    problem, settled = estimand.problem, doubly_robust in estimand.memo
-    if settled or not (so_far and problem.policy.discrete) or problem.logs.propensities is None:
+    problem = estimand.problem
+    if not (so_far and so_far.found.fitted and problem.policy.discrete):
+        return None
+    if problem.logs.propensities is None:
+        return None
+    if (weights := _weights(estimand, runner)) and (_sound(weights) or _mislogged(weights)):
         return None
     found = so_far.found
     shift = deconfounded(problem, found.solved.fit.function, found.solved.weights, runner)

@@ -79,7 +79,7 @@ def check_terminations(steps: Steps, ends: np.ndarray) -> Steps:
         "time_limit_as_termination",
         f"{at_limit.sum()} of {len(sizes)} episodes terminate after exactly {limit} steps, none "
         "runs longer, and nothing in the observations tells the time. If that is a time limit, "
-        "pass --endings-are-time-limits (endings_are_time_limits=True); otherwise the value "
+        "pass --endings-are-time-limits; otherwise the value "
         "leaves out all that would follow it.",
     )
 

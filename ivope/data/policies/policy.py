@@ -371,7 +371,7 @@ def _as_numbered(output: np.ndarray, num_actions: int, function: PolicyFunction)
         raise function.error(
             f"returned {actions[(actions % 1).argmax()]:.4g}, but the actions are whole numbers. "
             "Return action numbers, or a column of probabilities for each action. If the actions "
-            "are continuous, pass --action-type continuous (action_type='continuous')."
+            "are continuous, pass --action-type continuous."
         )
     bad = (actions < 0) | (actions >= num_actions)
     if bad.any():
