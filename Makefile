@@ -1,12 +1,15 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-lowest lint setup
+.PHONY: demo test test-all test-lowest lint setup
 
 demo: setup
 	$(BIN)/ivope demo
 
 test: setup
+	$(BIN)/pytest -q -n 2 --dist worksteal -m "not slow"
+
+test-all: setup
 	$(BIN)/pytest -q -n 2 --dist worksteal
 
 # The oldest release of each direct dependency that pyproject.toml allows. They need Python 3.11.

@@ -1,6 +1,7 @@
 """The warning codes that the package can give."""
 
 import ast
+import functools
 from pathlib import Path
 
 import ivope
@@ -8,6 +9,7 @@ import ivope
 _CALLS = ("Notice", "warn", "noting")
 
 
+@functools.cache
 def in_source():
     """Every code written out in a call that makes a warning, by place or as `code=`."""
     found = set()
@@ -16,7 +18,7 @@ def in_source():
             if isinstance(node, ast.Call) and _name(node.func) in _CALLS:
                 given = node.args[:1] + [each.value for each in node.keywords if each.arg == "code"]
                 found.update(*map(_words, given))
-    return found
+    return frozenset(found)
 
 
 def _name(function):

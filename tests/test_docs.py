@@ -5,8 +5,11 @@ from pathlib import Path
 
 import pytest
 
+from tests.marks import slow
+
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+SLOW = ("bandits.md", "evaluate.md", "hidden.md", "sweeps.md", "tables.md")
 
 
 def examples(page):
@@ -14,7 +17,11 @@ def examples(page):
     return re.findall(r"(?<!<!-- not run -->\n)```python\n(.*?)```", text, re.DOTALL)
 
 
-@pytest.mark.parametrize("page", list(filter(examples, PAGES)), ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page",
+    [slow(page) if page.name in SLOW else page for page in filter(examples, PAGES)],
+    ids=lambda page: page.name,
+)
 def test_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     exec(compile("\n".join(examples(page)), page.name, "exec"), {})

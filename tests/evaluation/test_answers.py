@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 import ivope
+from tests.marks import slow
 from tests.promises.releases import lost_keys
 from tests.worlds import Cart, Finite, chain, first_action, steps
 
-MAIN = ["auto", "lstd", "dfiv", "fqe"]
 # These worlds are small. Fits that agree in their steps, widths and shapes are compiled only once.
 SHORT = {"steps": 2000, "widths": (32,)}
 
@@ -34,13 +34,14 @@ def values(logs, policy, discount, method, **options):
         ([1, 2, 3], True, 0, 1),
     ],
 )
-def test_chains(rewards, terminates, discount, truth):
-    settings = short("dfiv", "fqe") | {"refresh": 20}
-    found = values(chain(rewards, terminates), first_action, discount, MAIN, settings=settings)
-    assert found == pytest.approx(dict.fromkeys(MAIN, truth), rel=0.03)
+@pytest.mark.parametrize("methods", [["auto", "lstd"], slow(["dfiv", "fqe"])], ids=" ".join)
+def test_chains(rewards, terminates, discount, truth, methods):
+    settings = short(*methods) | {"refresh": 20} if "fqe" in methods else {}
+    found = values(chain(rewards, terminates), first_action, discount, methods, settings=settings)
+    assert found == pytest.approx(dict.fromkeys(methods, truth), rel=0.03)
 
 
-@pytest.mark.parametrize("method", ["auto", "lstd", "kiv", "fqe"])
+@pytest.mark.parametrize("method", ["auto", "lstd", "kiv", slow("fqe")])
 def test_a_finite_mdp_gives_what_dynamic_programming_gives(method):
     world = Finite()
     assert world.value(greed=0) < 0.9 * world.value()
@@ -48,7 +49,7 @@ def test_a_finite_mdp_gives_what_dynamic_programming_gives(method):
     assert found[method] == pytest.approx(world.value(), rel=0.03)
 
 
-@pytest.mark.parametrize("method", ["dfiv", "deepiv", "deepgmm", "agmm", "asem", "dfqe"])
+@pytest.mark.parametrize("method", ["dfiv", "deepiv", "deepgmm", "agmm", "asem", "fqe", "dfqe"])
 def test_so_do_the_slower_networks(method):
     world, options = Finite(), {"method": method, "settings": short(method), "checks": False}
     (found,) = ivope.evaluate(world.logs(), world.policy(), discount=world.discount, **options)
@@ -56,6 +57,7 @@ def test_so_do_the_slower_networks(method):
     assert lost_keys("cart", found) == set()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("method", "setting"), [("deepiv", "rollouts"), ("agmm", "refit")])
 def test_a_closing_step_mends_a_q_that_was_barely_trained(method, setting):
     world, settings = Finite(), short(method) | {f"{method}.steps": 20}
@@ -67,6 +69,7 @@ def test_a_closing_step_mends_a_q_that_was_barely_trained(method, setting):
     assert mended == pytest.approx(world.value(), rel=0.03)
 
 
+@pytest.mark.slow
 def test_continuous_states_and_actions():
     world, methods = Cart(), ["auto", "lstd", "kiv", "fqe"]
     assert world.value(0.4) < 1.15 * world.value()
@@ -85,7 +88,8 @@ def test_quadratic_features_are_exact_where_q_is_quadratic():
     assert found["lstd"] == pytest.approx(world.value(), rel=0.02)
 
 
-def test_the_bellman_residual_is_confounded_and_instruments_undo_it():
+@pytest.mark.parametrize("trained", [[], slow(["dfiv", "agmm", "deepiv"])], ids=["lstd", "trained"])
+def test_the_bellman_residual_is_confounded_and_instruments_undo_it(trained):
     """A coin keeps or flips the state, and state 1 pays 1. Episodes start there."""
     keep, discount, rng = 0.8, 0.8, np.random.default_rng(0)
     flips = np.column_stack([np.zeros(300, int), rng.random((300, 60)) > keep])
@@ -98,7 +102,7 @@ def test_the_bellman_residual_is_confounded_and_instruments_undo_it():
     truth = mean + 0.5 / (1 - carried)
     confounded = mean + 0.5 * (1 - carried) / (1 - 2 * carried + discount**2)
     assert confounded < 0.85 * truth
-    trained = ["dbrm", "dfiv", "agmm", "deepiv"]
+    trained = ["dbrm", *trained]
     found = values(logs, first_action, discount, ["lstd", *trained], settings=short(*trained))
     assert found.pop("dbrm") == pytest.approx(confounded, rel=0.03)
     assert found == pytest.approx(dict.fromkeys(found, truth), rel=0.03)
@@ -124,6 +128,7 @@ def test_a_policy_that_draws_matches_one_that_gives_probabilities():
     assert found == pytest.approx(values(world.logs(), world.policy(), 0.9, "auto")["auto"], 0.005)
 
 
+@pytest.mark.slow
 def test_images_are_read_by_a_convolution():
     world, rng = Finite(states=4), np.random.default_rng(0)
     corners = np.kron(np.eye(4).reshape(4, 2, 2), np.ones((6, 6)))

@@ -25,6 +25,7 @@ def alone():
 def test_the_answer_is_its_candidates_by_their_weights(alone):
     assert LOGS["rewards"].mean() * 10 < 0.9 * TRUTH
     assert alone.interval[0] < TRUTH < alone.interval[1]
+    assert np.ptp(alone.interval) < 0.1 * TRUTH
     assert (alone.grade, alone.warnings) == ("solid", ())
     assert [c["name"] for c in alone.candidates] == ["traces", "iv", "model"]
     values, weights = ([c[key] for c in alone.candidates] for key in ("value", "weight"))
@@ -44,10 +45,14 @@ def test_a_blend_stays_within_its_candidates_and_distance_earns_no_weight(seed):
 
     near, far = mixed(values), mixed([*values[:2], -1000.0])
     assert values.min() <= near.answer.value <= values.max()
+    # The value is clipped to that range, so only the mean itself can show wrong weights.
+    assert near.answer.value == pytest.approx(np.average(values, weights=errors**-2))
+    assert far.answer.value == pytest.approx(np.average([*values[:2], -1000], weights=errors**-2))
     assert far.weights == pytest.approx(errors**-2 / np.sum(errors**-2))
     assert far.answer.half_width > 1000 * np.sqrt(far.weights[2] * (1 - far.weights[2]))
 
 
+@pytest.mark.slow
 def test_an_interval_holds_an_outweighed_model_that_disagrees(alone, monkeypatch):
     error = 3 * max(candidate["error"] for candidate in alone.candidates[:2])
     trial = simulation.Trial(np.full(2, TRUTH - 40 * error), np.zeros(2), 0.0, error, True)
@@ -59,11 +64,13 @@ def test_an_interval_holds_an_outweighed_model_that_disagrees(alone, monkeypatch
     assert ([w.code for w in result.warnings], result.grade) == (["methods_disagree"], "rough")
 
 
+@pytest.mark.slow
 def test_a_value_is_the_same_in_any_company(alone):
     result = evaluate(policy={"other": WORLD.policy(0.4), "same": WORLD.policy()})
     assert (result["same"].value, result["same"].interval) == (alone.value, alone.interval)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("scale", "shift"), [(1, 1000), (1e-3, -5)])
 def test_other_units_of_reward_move_the_interval_with_the_value(alone, scale, shift):
     moved = evaluate(LOGS | {"rewards": scale * LOGS["rewards"] + shift})
@@ -71,6 +78,7 @@ def test_other_units_of_reward_move_the_interval_with_the_value(alone, scale, sh
     assert back == pytest.approx([alone.value, *alone.interval], abs=0.1 * np.ptp(alone.interval))
 
 
+@pytest.mark.slow
 def test_irrelevant_columns_leave_no_bias_unmeasured(alone):
     result = evaluate(Slider(idle=300).logs())
     assert [c["name"] for c in result.candidates] == ["traces", "iv"]
@@ -79,6 +87,7 @@ def test_irrelevant_columns_leave_no_bias_unmeasured(alone):
     assert np.ptp(result.interval) > np.ptp(alone.interval)
 
 
+@pytest.mark.slow
 def test_a_sharp_reward_among_many_columns_is_not_rounded_off():
     world = Valley(20, power=0.5, discount=0.95)
     options = {"discount": world.discount, "settings": {"model": False}}
@@ -89,6 +98,7 @@ def test_a_sharp_reward_among_many_columns_is_not_rounded_off():
     assert result.interval[0] < truth < result.interval[1]
 
 
+@pytest.mark.slow
 def test_a_policy_is_found_among_other_agents_and_covered_by_its_own_logs():
     world, rng = Cart(), np.random.default_rng(0)
     strengths = np.repeat([1.0, 0.1, 0.0], 150)[:, None]
@@ -112,6 +122,7 @@ def test_a_policy_is_found_among_other_agents_and_covered_by_its_own_logs():
     assert "can't tell what wild would earn" in result.advice()
 
 
+@pytest.mark.slow
 def test_a_deterministic_policy_on_mixed_logs_of_a_pole():
     def follow(column, noise):
         return lambda x: (1 - noise) * np.eye(2)[(x[:, column] > 0).astype(int)] + noise / 2
@@ -134,6 +145,7 @@ def test_a_few_starts_far_from_the_logs_are_warned_of():
     assert "low_coverage" in {w.code for w in evaluate(starts=starts, **QUICK).warnings}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("episodes", [9, 12, 20])
 def test_even_small_logs_cover_the_policy_that_made_them(episodes):
     result = evaluate(WORLD.logs(episodes, 10), lambda x: np.full((len(x), 2), 0.5), **QUICK)

@@ -75,6 +75,7 @@ def test_a_discount_of_one_needs_terminations(cli):
     assert "no logged episode terminates" in cli.refusal(*CALL, "--discount", 1)
 
 
+@pytest.mark.slow
 def test_a_diverged_fit_is_an_error_and_not_a_nan(cli):
     result = cli(*CALL, "--method", "agmm", "--set", "learning_rate=1e25", "--set", "steps=100")
     assert result.exit_code == 1

@@ -76,6 +76,7 @@ def cart_value(world, horizon):
     return total
 
 
+@pytest.mark.slow
 def test_a_trained_method_need_not_know_of_the_horizon(tmp_path):
     world, settings = Cart(), {"steps": 300, "model_steps": 800, "rollouts": True}
     logs = world.logs(episodes=2000, length=2)
@@ -88,6 +89,7 @@ def test_a_trained_method_need_not_know_of_the_horizon(tmp_path):
     assert q([[2.0, 0.0]], [0.0], steps_left=1) > q([[2.0, 0.0]], [0.0])
 
 
+@pytest.mark.slow
 def test_auto_reaches_past_the_logged_episodes():
     world, settings = Cart(), {"steps": 600, "model_steps": 800}
     logs = world.logs(episodes=1000, length=3)

@@ -38,6 +38,7 @@ def test_a_streamed_file_gives_what_memory_gives(tmp_path, monkeypatch, name, wr
     assert streamed[0].stderr == pytest.approx(whole[0].stderr, rel=0.25)
 
 
+@pytest.mark.slow
 def test_auto_corrects_its_sample_by_all_rows(monkeypatch):
     monkeypatch.setattr(pieces, "PIECE_ROWS", 10_000)
     result = ivope.evaluate(CART.logs(8000), CART.policy(), discount=0.9, settings={"model": False})
@@ -54,6 +55,7 @@ def test_a_bad_number_late_in_a_stream_is_named_by_its_row(tmp_path, monkeypatch
         ivope.evaluate(tmp_path / "a.npz", WORLD.policy(), discount=0.9)
 
 
+@pytest.mark.slow
 def test_workers_sum_what_one_process_sums(cli, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "p.py").write_text(POLICY)

@@ -11,6 +11,7 @@ from acme.utils import counting, loggers
 import ivope
 from ivope.methods.parts.base import NeuralMethod
 from ivope.methods.registry import BELLMAN_METHODS
+from tests.marks import slow
 from tests.worlds import Cart, Finite
 
 WORLD = Finite()
@@ -25,7 +26,9 @@ def evaluate(**options):
     return ivope.evaluate(LOGS, WORLD.policy(), discount=0.9, **options)
 
 
-@pytest.mark.parametrize("method", BELLMAN_METHODS)
+@pytest.mark.parametrize(
+    "method", [name if name in ("lstd", "kiv") else slow(name) for name in BELLMAN_METHODS]
+)
 def test_a_seed_repeats_and_a_restored_run_matches_an_unbroken_one(method):
     world, trained = Cart(), isinstance(BELLMAN_METHODS[method], NeuralMethod)
     settings = {"steps": 100, "widths": (16,)} if trained else {"size": 30}
@@ -88,6 +91,7 @@ def test_a_fit_resumes_from_its_checkpoint_after_ctrl_c(tmp_path):
     assert resumed.value == evaluate(**options).value
 
 
+@pytest.mark.slow
 def test_a_users_network_is_trained_and_saved(tmp_path):
     def network(observations):
         return jax.nn.tanh(hk.Linear(24)(observations))
@@ -109,6 +113,7 @@ def test_a_grid_is_settled_on_held_out_episodes():
     assert [point["degree"] for point in result[0].diagnostics["grid"]] == [1, 2]
 
 
+@pytest.mark.slow
 def test_a_diverged_game_is_reported_and_the_other_methods_go_on():
     settings = {"agmm.learning_rate": 1e25, "agmm.steps": 100}
     failed, fine = evaluate(method=["agmm", "lstd"], settings=settings)

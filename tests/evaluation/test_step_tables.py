@@ -90,6 +90,7 @@ def test_inspect_shows_names_and_gaps(tmp_path):
     assert (seen.categories["plan"], seen.actions["names"]) == (list(PLANS), list(OFFERS))
 
 
+@pytest.mark.slow
 def test_files_with_other_categories_and_saved_logs_agree(tmp_path):
     whole = ivope.evaluate(TABLE, of_frame, **ASKED)
     apart = ~TABLE["id"].isin(TABLE["id"][TABLE["plan"] == "NA"])

@@ -52,6 +52,7 @@ def client():
         yield c
 
 
+@pytest.mark.slow
 def test_a_folder_gives_the_same_on_workers_and_costs_only_what_is_new(
     cli, tmp_path, monkeypatch, valued
 ):

@@ -19,6 +19,7 @@ def always(action):
     return lambda observations: np.full(len(observations), action)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("truth", "draw", "fewest"),
     [

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import ivope
+from tests.marks import slow
 from tests.worlds import Cart, Finite
 
 WORLD, CART = Finite(), Cart()
@@ -13,7 +14,7 @@ def codes(logs, policy, **options):
     return {w.code for w in ivope.evaluate(logs, policy, discount=0.9, **options).warnings}
 
 
-@pytest.mark.parametrize(("episodes", "length"), [(100, 25), (4, 400)])
+@pytest.mark.parametrize(("episodes", "length"), [(100, 25), slow(4, 400)])
 def test_intervals_cover_the_truth_without_being_wide(episodes, length):
     world = Finite()
     world.ends *= episodes > 10
@@ -29,6 +30,7 @@ def test_intervals_cover_the_truth_without_being_wide(episodes, length):
     assert sum({w.code for w in result.warnings} == wanted for result in results) >= 54
 
 
+@pytest.mark.slow
 def test_a_closed_forms_own_interval_covers_without_being_wide():
     """With checks on, the interval holds that of auto, and covers whatever the method does."""
     settings = {"features": "polynomial"}
@@ -46,14 +48,21 @@ def checkpoints(tmp_path_factory):
     return tmp_path_factory.mktemp("checkpoints")
 
 
+@pytest.mark.slow
 def test_a_good_fit_on_continuous_states_is_quiet_and_covers(checkpoints):
     options = {"method": ["auto", "lstd"], "checkpoints": checkpoints}
     result = ivope.evaluate(CART.logs(), CART.policy(), discount=0.9, **options)
     for estimate in result:
         assert estimate.interval[0] < CART.value() < estimate.interval[1]
         assert abs(estimate.value - CART.value()) < 1.96 * estimate.stderr < -CART.value() / 6
+        assert np.ptp(estimate.interval) < 1.5 * 2 * 1.96 * estimate.stderr
+        assert estimate.value == pytest.approx(CART.value(), rel=0.05)
         assert estimate.warnings == ()
     assert "approximation" in result[0].covers
+    # The interval of lstd holds that of auto, so only an unchecked one can miss by itself.
+    own = ivope.evaluate(CART.logs(), CART.policy(), discount=0.9, method="lstd", checks=False)
+    assert own.interval[0] < CART.value() < own.interval[1]
+    assert np.ptp(own.interval) < -CART.value() / 5
 
 
 def test_an_action_that_was_never_logged():
@@ -61,6 +70,7 @@ def test_an_action_that_was_never_logged():
     assert {"unlogged_action", "low_coverage"} <= codes(logs, WORLD.policy())
 
 
+@pytest.mark.slow
 def test_a_region_that_was_never_visited(checkpoints):
     starts = np.random.default_rng(0).normal([9, 0], 0.5, (200, 2))
     assert "low_coverage" in codes(
@@ -68,6 +78,7 @@ def test_a_region_that_was_never_visited(checkpoints):
     )
 
 
+@pytest.mark.slow
 def test_a_starved_first_stage():
     settings = {"share_features": False, "instrument_widths": (1,), "steps": 2000, "widths": (32,)}
     settings["traces"] = False
@@ -82,6 +93,7 @@ def test_too_few_steps():
     )
 
 
+@pytest.mark.slow
 def test_a_hidden_velocity():
     """Speed pays, and a steady push of 0.5 takes its mean to 1.25 · (1 − 0.8ᵗ)."""
     logs, truth = CART.logs(), (2 + 1.25) / (1 - 0.9) - 1.25 / (1 - 0.9 * 0.8)
@@ -99,12 +111,21 @@ def test_a_hidden_context_that_lasts_for_an_episode():
     assert "hidden_state" in codes(logs, WORLD.policy())
 
 
+@pytest.mark.slow
 def test_features_that_cannot_hold_q(checkpoints):
     options = {"settings": {"features": "polynomial", "degree": 1}, "checkpoints": checkpoints}
     result = ivope.evaluate(CART.logs(), CART.policy(), discount=0.9, method="lstd", **options)
     assert abs(result.value - CART.value()) > 1.96 * result[0].stderr
     assert {"moment_violation", "methods_disagree"} <= {w.code for w in result.warnings}
     assert result.interval[0] < CART.value() < result.interval[1]
+    # It is the least interval that holds both the method's own, which misses, and auto's.
+    own = ivope.evaluate(
+        CART.logs(), CART.policy(), discount=0.9, method="lstd", checks=False, **options
+    )
+    auto = ivope.evaluate(CART.logs(), CART.policy(), discount=0.9, checkpoints=checkpoints)
+    assert own.interval[1] < auto.interval[0]
+    assert result.interval == pytest.approx((own.interval[0], auto.interval[1]), rel=0.01)
+    assert result.grade != "solid"
 
 
 def test_a_value_that_the_rewards_do_not_allow():
@@ -131,3 +152,4 @@ def test_the_logging_policy_is_valued_past_its_time_limits():
     result = ivope.evaluate(WORLD.logs(2000, length=4), WORLD.policy(), discount=0.9)
     assert result.logged_return < 0.6 * WORLD.value(greed=0)
     assert result.logging_interval[0] < WORLD.value(greed=0) < result.logging_interval[1]
+    assert np.ptp(result.logging_interval) < 0.1 * WORLD.value(greed=0)

@@ -104,6 +104,7 @@ def test_what_a_table_cant_give_is_refused_before_any_run(launch, tmp_path, text
     assert not (tmp_path / "out").exists()
 
 
+@pytest.mark.slow
 def test_a_failed_run_is_recorded_and_tables_go_on(launch):
     runs = launch(
         '[[effect]]\ngenerator = "ticket"\nrows = 500\nmethods = ["agmm", "2sls"]\n'
@@ -117,6 +118,7 @@ def test_a_failed_run_is_recorded_and_tables_go_on(launch):
     assert runs.error[2] == runs.value[2] - runs.truth[2]
 
 
+@pytest.mark.slow
 def test_a_task_may_have_a_horizon_in_place_of_a_discount(launch, tmp_path):
     (tmp_path / "task.toml").write_text('simulator = "gymnasium:CartPole-v1"\nhorizon = 5')
     (tmp_path / "recipe.toml").write_text('task = "task.toml"\npolicy = "p.py:coin"\nepisodes = 20')

@@ -79,6 +79,7 @@ def undisturbed(folder, client):
     return ivope.launch(folder / "e.toml", folder / "first", scheduler=client).to_frame()
 
 
+@pytest.mark.slow
 def test_a_second_launch_redoes_nothing_and_leaves_the_same_table(cli, folder, undisturbed):
     assert list(undisturbed.status) == ["ok"] * 4
     assert undisturbed.error.abs().max() < 0.15
@@ -89,6 +90,7 @@ def test_a_second_launch_redoes_nothing_and_leaves_the_same_table(cli, folder, u
     assert "rank correlation" in (folder / "first/report.html").read_text(encoding="utf-8")
 
 
+@pytest.mark.slow
 def test_a_killed_worker_changes_nothing(folder, undisturbed):
     (folder / "out-flags/die").touch()
     study = ivope.launch(folder / "e.toml", folder / "worker", workers=2)
@@ -96,6 +98,7 @@ def test_a_killed_worker_changes_nothing(folder, undisturbed):
     pd.testing.assert_frame_equal(study.to_frame()[SAME], undisturbed[SAME])
 
 
+@pytest.mark.slow
 def test_a_killed_launcher_loses_no_finished_run(folder, client, undisturbed):
     (folder / "out-flags/hang").touch()
     out = folder / "launcher"
@@ -122,6 +125,7 @@ def test_a_mistake_is_refused_before_anything_starts(cli, folder, old, new, hint
     assert not (folder / "never").exists()
 
 
+@pytest.mark.slow
 def test_local_workers_are_quiet_and_leave_a_gpu_to_each_other(monkeypatch, caplog):
     name = "XLA_PYTHON_CLIENT_PREALLOCATE"
     monkeypatch.delenv(name, raising=False)

@@ -92,6 +92,7 @@ def slurm(tmp_path, monkeypatch):
             os.killpg(int(number), signal.SIGKILL)
 
 
+@pytest.mark.slow
 def test_a_job_at_its_walltime_is_replaced_and_no_run_is_done_twice(slurm, caplog):
     study = slurm.launch('job_script_prologue = "export TEST_JOB=1"')
     assert list(study.to_frame().value) == pytest.approx([1.5] * 3)
@@ -107,6 +108,7 @@ def test_a_job_at_its_walltime_is_replaced_and_no_run_is_done_twice(slurm, caplo
     assert not list(slurm.folder.glob(".ivope-*"))  # The key is gone.
 
 
+@pytest.mark.slow
 def test_without_security_workers_speak_tcp_and_listen_on_one_address(slurm):
     with Cluster.checked(None, None, slurm.file("security = false")).connect(1) as client:
         client.wait_for_workers(1, timeout=120)
@@ -127,6 +129,7 @@ def test_by_default_the_scheduler_admits_only_those_with_its_key(slurm):
             distributed.Client(client.scheduler.address, security=other, timeout=2)
 
 
+@pytest.mark.slow
 def test_jobs_that_never_start_a_worker_end_the_launch(slurm):
     with pytest.raises(ivope.InputError, match=r"3 Slurm jobs in a row .* before a worker joined"):
         slurm.launch('python = "false"')

@@ -10,6 +10,7 @@ import pytest
 import ivope
 from ivope.simulators import hidden
 from ivope.simulators.pomdp import FinitePOMDP
+from tests.marks import slow
 
 DISCOUNT = 0.7
 # The sick, who earn less, are treated most. Treatment helps, but the logs make it look harmful.
@@ -75,6 +76,7 @@ def test_auto_is_right_where_the_plain_estimate_is_backwards():
     assert "which is beyond noise" in ranked().summary()
 
 
+@pytest.mark.slow
 def test_fqe_reaches_its_own_wrong_value():
     found = bridged(
         logs(), POLICIES["always"], method="fqe", settings={"steps": 1500}, checks=False
@@ -87,7 +89,12 @@ def test_fqe_reaches_its_own_wrong_value():
 
 @pytest.mark.parametrize(
     ("method", "settings"),
-    [("lstd", {}), ("kiv", {"size": 64}), ("dfiv", {"steps": 500}), ("agmm", {"steps": 4000})],
+    [
+        ("lstd", {}),
+        ("kiv", {"size": 64}),
+        slow("dfiv", {"steps": 500}),
+        slow("agmm", {"steps": 4000}),
+    ],
 )
 def test_the_iv_methods_reach_the_true_one(method, settings):
     found = bridged(logs(), POLICIES["always"], method=method, settings=settings, checks=False)
@@ -97,6 +104,7 @@ def test_the_iv_methods_reach_the_true_one(method, settings):
 def test_a_horizon():
     found = bridged(logs(), POLICIES["never"], horizon=3)
     assert found.interval[0] < truth("never", 3) < found.interval[1]
+    assert found.value == pytest.approx(truth("never", 3), rel=0.06)
     assert found.diagnostics["plain_value"] > found.interval[1]
 
 
@@ -108,6 +116,7 @@ def test_without_proxies_the_warning_names_them():
     assert found.grade != "solid"
 
 
+@pytest.mark.slow
 def test_a_logger_that_saw_nothing_more_changes_nothing():
     world = replace(WORLD, emissions=np.eye(2))
     plain = ivope.evaluate(world.logs(1000, 10, 0), POLICIES["never"], discount=DISCOUNT)

@@ -86,6 +86,7 @@ def test_a_bend_and_a_varying_slope_are_found_averaged_and_saved(tmp_path):
     result = ivope.estimate_effect(table, at=at, **IV)
     np.testing.assert_allclose(result.effect, [0, 4, 6], atol=0.5)
     assert holds(result.average_effect, 1)
+    assert result.average_effect["stderr"] < 0.1
     result.save(tmp_path / "saved")
     loaded = ivope.load_result(tmp_path / "saved")
     assert loaded.to_dict() == result.to_dict()
@@ -148,6 +149,7 @@ def test_arms_are_set_against_the_named_control(cli, tmp_path):
     auto, linear = (result["average_effects"] for result in found["results"])
     assert holds(auto["a: drug vs placebo"], 1)
     assert holds(auto["a: diet vs placebo"], -1)
+    assert max(np.ptp(effect["interval"]) for effect in auto.values()) < 0.4
     assert linear["a: drug vs placebo"]["interval"][0] > 1.5
     frame = (
         ivope.load_result(tmp_path / "saved").to_frame().query("method == 'auto'").set_index("a")
@@ -180,6 +182,7 @@ def test_risks_their_ratio_and_balance():
     table = pd.DataFrame({"x": x, "a": a, "y": 1 * (rng.random(3000) < 0.4 * x * (1 + a))})
     result = ivope.estimate_effect(table, **DOOR)
     assert holds(result.average_effect["risk_ratio"], 2)
+    assert np.ptp(result.average_effect["risk_ratio"]["interval"]) < 0.7
     balance = result.diagnostics["balance"]["x"]
     assert abs(balance["after"]) < 0.1 < 0.5 < balance["before"]
     assert codes(result) == set()

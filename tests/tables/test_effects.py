@@ -3,8 +3,10 @@
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import stats
 
 import ivope
+from tests.marks import slow
 from tests.promises.releases import lost_keys
 
 
@@ -37,7 +39,7 @@ MOST = {"auto": 0.025, "kiv": 0.025, "deepiv": 0.04, "dfiv": 0.1, "agmm": 0.1}
 MOST |= {"deepgmm": 0.13, "asem": 0.13}
 
 
-@pytest.mark.parametrize("method", MOST)
+@pytest.mark.parametrize("method", [m if m in ("auto", "kiv") else slow(m) for m in MOST])
 def test_instruments_recover_a_confounded_curve(method):
     drawn, result = fit("sin", 5000, method=method)
     assert method == "auto" or lost_keys("instruments", result[0]) == set()
@@ -71,14 +73,39 @@ def test_two_stage_least_squares_and_its_errors_are_the_textbook_ones():
     assert f == pytest.approx((short - full) / 2 / (full / 1996), rel=1e-4)
 
 
+def admits(result, slope):
+    pieces = result[0].diagnostics["anderson_rubin"]["x"]
+    return any((a is None or a < slope) and (b is None or b > slope) for a, b in pieces)
+
+
 def test_anderson_rubin_covers_where_instruments_are_weak():
     covered = 0
     for seed in range(20):
         result = ivope.estimate_effect(linear(seed, 300, strength=0.04), method="2sls", **ROLES)
         assert "weak_instrument" in codes(result)
-        pieces = result[0].diagnostics["anderson_rubin"]["x"]
-        covered += any((a is None or a < 2) and (b is None or b > 2) for a, b in pieces)
+        covered += admits(result, 2)
     assert covered >= 17
+
+
+def test_anderson_rubin_rules_out_what_modest_instruments_can():
+    """The whole line would cover too. Least squares gives a slope of about 7 here."""
+    tables = (linear(seed, 300, strength=0.15) for seed in range(20))
+    results = [ivope.estimate_effect(table, method="2sls", **ROLES) for table in tables]
+    assert sum(admits(result, 2) for result in results) >= 17
+    assert sum(admits(result, 7) for result in results) <= 1
+
+
+def test_anderson_rubin_ends_where_its_test_begins_to_reject():
+    table = linear(strength=0.15)
+    result = ivope.estimate_effect(table, method="2sls", **ROLES)
+    (ends,) = result[0].diagnostics["anderson_rubin"]["x"]
+    g = np.column_stack([table.z1, table.z2, table.age, np.ones(2000)])
+    for slope in ends:
+        left, weights = (table.y - slope * table.x).to_numpy(), np.linalg.pinv(g)
+        beta = weights @ left
+        scores = weights[:2] * (left - g @ beta)
+        wald = beta[:2] @ np.linalg.solve(scores @ scores.T, beta[:2])
+        assert wald == pytest.approx(stats.chi2.ppf(0.95, 2), rel=0.02)
 
 
 def test_an_invalid_instrument_and_a_far_point_are_warned_of():
@@ -98,7 +125,7 @@ def test_a_starved_first_stage_is_warned_of():
     assert "stage1_underfit" in codes(fit("sin", method="kiv", settings={"stage1_ridge": 30.0})[1])
 
 
-@pytest.mark.parametrize("method", ["2sls", "kiv"])
+@pytest.mark.parametrize("method", ["2sls", slow("kiv")])
 def test_units_only_rescale_the_answer(method):
     table, at = linear(rows=500), np.array([-1.0, 0, 2])
     plain = ivope.estimate_effect(table, method=method, at=at, **ROLES)
@@ -107,14 +134,22 @@ def test_units_only_rescale_the_answer(method):
     np.testing.assert_allclose(other.effect / 1e6, plain.effect, atol=2e-3)
 
 
-@pytest.mark.parametrize("method", ["kernel", "neural"])
-@pytest.mark.parametrize("door", ["back_door", "front_door"])
+@pytest.mark.parametrize(
+    ("door", "method"),
+    [
+        ("back_door", "kernel"),
+        ("back_door", "neural"),
+        ("front_door", "kernel"),
+        slow("front_door", "neural"),
+    ],
+)
 def test_the_back_and_front_doors(door, method):
     drawn, result = fit(door, 4000, method=method)
     assert mse(result.effect, drawn) < 0.02
     assert lost_keys(result.design, result[0]) == set()
 
 
+@pytest.mark.slow
 def test_conditional_effects_and_the_effect_on_the_treated():
     at = pd.DataFrame({"dose": [1.0, 1.0], "wealth": [-1.0, 1.0]})
     result = fit("back_door", 4000, method="kernel", at=at)[1]

@@ -64,6 +64,7 @@ def test_effects_within_clusters_cost_no_freedom_however_they_are_given():
     assert errors[0] == pytest.approx(differenced.average_effect["stderr"], rel=0.05)
 
 
+@pytest.mark.slow
 def test_valid_instruments_are_seldom_rejected_in_a_panel():
     roles = ROLES | {"covariates": "unit", "categorical": "unit", "cluster": "unit", "at": [0]}
     tests = [ivope.estimate_effect(pairs(seed), **roles).diagnostics for seed in range(40)]

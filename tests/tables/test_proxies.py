@@ -81,6 +81,7 @@ def test_weak_proxies_are_warned_of():
     assert "weak_proxies" in {warning.code for warning in result.warnings}
 
 
+@pytest.mark.slow
 def test_low_prices_are_flagged_as_extrapolation():
     drawn = ivope.generate_table("proxy_demand", 2000)
     result = ivope.estimate_effect(drawn.table, method="kpv", at=drawn.at, **drawn.roles)

@@ -106,6 +106,7 @@ def test_policies_are_ranked_and_copies_in_a_cluster_add_nothing():
     assert thrice["call", "ips"].stderr == pytest.approx(once["call", "ips"].stderr)
 
 
+@pytest.mark.slow
 def test_rare_clicks_are_covered_within_the_possible_range():
     held = 0
     for seed in range(60):

@@ -9,6 +9,7 @@ import ivope
 from ivope.data import bind_policy
 from ivope.data.logs import pieces
 from ivope.problems.bellman import bellman
+from tests.marks import slow
 from tests.weights.journeys import Journeys
 from tests.worlds import Cart, Finite
 
@@ -91,6 +92,7 @@ def test_propensities_are_estimated_only_on_request():
     settings = {"estimate_propensities": True}
     found = ivope.evaluate(logs, WORLD.policy(0.5), settings=settings, **options)[0]
     assert (holds(found, WORLD.value()), codes(found)) == (True, {"estimated_propensities"})
+    assert np.ptp(found.interval) < 0.03 * WORLD.value()
 
 
 def test_continuous_actions_use_the_policys_density_or_a_kernel():
@@ -113,6 +115,7 @@ def test_continuous_actions_use_the_policys_density_or_a_kernel():
         x = x @ world.drift.T + a * world.push + world.noise * rng.normal(size=x.shape)
     result = ivope.evaluate(logs, [drawn, known], horizon=3, method=["ips", "dr"])
     assert [holds(e, truth) for e in result] == [True] * 4
+    assert [e.value for e in result] == pytest.approx([truth] * 4, rel=0.1)
     assert ["kernel" in e.covers for e in result] == [True, True, False, False]
 
 
@@ -128,6 +131,7 @@ def test_mwl_needs_no_propensities_and_has_its_own_interval():
     world, options = Finite(), {"method": "mwl", "checks": False, "settings": {"steps": 500}}
     result = ivope.evaluate(world.logs(), world.policy(), discount=0.9, **options)
     assert holds(result[0], world.value())
+    assert result.value == pytest.approx(world.value(), rel=0.04)
     assert not holds(result[0], result.logging_value)
 
 
@@ -149,7 +153,7 @@ def test_auto_follows_the_weights_where_the_logger_read_more():
         assert abs(found.candidates[0]["value"] - truth) > 0.08
 
 
-@pytest.mark.parametrize(("horizon", "name"), [(5, "dr"), (60, "reweighted steps")])
+@pytest.mark.parametrize(("horizon", "name"), [(5, "dr"), slow(60, "reweighted steps")])
 def test_auto_sees_a_hidden_mood_at_any_horizon(horizon, name):
     world = Journeys(sway=0.2)
     logs, truth = world.logs(10_000 // horizon, horizon), world.value(0.9, horizon)
