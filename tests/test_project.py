@@ -1,6 +1,7 @@
 """What holds for the package as a whole."""
 
 import ast
+import graphlib
 import re
 import subprocess
 import sys
@@ -32,6 +33,28 @@ def test_imports_point_down_the_layers():
                 if package == "ivope" and rest and order.index(rest[0]) < order.index(own):
                     upward.append((path.name, rest[0]))
     assert upward == []
+
+
+def test_no_modules_import_each_other():
+    """Imports within functions, and those only for types, count too."""
+    trees = {
+        ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): ast.parse(
+            x
+        )
+        for path, x in sources().items()
+    }
+    graph = {name: set() for name in trees}
+    for name, tree in trees.items():
+        for node in (node for node in ast.walk(tree) if isinstance(node, ast.ImportFrom)):
+            for alias in node.names:
+                inner = f"{node.module}.{alias.name}"
+                graph[name].add(inner if inner in trees else node.module)
+    assert set(trees) <= set(graphlib.TopologicalSorter(graph).static_order())
+
+
+def test_no_class_name_is_used_twice():
+    names = [x for text in sources().values() for x in re.findall(r"^class ([A-Z]\w*)", text, re.M)]
+    assert {name for name in names if names.count(name) > 1} == set()
 
 
 def test_importing_changes_nothing(tmp_path):

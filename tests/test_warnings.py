@@ -17,6 +17,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from dm_env import specs
+from sklearn.linear_model import LinearRegression
 
 import ivope
 from tests.codes import in_source
@@ -351,11 +352,28 @@ def step_matters(faulty):
 
 @case
 def no_segments(faulty):
-    """Weights give a value from the episodes' starts, and one episode lacks its own."""
-    table = finite_table().assign(shop=lambda t: t.episode % 2, propensity=0.5)
-    table = table.drop(index=[0, 1] if faulty else [])
+    """Weights need ten episodes in a segment."""
+    table = finite_table().assign(shop=lambda t: t.episode < (5 if faulty else 50), propensity=0.5)
     options = {"horizon": 2, "by": "shop", "method": "ips", "checks": False}
     return ivope.evaluate(table, first_action, **options)
+
+
+@case
+def candidate_failed(faulty):
+    class Broken(LinearRegression):
+        def fit(self, x, y):
+            raise ValueError("broken")
+
+    learner = Broken() if faulty else LinearRegression()
+    return ivope.evaluate(JOURNEYS.logs(300, 2), JOURNEYS.policy(), horizon=2, learner=learner)
+
+
+@case
+def learner_unused(faulty):
+    """Over many steps, a few episodes take all the weight."""
+    steps = 20 if faulty else 2
+    logs = JOURNEYS.logs(300, steps)
+    return ivope.evaluate(logs, first_action, horizon=steps, learner=LinearRegression())
 
 
 @case
@@ -519,6 +537,11 @@ def weak_instrument(faulty):
 
 
 @case
+def constant_effect(faulty):
+    return effect(at={"x": [0.0, 1.0]} | ({"age": [0.0, 0.0]} if faulty else {}))
+
+
+@case
 def overidentification(faulty):
     return effect(instrumented(leak=2.0 * faulty))
 
@@ -601,7 +624,8 @@ def read_as_image(faulty):
 
 def codes(given):
     if isinstance(given, ivope.Evaluation | ivope.Effect):
-        return {warning.code for each in given for warning in each.warnings}
+        parts = [own["warnings"] for each in given for own in each.segments.values()]
+        return {notice.code for own in (*parts, *(x.warnings for x in given)) for notice in own}
     return {notice.code for notice in given.notices}
 
 
