@@ -112,6 +112,12 @@ def _fit(
             controls.tune(np.hstack([unexplained, leading(z, TARGETS)]))
             moments = ShapeMoments(controls, shapes, learned)
             solved = moments.solve(chosen)
+    varying = [k for k in chosen if shapes[k].modifiers is not None]
+    covariates = {c.name for b in controls.linear.blocks for c in b.columns}
+    if len(varying) > 1 and varying[0] in moments.unshrunk and covariates <= set(config.modifiers):
+        # The effect varies with these very covariates by a richer shape, which holds those terms.
+        chosen.remove(varying[0])
+        solved = moments.solve(chosen)
     slopes = moments.corrected(solved)
     if untaken := [k for k in open_shapes if shapes[k].modifiers is None]:
         rival = moments.solve(chosen + untaken)
@@ -122,8 +128,7 @@ def _fit(
         "shapes": [shapes[k].name for k in chosen],
         "shape_p_values": {shapes[k].name: p for k, p in tests.items()},
     }
-    varies = any(shapes[k].modifiers is not None for k in chosen)
-    if constant := bool(config.modifiers) and not varies:
+    if constant := bool(config.modifiers) and not varying:
         facts["constant_effect"] = True
     if controls.additive:
         facts["additive_covariates"] = True

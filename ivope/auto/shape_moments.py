@@ -41,7 +41,11 @@ class Shaped(NamedTuple):
 
 
 class ShapeMoments:
-    """What the covariates leave of the line's columns and of the shapes', and fits to those."""
+    """What the covariates leave of the line's columns and of the shapes', and fits to those.
+
+    Attributes:
+        unshrunk: The shapes whose terms are few, and each shown well enough to need no prior.
+    """
 
     def __init__(self, controls: Controls, shapes: list[Shape], learned: np.ndarray) -> None:
         self._controls, self._problem = controls, controls.linear.problem
@@ -61,7 +65,7 @@ class ShapeMoments:
         self._sizes = [[np.sum(x**2) / len(x) + 1e-9 for x in each] for each in self._beyond]
         self._curved = [shape.modifiers is None for shape in shapes]
         self._untested = [shape.name == INTERACTION for shape in shapes]
-        self._flat: set[int] = set()
+        self.unshrunk: set[int] = set()
         self._excluded = [self._instruments(*pair) for pair in enumerate(shapes)]
 
     def _instruments(self, k: int, shape: Shape) -> np.ndarray:
@@ -80,7 +84,7 @@ class ShapeMoments:
             if strength.max() < self._least_f:
                 return basis[:, :0]
             if len(strength) <= _FEW_TERMS and strength.min() >= self._least_f:
-                self._flat.add(k)
+                self.unshrunk.add(k)
             if len(strength) <= _FEW_TERMS:
                 return basis
         if self._confounded is None:
@@ -136,9 +140,11 @@ class ShapeMoments:
             for k in shapes
             for j, x in enumerate(self._options[k])
         }
-        solved = self._under({(k, 0): _FLAT_PRIOR for k in shapes if k in self._flat}, instruments)
+        solved = self._under(
+            {(k, 0): _FLAT_PRIOR for k in shapes if k in self.unshrunk}, instruments
+        )
         left = np.mean(solved.slopes.residuals**2) + 1e-12
-        for k in [k for k in shapes if k not in self._flat] * 3 if len(gap) else ():
+        for k in [k for k in shapes if k not in self.unshrunk] * 3 if len(gap) else ():
             noise = solved.noise
             priors = {key: value for key, value in solved.priors.items() if key[0] != k}
             others = np.eye(len(gap)) + sum(

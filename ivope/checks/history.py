@@ -43,7 +43,7 @@ def allow_for_the_past(
         seen = (
             f"using the steps before moves the value by {moved.value:+.3g} ± {moved.half_width:.2g}"
         )
-    remembers = past.logger_remembers(problem)
+    remembers = past.behaviour_remembers(problem)
     if remembers and hidden:
         # The past shows that share of the residuals, and the logger may have seen them all.
         possible = (abs(confounding.value) + confounding.stderr) / share

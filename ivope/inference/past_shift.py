@@ -116,8 +116,7 @@ class PastShift:
             for value, query, own, past in zip(values, queries, present, pasts, strict=True)
         )
         design, left = known + noisy, rows.outcome - values[0] - values[1]
-        # Features of the past can be collinear, as on a clock. Summed in float32, their products
-        # would round by more than the ridge, to a matrix that isn't positive.
+        # Features can be collinear, and sums in float32 could round by more than the ridge.
         sums = [known.T @ x for x in (known, design, left)]
         solves = []
         for size in (known.shape[1], known.shape[1] - _by_action(queries[2], pasts[2]).shape[1]):
@@ -138,7 +137,7 @@ class PastShift:
             solves[0] - solves[1], self._answer(problem, -tilt @ slopes, -terms), float(share)
         )
 
-    def logger_remembers(self, problem: Bellman) -> bool:
+    def behaviour_remembers(self, problem: Bellman) -> bool:
         """Whether the past predicts the logged action, beyond the observation."""
         logged, past = take(problem.rows.instrument, self.index), self.beyond_state
         done = few_columns(

@@ -11,18 +11,22 @@ from ivope.core.tabular import distinct_rows
 
 # Budgets of time: the random Fourier features, and the actions that get a regression each.
 _FEATURES, _MOST_HEADS = 96, 8
+_SAMPLE, _SVD_NUMBERS = 20_000, 2_000_000  # Budgets of time.
+_LEAST_SIZE = 1e-4  # Scaling up a smaller component would blow up the rounding of float32.
 
 
 def few_columns(values: np.ndarray, most: int = 16) -> np.ndarray:
     """Standardises columns, and keeps only their first principal components if they are many."""
-    sample = values[:: 1 + len(values) // 20_000].astype(float)
+    # Every k-th row could be the same few steps of each episode, so the sample is drawn at random.
+    sample = values[np.random.default_rng(0).permutation(len(values))[:_SAMPLE]].astype(float)
     varied = np.ptp(sample, axis=0) > 0
     center, scale = sample.mean(0), np.where(varied, sample.std(0), 1)
     if varied.sum() <= most:
         return ((values - center) / scale)[:, varied].astype(np.float32)
-    sample = ((sample - center) / scale)[:: 1 + sample.size // 2_000_000]
+    sample = (sample[: 1 + _SVD_NUMBERS // len(center)] - center) / scale
     _, sizes, axes = np.linalg.svd(sample, full_matrices=False)
-    axes = axes[:most].T / (scale[:, None] * (sizes[:most] + 1e-6 * sizes[0]) / len(sample) ** 0.5)
+    kept = np.flatnonzero(sizes[:most] > _LEAST_SIZE * sizes[0])
+    axes = axes[kept].T / (scale[:, None] * sizes[kept] / len(sample) ** 0.5)
     return (values @ axes.astype(np.float32) - center @ axes).astype(np.float32)
 
 

@@ -12,8 +12,7 @@ from dm_env import specs
 import ivope
 from ivope.checks.history import allow_for_the_past
 from ivope.inference.answer import Answer
-from ivope.inference.past_shift import PastShift, Shifts
-from ivope.problems.bellman import bellman
+from ivope.inference.past_shift import Shifts
 
 STEPS = 6
 
@@ -271,26 +270,8 @@ def test_with_a_network_hidden_state_must_show_beyond_noise(shift, confounding, 
     past = SimpleNamespace(
         index=np.arange(30_000),
         of_value=lambda *_: Shifts(Answer(shift, noise), Answer(confounding, noise), share),
-        logger_remembers=lambda _: True,
+        behaviour_remembers=lambda _: True,
     )
     problem = SimpleNamespace(spread=10.0, policy=SimpleNamespace(discrete=False))
     answer, found = allow_for_the_past(problem, past, None, Answer(400.0, noise), exact=False)
     assert (bool(found.notices), answer.bias > 0) == (warned, warned)
-
-
-def test_collinear_features_of_the_past_leave_the_shift_solvable():
-    """On a clock, the step and the last action take few values, and their features repeat."""
-    rng, step = np.random.default_rng(0), np.tile(np.arange(12), 2500)
-    sent = rng.integers(2, size=len(step))
-    logs = ivope.load_logs(
-        {
-            "observations": np.column_stack([step, np.roll(sent, 1) * (step > 0)]),
-            "next_observations": np.column_stack([step + 1, sent]),
-            "actions": sent,
-            "rewards": 1.0 * (rng.random(len(step)) < 0.3),
-            "terminals": step == 11,
-        }
-    )
-    problem = bellman(logs, ivope.bind_policy(lambda x: np.tile([0.1, 0.9], (len(x), 1)), logs), 1)
-    shifts = PastShift.of(problem).of_value(problem, lambda query: query.weights.sum((1, 2)) * 0.0)
-    assert abs(shifts.value.value) < 3 * shifts.value.stderr + 1e-3

@@ -6,7 +6,7 @@ from sklearn.linear_model import Ridge
 from sklearn.model_selection import PredefinedSplit, cross_val_predict
 
 from ivope.nuisance import assign_folds, outcome_model, propensity_model
-from ivope.nuisance.residuals import Residualiser
+from ivope.nuisance.residuals import Residualiser, few_columns
 
 
 def confounded(n=2000):
@@ -80,3 +80,13 @@ def test_residuals_are_those_of_a_cross_validated_ridge_for_each_head():
         held_out = cross_val_predict(ridge, x[own], y[own], cv=PredefinedSplit(fold[own]))
         np.testing.assert_allclose(crossed[own], y[own] - held_out)
         np.testing.assert_allclose(plain[own], y[own] - ridge.fit(x[own], y[own]).predict(x[own]))
+
+
+def test_the_principal_components_of_a_clock_have_unit_variance():
+    """Every third or fourth row shows only some of the twelve steps, and the columns repeat."""
+    step = np.tile(np.arange(12), 5100)
+    lags = np.hstack([np.eye(12)[(step - lag) % 12] for lag in range(5)], dtype=np.float32)
+    lags += 1e-1 * step[:, None].astype(np.float32)
+    components = few_columns(lags, 48)
+    assert components.shape[1] == 11
+    np.testing.assert_allclose(np.cov(components.T), np.eye(11), atol=0.1)
