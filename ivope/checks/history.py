@@ -39,7 +39,7 @@ def check_past(
         seen = (
             f"using the steps before moves the value by {moved.value:+.3g} ± {moved.half_width:.2g}"
         )
-    remembers = past.logger_remembers(problem)
+    remembers = past.behaviour_remembers(problem)
     if remembers and hidden:
         # The past shows that share of the residuals, and the behaviour policy may have seen all.
         possible = (abs(confounding.value) + confounding.stderr) / share
