@@ -106,7 +106,7 @@ def _join(samples: Sequence[Any], logged: trees.Tree) -> Transition:
         raise InputError(
             f"A batch has a discount of {discount:.4g}, but it must be 0 at a termination and 1 "
             "elsewhere. Acme's n-step adders, which its DQN and D4PG use with n = 5, give γⁿ⁻¹. "
-            "Their rewards follow the logger's actions and not the policy's, so they can't be "
+            "Their rewards follow the logged actions and not the policy's, so they can't be "
             "used: log with n_step=1. If you multiplied γ in yourself, leave it out."
         )
     return Transition(**joined)

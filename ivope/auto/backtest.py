@@ -26,12 +26,12 @@ def episode_steps(problem: Bellman) -> tuple[np.ndarray, np.ndarray]:
 
 def from_starts(problem: Bellman) -> np.ndarray:
     """Flags the runs that begin as the policy does: with a horizon, those that have all of it."""
-    first, countdown = np.flatnonzero(problem.traces.first), problem.countdown
-    if countdown is None:
+    first, finite_horizon = np.flatnonzero(problem.traces.first), problem.finite_horizon
+    if finite_horizon is None:
         return np.ones(len(first), bool)
-    taken = countdown.steps_taken(take(problem.rows.instrument, first))
+    taken = finite_horizon.steps_taken(take(problem.rows.instrument, first))
     begins = np.diff(problem.groups, prepend=-1)[first] != 0
-    whole = (taken == 0) & begins & (first < countdown.first_copy)
+    whole = (taken == 0) & begins & (first < finite_horizon.first_copy)
     return whole if whole.any() else taken == taken.min()
 
 
@@ -45,10 +45,10 @@ def occupancy(problem: Bellman) -> np.ndarray:
     alike = traces.alike.clip(min=0.1)
     just_now = np.exp(onwards(0.5 * ~traces.first, 2 * np.log(alike, dtype=float)))
     shares = (traces.weight.astype(float) - 0.99 * LEAST_WEIGHT) ** 3 * just_now
-    if problem.countdown:
+    if problem.finite_horizon:
         # Other runs with as many steps left stand in only where those from the starts have ended.
         step, own = (
-            problem.countdown.steps_taken(problem.rows.instrument),
+            problem.finite_horizon.steps_taken(problem.rows.instrument),
             from_starts(problem)[run],
         )
         shares *= own | (np.bincount(step, own) == 0)[step]

@@ -29,7 +29,7 @@ def fitted_value(
     root, problem = estimand.everyone or estimand, estimand.problem
     recipe = counting.count if counting.suffices(config, root) else learning.learn
     whole, found = recipe(config, root, runner), recipe(config, estimand, runner)
-    found, implied = estimand.within_reach(found), found.solved.weights
+    found, implied = estimand.bounded(found), found.solved.weights
     tails = check_tails(problem, implied)
     if np.ptp(problem.episodes.rewards) or not any(tails.unseen):
         bounds = root.problem.possible_returns()

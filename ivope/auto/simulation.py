@@ -17,7 +17,7 @@ from ivope.methods.parts.density import DensityModel, Noise
 from ivope.methods.parts.rollouts import Simulator
 from ivope.methods.parts.soap import Soap
 from ivope.problems.bellman import Bellman
-from ivope.problems.countdown import TimedDynamics
+from ivope.problems.finite_horizon import TimedDynamics
 from ivope.problems.horizon import stationary
 from ivope.problems.problem import Split
 from ivope.training.learner import Resident
@@ -173,8 +173,8 @@ def try_in_models(
     earned = nearest.returns(tail, steps)
     # Where episodes are short, the error is taken to go on at the same rate after them.
     left = np.mean(problem.discount**steps * problem.rows.noisy.weights[nearest.last].any((1, 2)))
-    if problem.countdown:
-        clock = problem.countdown.clock
+    if problem.finite_horizon:
+        clock = problem.finite_horizon.clock
         left = min(left, 1 - clock.weight(steps) / clock.weight(clock.horizon))
     scale = problem.spread / max(1 - left, 1 / problem.horizon)
 

@@ -12,7 +12,7 @@ from ivope.core.rows import Query, Space, chunks, count, subsample, take
 from ivope.core.tabular import Tabular
 from ivope.methods.parts.rollouts import one_head
 from ivope.problems.bellman import Bellman
-from ivope.problems.countdown import without_input
+from ivope.problems.finite_horizon import without_input
 from ivope.problems.horizon import stationary
 
 _THIN = MATERIAL  # The share of a policy's steps that may be where the logs are thin.
@@ -48,10 +48,12 @@ def check_coverage(
     rng, given = np.random.default_rng(0), not problem.own_starts
     visits = _visits(problem, occupancy, rng)
     in_cells = unseen.cells.unseen(visits) > 0 if unseen else None
-    if problem.countdown:  # A logged step covers its state with any number of steps left.
-        countdown = problem.countdown
-        visits = without_input(visits, countdown.place)
-        problem = replace(stationary(problem), rows=countdown.rows, groups=countdown.logs.episode)
+    if problem.finite_horizon:  # A logged step covers its state with any number of steps left.
+        finite_horizon = problem.finite_horizon
+        visits = without_input(visits, finite_horizon.place)
+        problem = replace(
+            stationary(problem), rows=finite_horizon.rows, groups=finite_horizon.logs.episode
+        )
     logged = problem.rows.instrument
     limit = min(_LOGGED_ROWS, max(1000, 20_000_000 // problem.x.columns))
     sample = take(logged, subsample(np.arange(len(problem)), limit, rng))

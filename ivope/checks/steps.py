@@ -8,7 +8,7 @@ from ivope.core.rows import Space, subsample, take
 from ivope.methods.parts.kernels import typical_distance
 from ivope.nuisance.residuals import Residualiser
 from ivope.problems.bellman import Bellman
-from ivope.problems.countdown import STEPS_LEFT, StepsLeft, shows_the_step
+from ivope.problems.finite_horizon import STEPS_LEFT, StepsLeft, shows_the_step
 
 _ROWS = 20_000
 _FEATURES = 128
@@ -20,12 +20,12 @@ _STANDARD_ERRORS = 5
 
 def check_steps(problem: Bellman) -> Findings:
     """Warns if the step's number matters but isn't observed, or is observed but not so far."""
-    found, countdown = Findings(), problem.countdown
-    if countdown is None:
+    found, finite_horizon = Findings(), problem.finite_horizon
+    if finite_horizon is None:
         return found
-    horizon, longest = countdown.clock.horizon, int(countdown.logs.steps().max()) + 1
-    if shows_the_step(countdown.logs):
-        if horizon > longest and countdown.logs.timeouts.any():
+    horizon, longest = finite_horizon.clock.horizon, int(finite_horizon.logs.steps().max()) + 1
+    if shows_the_step(finite_horizon.logs):
+        if horizon > longest and finite_horizon.logs.timeouts.any():
             found.warn(
                 "extrapolation",
                 f"The observation tells the step, and no episode is logged past step {longest:,}, "
@@ -34,7 +34,7 @@ def check_steps(problem: Bellman) -> Findings:
             )
         return found
     space = Space(tuple(part for part in problem.x.parts if part != STEPS_LEFT))
-    shares = _explained(space, countdown, longest) if longest > 1 else {}
+    shares = _explained(space, finite_horizon, longest) if longest > 1 else {}
     if shares and (share := max(shares.values())) > _MOST_SHARE:
         found.warn(
             "step_matters",
@@ -45,18 +45,18 @@ def check_steps(problem: Bellman) -> Findings:
     return found
 
 
-def _explained(space: Space, countdown: StepsLeft, longest: int) -> dict[str, float]:
+def _explained(space: Space, finite_horizon: StepsLeft, longest: int) -> dict[str, float]:
     """The share of variance that the step surely explains, of what the observation leaves."""
     if space.columns > _WIDEST:
         return {}
-    logs, rng = countdown.logs, np.random.default_rng(0)
+    logs, rng = finite_horizon.logs, np.random.default_rng(0)
     index = subsample(np.arange(len(logs)), _ROWS, rng)
-    rows, linked = take(countdown.rows, index), ~countdown.unlinked[index]
+    rows, linked = take(finite_horizon.rows, index), ~finite_horizon.unlinked[index]
     bandwidths = typical_distance(space, rows.instrument) * np.geomspace(0.1, 4, _FEATURES)
     features = Joined((Polynomial(space, 1), Fourier.sample(space, _FEATURES, bandwidths, rng)))
     basis, head = features.basis(rows.instrument.points()), rows.instrument.weights[:, 0].argmax(1)
-    states = Space(space.parts[: countdown.place])
-    following = states.matrix(tuple(x[:, 0] for x in rows.noisy.inputs[: countdown.place]))
+    states = Space(space.parts[: finite_horizon.place])
+    following = states.matrix(tuple(x[:, 0] for x in rows.noisy.inputs[: finite_horizon.place]))
     # Early steps get bins of their own, since a first step is so often special.
     step = logs.steps()[index]
     bins = np.where(step < _BINS / 4, step, _BINS // 4 + step * _BINS // longest)

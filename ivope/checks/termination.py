@@ -9,7 +9,7 @@ _SELDOM = 0.1  # As a share of how often the logged steps terminate. It is empir
 def check_termination(problem: Bellman) -> Findings:
     """Compares how often steps like the policy's terminate with how often logged ones do."""
     found, ends = Findings(), problem.logs.terminals
-    if problem.discount < 1 or problem.countdown:
+    if problem.discount < 1 or problem.finite_horizon:
         return found
     alike = problem.traces.alike.astype(float) ** 2
     if alike @ ends < _SELDOM * alike.sum() * ends.mean():

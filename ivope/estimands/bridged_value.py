@@ -81,7 +81,7 @@ class BridgedValue(Estimand):
             findings=Findings(measured=dict(fit.diagnostics)),
             needs_check=True,
         )
-        return self.plain.within_reach(estimation)
+        return self.plain.bounded(estimation)
 
     def judge(self, found: Estimation, reference: Estimation | None) -> Findings:
         if not reference:

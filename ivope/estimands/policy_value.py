@@ -118,18 +118,18 @@ class PolicyValue(Estimand):
         answer = answer if found.number.has_errors else Answer(answer.value)
         return replace(found, answer=answer, fitted=found.fitted._replace(weights=own.weights))
 
-    def within_reach(self, found: Estimation) -> Estimation:
+    def bounded(self, found: Estimation) -> Estimation:
         """Checks a fitted value against the logged rewards, which bound a sum up to a horizon."""
         problem = (self.everyone or self).problem
         found = found.noting(check_range(problem, found.number.value))
-        if problem.countdown is None:
+        if problem.finite_horizon is None:
             return found
         return replace(found, answer=found.number.within(*problem.possible_returns()))
 
     def solve(self, method: Method[Bellman], grid: Grid, runner: Runner) -> Estimation:
         root = self.everyone or self
         found = root.memo.once((method, repr(grid)), lambda: root._solve(method, grid, runner))
-        return self.within_reach(self.moved(found))
+        return self.bounded(self.moved(found))
 
     def _solve(self, method: Method[Bellman], grid: Grid, runner: Runner) -> Estimation:
         method, fit = runner.search(method, self.problem, grid)

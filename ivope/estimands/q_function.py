@@ -14,8 +14,8 @@ from ivope.data.tables.columns import label
 from ivope.errors import InputError
 from ivope.estimands.base import Fitted
 from ivope.problems.bellman import START_DRAWS, Bellman
-from ivope.problems.countdown import TimedEncoder
 from ivope.problems.domain import Domain
+from ivope.problems.finite_horizon import TimedEncoder
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -17,12 +17,12 @@ def behaviour_value(problem: Bellman) -> Answer[float]:
     That is what follows a time limit, or everything for a start that belongs to no episode.
     """
     logs, episode = problem.logs, problem.start_groups
-    if problem.countdown and (episode >= 0).any():
+    if problem.finite_horizon and (episode >= 0).any():
         episode = logs.start_episode
     logged = episode >= 0
     last = np.searchsorted(logs.episode, episode, side="right") - 1
     earned = np.where(logged, logs.returns(problem.discount)[episode], 0.0)
-    carried = -problem.rows.noisy.weights[last].sum((1, 2), dtype=np.float64)
+    carried = problem.discount * problem.rows.noisy.weights[last].any((1, 2))
     left = np.where(logged, problem.discount ** logs.steps()[last] * carried, 1.0)
     returns = (earned + left * problem.level - problem.level) / problem.spread
     terms, returns = np.zeros(len(problem)), returns * problem.start_weights
@@ -41,17 +41,23 @@ def _weighted(states: Inputs, weights: np.ndarray) -> Query:
 
 def _state_values(problem: Bellman, target: Query) -> tuple[np.ndarray, np.ndarray]:
     """Solves for V on the logged transitions. Gives it at the target, and each row's error term."""
-    space, countdown = Space(problem.domain.states.parts), problem.countdown
-    if countdown:
-        countdown = countdown._replace(rows=_on_states(countdown.rows, countdown.place))
-    rows = _on_states(problem.rows, len(space.parts))
-    problem = replace(problem, rows=rows, x=space, z=space, target=target, countdown=countdown)
+    space, finite_horizon = Space(problem.domain.states.parts), problem.finite_horizon
+    if finite_horizon:
+        finite_horizon = finite_horizon._replace(
+            rows=_on_states(finite_horizon.rows, finite_horizon.place, problem.discount)
+        )
+    rows = _on_states(problem.rows, len(space.parts), problem.discount)
+    problem = replace(
+        problem, rows=rows, x=space, z=space, target=target, finite_horizon=finite_horizon
+    )
     tabular = problem.finite or problem.domain.states.categories is not None
     solved = plain_solve(problem := equations(problem), tabular)
     return solved.function(problem.target), solved_terms(problem, solved)[0]
 
 
-def _on_states(rows: Rows, parts: int) -> Rows:
+def _on_states(rows: Rows, parts: int, discount: float) -> Rows:
+    """Not even the rounding of a policy's probabilities is left in them."""
+    carried = np.array(-discount * rows.noisy.weights.any((1, 2)), np.float32)
     known = point_query(*(x[:, 0] for x in rows.instrument.inputs[:parts]))
     following = tuple(x[:, 0] for x in rows.noisy.inputs[:parts])
-    return Rows(rows.outcome, known, _weighted(following, rows.noisy.weights.sum((1, 2))), known)
+    return Rows(rows.outcome, known, _weighted(following, carried), known)

@@ -20,7 +20,7 @@ from ivope.methods.parts.base import Solved
 from ivope.methods.parts.induction import Induction
 from ivope.methods.parts.two_stage import Induced
 from ivope.problems.bellman import Bellman, reweighted
-from ivope.problems.countdown import StepsLeft
+from ivope.problems.finite_horizon import StepsLeft
 from ivope.problems.problem import Problem
 from ivope.training.sweep import Sums, Sweep
 
@@ -99,7 +99,7 @@ def solved_terms(problem: Bellman, solved: Solved) -> tuple[np.ndarray, np.ndarr
 
 def _by_row(problem: Bellman, errors: np.ndarray) -> np.ndarray:
     """Hands each logged step's error to its first copy or, if it has none, to the step before."""
-    kept, row = np.unique(cast(StepsLeft, problem.countdown).source, return_index=True)
+    kept, row = np.unique(cast(StepsLeft, problem.finite_horizon).source, return_index=True)
     heir = row[(np.searchsorted(kept, np.arange(len(errors)), "right") - 1).clip(0)]
     return np.bincount(heir, errors, len(problem))
 

@@ -70,8 +70,12 @@ class PastShift:
     @classmethod
     def of(cls, problem: Bellman) -> "PastShift | None":
         """None if too few steps follow one another."""
-        countdown, rng = problem.countdown, np.random.default_rng(0)
-        logs, rows = (countdown.logs, countdown.rows) if countdown else (problem.logs, problem.rows)
+        finite_horizon, rng = problem.finite_horizon, np.random.default_rng(0)
+        logs, rows = (
+            (finite_horizon.logs, finite_horizon.rows)
+            if finite_horizon
+            else (problem.logs, problem.rows)
+        )
         limit = int(np.clip(_NUMBERS // problem.x.columns, 2000, _ROWS))
         rank = rng.permutation(logs.num_episodes)[logs.episode]
         kept = np.sort(np.argsort(rank, kind="stable")[:limit])
@@ -79,11 +83,11 @@ class PastShift:
         if np.count_nonzero(past.age) < _FEWEST_PAIRS:
             return None
         parts = problem.domain.states.parts
-        seen = Space(parts[: countdown.place] if countdown else parts)
+        seen = Space(parts[: finite_horizon.place] if finite_horizon else parts)
         signs = _signs(seen, take(rows, kept), logs.actions[kept], logs.rewards[kept])
         before = [past.fading(signs, decay) for decay in _DECAYS]
         after = [d * x + (1 - d) * signs for d, x in zip(_DECAYS, before, strict=True)]
-        source = countdown.source if countdown else np.arange(len(logs))
+        source = finite_horizon.source if finite_horizon else np.arange(len(logs))
         index = subsample(np.flatnonzero(np.isin(source, kept)), 2 * limit, rng)
         place, episodes = np.searchsorted(kept, source[index]), logs.episode[kept]
         many = len(np.unique(episodes)) >= 2 * FEW_GROUPS

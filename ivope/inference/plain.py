@@ -18,7 +18,10 @@ def plain_solve(problem: Bellman, tabular: bool) -> Solved:
     """Solves exactly, or by LSTD on random Fourier features of many bandwidths."""
     if tabular:
         return cell_fit(problem)
-    space, steps = problem.x, problem.countdown.first_copy if problem.countdown else len(problem)
+    space, steps = (
+        problem.x,
+        problem.finite_horizon.first_copy if problem.finite_horizon else len(problem),
+    )
     most = min(_FEATURES, max(_COEFFICIENTS // space.heads, 2))
     size = int(np.clip(steps // (_STEPS_EACH * space.heads), 1, most))
     bandwidths = typical_distance(space, problem.rows.instrument) * np.geomspace(0.2, 4, size)

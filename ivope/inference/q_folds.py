@@ -93,7 +93,7 @@ def _lstd(problem: Bellman, held: np.ndarray, seed: int) -> Function:
     given = {} if problem.finite else {"size": size, "bandwidth": 1.0}
     kept = ~np.isin(np.arange(problem.episodes.num_episodes), held)
     problem = replace(problem, weighted=False)
-    if problem.finite and problem.countdown:
+    if problem.finite and problem.finite_horizon:
         training = on_logs(problem, problem.as_logged.only(kept), np.random.default_rng(seed))
     else:
         training = problem.only(np.flatnonzero(kept[problem.groups]))

@@ -14,10 +14,10 @@ from ivope.data.logs.sums import check_discount
 from ivope.data.policies.policy import Policy
 from ivope.data.trees import Tree
 from ivope.errors import InputError
-from ivope.problems.countdown import StepsLeft
 from ivope.problems.domain import Domain
 from ivope.problems.dynamics import Dynamics
 from ivope.problems.encoding import Encoder, takes_few_values
+from ivope.problems.finite_horizon import StepsLeft
 from ivope.problems.problem import Problem
 from ivope.problems.traces import known_ratios, traces_of
 
@@ -39,8 +39,9 @@ class Bellman(Problem):
         domain: Encodes observations and actions.
         starts: The encoded start states.
         start_groups: Each start's episode, or −1 for a start that belongs to no logged one.
-        countdown: If the sum stops at a horizon, the logs as they were. `logs` are then copies of
-            their episodes with the steps left beside each observation, and `groups` the originals.
+        finite_horizon: If the sum stops at a horizon, the logs as they were. `logs` are then
+            copies of their episodes with the steps left beside each observation, and `groups` the
+            originals.
         weighted: Whether the value heeds the sampling weights of the logs.
         sample: What the episodes are called. Two answers are paired by it.
     """
@@ -52,19 +53,19 @@ class Bellman(Problem):
     domain: Domain
     starts: Inputs
     start_groups: np.ndarray
-    countdown: StepsLeft | None = None
+    finite_horizon: StepsLeft | None = None
     weighted: bool = False
     sample: str = "episodes"
 
     @property
     def episodes(self) -> Logs:
         """The logs with each step once."""
-        return self.countdown.logs if self.countdown else self.logs
+        return self.finite_horizon.logs if self.finite_horizon else self.logs
 
     @property
     def as_logged(self) -> Logs:
         """The logs that it was posed on, in which `last_steps` are kept apart."""
-        return self.countdown.given if self.countdown else self.logs
+        return self.finite_horizon.given if self.finite_horizon else self.logs
 
     @property
     def own_starts(self) -> bool:
@@ -75,7 +76,7 @@ class Bellman(Problem):
     def row_weights(self) -> np.ndarray:
         if not self.weighted or (weights := self.episodes.weights) is None:
             return np.ones(len(self))
-        return weights[self.countdown.source] if self.countdown else weights
+        return weights[self.finite_horizon.source] if self.finite_horizon else weights
 
     @property
     def start_weights(self) -> np.ndarray:
@@ -117,15 +118,15 @@ class Bellman(Problem):
 
     def with_rewards(self, logs: Logs) -> Self:
         """The problem for the same steps with other rewards. The policy isn't asked again."""
-        countdown, copies = self.countdown, logs
-        if countdown:
-            countdown = countdown._replace(given=logs, logs=logs.with_last_steps()[0])
-            copies = replace(self.logs, rewards=countdown.logs.rewards[countdown.source])
+        finite_horizon, copies = self.finite_horizon, logs
+        if finite_horizon:
+            finite_horizon = finite_horizon._replace(given=logs, logs=logs.with_last_steps()[0])
+            copies = replace(self.logs, rewards=finite_horizon.logs.rewards[finite_horizon.source])
         level, spread, _ = scales(copies, self.discount)
         outcome = outcomes(copies.rewards, self.discount * ~copies.terminals, level, spread)
         rows = self.rows._replace(outcome=outcome)
         return replace(
-            self, rows=rows, level=level, spread=spread, logs=copies, countdown=countdown
+            self, rows=rows, level=level, spread=spread, logs=copies, finite_horizon=finite_horizon
         )
 
     def possible_returns(self) -> tuple[float, float]:
@@ -135,8 +136,8 @@ class Bellman(Problem):
         def greatest(sign: int) -> float:
             last = np.max(sign * rewards[ends], initial=-np.inf)
             step = np.max(sign * rewards[~ends], initial=-np.inf)
-            if self.countdown and not ends.all():
-                clock, final = self.countdown.clock, max(last, step)
+            if self.finite_horizon and not ends.all():
+                clock, final = self.finite_horizon.clock, max(last, step)
                 before = clock.horizon - 1
                 return max(final, step * clock.weight(before) + self.discount**before * final)
             if self.discount < 1:

@@ -66,8 +66,12 @@ def _split(inputs: Inputs, roles: Roles) -> Inputs:
 
 def forecasts_of(problem: Bellman, roles: Roles) -> Forecasts:
     """The forecasts for each logged step. They don't depend on the policy."""
-    countdown, parts = problem.countdown, _parts(problem, roles)
-    logs, rows = (countdown.logs, countdown.rows) if countdown else (problem.logs, problem.rows)
+    finite_horizon, parts = problem.finite_horizon, _parts(problem, roles)
+    logs, rows = (
+        (finite_horizon.logs, finite_horizon.rows)
+        if finite_horizon
+        else (problem.logs, problem.rows)
+    )
     inputs, none = (
         [x[:, 0] for x in _split(rows.instrument.inputs, roles)],
         np.zeros((len(logs), 0)),
@@ -83,7 +87,7 @@ def forecasts_of(problem: Bellman, roles: Roles) -> Forecasts:
 
 def bridge(plain: Bellman, roles: Roles, forecasts: Forecasts) -> Bridge:
     """Weights each row by π(A|O), and puts the forecasts in the place of W in the instrument."""
-    countdown, parts, heads = plain.countdown, _parts(plain, roles), plain.x.heads
+    finite_horizon, parts, heads = plain.finite_horizon, _parts(plain, roles), plain.x.heads
     taken, chances = plain.rows.instrument.weights, plain.acted.weights
     own = (taken * chances).sum(2, keepdims=True)
     now = _split(plain.rows.instrument.inputs, roles)
@@ -101,7 +105,11 @@ def bridge(plain: Bellman, roles: Roles, forecasts: Forecasts) -> Bridge:
     noisy = query(after, own * carried, own * carried.sum(2, keepdims=True))
     target = query(*plain.target, plain.target.weights.sum(2, keepdims=True))
 
-    logs, source = (countdown.logs, countdown.source) if countdown else (plain.logs, slice(None))
+    logs, source = (
+        (finite_horizon.logs, finite_horizon.source)
+        if finite_horizon
+        else (plain.logs, slice(None))
+    )
     first = (Past.of(logs).age == 0).astype(np.int32)
     said = Part("forecasts", "vector", forecasts.values.shape[1:]), Part("first", "category", (2,))
     instrument = point_query(forecasts.values[source], first[source], *(x[:, 0] for x in now[1:]))

@@ -10,7 +10,7 @@ from ivope.data import trees
 from ivope.data.logs.logs import Logs
 from ivope.data.policies.policy import Policy, on_first_part
 from ivope.data.trees import Tree
-from ivope.problems import countdown as timed
+from ivope.problems import finite_horizon as timed
 from ivope.problems.bellman import (
     NEXT_DRAWS,
     Bellman,
@@ -28,7 +28,7 @@ from ivope.problems.encoding import Encoder, takes_few_values
 def up_to_horizon(
     logs: Logs, policy: Policy, discount: float, horizon: int, starts: Tree = None, seed: int = 0
 ) -> Bellman:
-    """`bellman`, with Q a function of the steps left too. `countdown.py` says how."""
+    """`bellman`, with Q a function of the steps left too. `finite_horizon.py` says how."""
     whole, rng = logs.with_last_steps()[0], np.random.default_rng(seed)
     finite, clock = takes_few_values(whole.observations), timed.Clock(horizon, discount)
     plain = Domain.of(Encoder.of(whole.observations, finite), whole.actions, policy.num_actions)
@@ -41,7 +41,7 @@ def up_to_horizon(
     vary = starts is not None or not timed.shows_the_step(whole)
     repeats = timed.repeats_for(whole, horizon) if vary else 1
     fields = _copied(plain, policy, clock, logs, repeats, None, rng)
-    dynamics = Dynamics.of(plain, policy, discount, fields["countdown"].rows, finite)
+    dynamics = Dynamics.of(plain, policy, discount, fields["finite_horizon"].rows, finite)
     policy = on_first_part(policy)
     inner = vars(replace(dynamics, domain=domain, policy=policy))
     groups = logs.start_episode if starts is None else np.full(trees.num_rows(starts), -1)
@@ -89,7 +89,7 @@ def _copied(
         "spread": spread,
         "horizon": min(effective, clock.horizon),
         "logs": copies,
-        "countdown": timed.StepsLeft(
+        "finite_horizon": timed.StepsLeft(
             clock, given, logs, once, row, unlinked, place, first, repeats
         ),
     }
@@ -101,10 +101,12 @@ def on_logs(problem: Bellman, logs: Logs, rng: np.random.Generator) -> Bellman:
     Start states that the user gave are kept, and so are the old ones if these logs have none.
     """
     domain, policy, starts = problem.domain, problem.policy, logs.start_observations
-    if countdown := problem.countdown:
-        inner, clock = cast(timed.TimedDynamics, problem.randomness).inner, countdown.clock
+    if finite_horizon := problem.finite_horizon:
+        inner, clock = cast(timed.TimedDynamics, problem.randomness).inner, finite_horizon.clock
         units = problem.level, problem.spread, problem.horizon
-        fields = _copied(inner.domain, inner.policy, clock, logs, countdown.repeats, units, rng)
+        fields = _copied(
+            inner.domain, inner.policy, clock, logs, finite_horizon.repeats, units, rng
+        )
         starts = starts, np.full(len(logs.start_episode), clock.horizon)
     else:
         rows = rows_of(domain, policy, problem.discount, problem.level, problem.spread, logs, rng)
@@ -122,20 +124,20 @@ def stationary(problem: Bellman) -> Bellman:
 
     Only its rows and their spaces are meant for use. Without a horizon, it is the problem itself.
     """
-    countdown, dynamics = problem.countdown, problem.randomness
-    if countdown is None or not isinstance(dynamics, timed.TimedDynamics):
+    finite_horizon, dynamics = problem.finite_horizon, problem.randomness
+    if finite_horizon is None or not isinstance(dynamics, timed.TimedDynamics):
         return problem
-    logs, domain = countdown.logs, dynamics.inner.domain
+    logs, domain = finite_horizon.logs, dynamics.inner.domain
     carried = problem.discount * ~logs.terminals
     outcome = outcomes(logs.rewards, carried, problem.level, problem.spread)
     whole = replace(
         problem,
-        rows=countdown.rows._replace(outcome=outcome),
+        rows=finite_horizon.rows._replace(outcome=outcome),
         groups=logs.episode,
         x=domain.space,
         z=domain.space,
         domain=domain,
         randomness=dynamics.inner,
-        countdown=None,
+        finite_horizon=None,
     )
-    return whole.only(np.flatnonzero(~countdown.unlinked))
+    return whole.only(np.flatnonzero(~finite_horizon.unlinked))

@@ -49,7 +49,7 @@ def test_d4rl_logarithms_are_streamed_and_sampled(tmp_path, monkeypatch):
         file.update(arrays(400))
         file["infos/action_log_probs"] = np.log(chances(arrays(400)["rewards"]))
         file["infos/qpos"] = np.zeros(3)
-    archive = open_archive(tmp_path / "logs.h5", {}, 0.9, 0)
+    archive = open_archive(tmp_path / "logs.h5", {}, lambda piece: {}, 0)
     assert not archive.complete
     assert archive.sample.propensities == pytest.approx(chances(archive.sample.rewards))
 

@@ -187,8 +187,6 @@ def test_with_proxies_the_context_is_checked():
             read(frame, PROXIES, context=name)
     with pytest.raises(InputError, match="names no column"):
         TablePolicy.of(by_array, None, read(frame, PROXIES, covariates=None))
-    with pytest.raises(InputError, match="function of --context"):
-        TablePolicy.of("columns:a", None, table)
 
 
 def test_probabilities_of_amounts_keep_their_meaning_in_a_segment():

@@ -37,7 +37,7 @@ def flipped(content, at):
 
 def test_a_damaged_checkpoint_is_refused(tmp_path):
     evaluate(checkpoints=tmp_path)
-    shutil.rmtree(tmp_path / "policies-1")  # As if it had been stopped at the last moment.
+    shutil.rmtree(tmp_path / "policies-2")  # As if it had been stopped at the last moment.
     (path,) = tmp_path.iterdir()
     whole = path.read_bytes()
     for at in (len(whole) - 9, whole.index(b"checksum"), re.search(rb"stage\D+", whole).end()):

@@ -108,7 +108,7 @@ def test_true_value_stops_at_the_horizon():
 
 @pytest.mark.parametrize(
     ("options", "said"),
-    [({}, "Say which sum"), ({"horizon": 0}, "horizon is 0"), ({"discount": 0.9}, "--horizon")],
+    [({}, "Say which sum"), ({"horizon": 0}, "horizon is 0"), ({"discount": 0.9}, "`horizon=H`")],
 )
 def test_the_sum_must_be_defined(options, said):
     with pytest.raises(ivope.InputError, match=said):

@@ -63,7 +63,7 @@ def test_a_lead_that_settles_a_pair_may_not_settle_a_crowd():
 def test_value_is_drawn_against_the_number_in_the_name(tmp_path):
     run = contest([0.0, 9.0, 10.0], name="run2/step_{}.onnx".format)
     lines = {line.get_label(): line.get_xydata() for line in plots.checkpoints(run).axes[0].lines}
-    assert [lines[kind].tolist() for kind in ("lower", "may do as well", "highest")] == [
+    assert [lines[kind].tolist() for kind in ("worse", "may do as well", "best")] == [
         [[0, 0]], [[100, 9]], [[200, 10]],
     ]  # fmt: skip
     ivope.write_report(run, tmp_path / "run.html")

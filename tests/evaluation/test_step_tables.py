@@ -194,7 +194,7 @@ def test_errors_blame_the_right_rows(tmp_path):
 @pytest.mark.parametrize(
     ("logged", "chosen", "said"),
     [
-        ([0, 10], 2.5, "--action-type continuous"),
+        ([0, 10], 2.5, 'action_type="continuous"'),
         ([0, 1], 5000, "4,096"),
         ([0, 5000], [1, 0], "4,095"),
     ],

@@ -112,7 +112,7 @@ def test_without_proxies_the_warning_names_them():
     found = ivope.evaluate(logs(), POLICIES["never"], discount=DISCOUNT)
     (warning,) = found.warnings
     assert warning.code == "hidden_state"
-    assert "--outcome-proxies" in warning.message
+    assert "`outcome_proxies=`" in warning.message
     assert found.grade != "solid"
 
 
@@ -183,7 +183,7 @@ def test_a_step_table_from_the_shell(cli, tmp_path):
         ({"outcome_proxies": "pulse"}, "no part of the observation"),
         ({"outcome_proxies": 3}, "numbers from 0 to 0"),
         ({"treatment_proxies": 0}, "one role"),
-        ({"outcome_proxies": None, "treatment_proxies": 0}, "needs --outcome-proxies"),
+        ({"outcome_proxies": None, "treatment_proxies": 0}, "needs `outcome_proxies=`"),
         ({"history": 2}, "instrument"),
         ({"action_type": "continuous"}, "discrete actions"),
     ],

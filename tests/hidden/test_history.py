@@ -93,7 +93,7 @@ def test_without_history_the_value_is_wrong_and_the_warning_says_what_to_try():
     assert found.value > 1.3 * earned([1] * STEPS)
     (warning,) = found.warnings
     assert warning.code == "hidden_state"
-    assert "Try --history" in warning.message
+    assert "Try `history=" in warning.message
     assert found.grade != "solid"
 
 
@@ -182,7 +182,7 @@ def test_memory_needs_whole_episodes_and_no_proxies():
     apart = {key: x[order] for key, x in steps.items()} | {"episode": np.arange(len(order))}
     with pytest.raises(ivope.InputError, match="logged in order"):
         evaluate(alternate, apart)
-    with pytest.raises(ivope.InputError, match="has memory"):
+    with pytest.raises(ivope.InputError, match="a policy with memory"):
         evaluate(alternate, outcome_proxies=0)
     with pytest.raises(ivope.InputError, match="has memory"):
         ivope.make_learner(arrays(), alternate, discount=1)

@@ -1,6 +1,7 @@
 """What a release stored opens whole, and gives what it gave."""
 
 import json
+import re
 import shutil
 from collections import Counter
 from pathlib import Path
@@ -14,6 +15,7 @@ from tests.promises.releases import each, each_release, lost_keys, recorded
 from tests.stored import cases
 
 pytestmark = pytest.mark.usefixtures("_inputs")
+NUMBER = re.compile(r"\d[\d.]*\d")
 
 
 def assert_holds(new, old, tolerance=0.0, where=""):
@@ -43,10 +45,16 @@ def test_a_saved_result_reads_the_same_and_is_saved_again_under_its_tags(release
     assert tags(folder) - tags("again") == set()
     assert "ivope" not in " ".join(tags("again"))
     outputs = wanted.pop("outputs")
+    # The advice is worded anew from the stored numbers, so only those must stay.
+    advice = wanted["dict"].get("advice", "")
+    wanted["dict"] = {key: item for key, item in wanted["dict"].items() if key != "advice"}
     for place in (folder, "again"):
         result = ivope.load_result(place, network=cases.network)
         found = cases.read_result(result, old["data"])
         assert_holds(found, wanted)
+        assert NUMBER.findall(found["dict"].get("advice", ""))[: len(NUMBER.findall(advice))] == (
+            NUMBER.findall(advice)
+        )
         assert_holds(found["outputs"], outputs, tolerance=1e-4)  # Networks run in float32.
     assert all(each.method in result.summary() for each in result)
 

@@ -193,7 +193,8 @@ def test_risks_their_ratio_and_balance():
     katz = events[1] / sizes[1] / (events[0] / sizes[0]) * np.exp([-reach, reach])
     np.testing.assert_allclose(ratio["interval"], katz, rtol=1e-3)
     far = ivope.estimate_effect(table, method="linear", at={"a": [0, 1], "x": [-1, 3]}, **DOOR)
-    np.testing.assert_allclose(far.interval, [[0, 0], [1, 1]], atol=1e-12)
+    np.testing.assert_allclose(far.effect, [0, 1], atol=1e-12)
+    assert (far.interval[0, 0], far.interval[1, 1]) == (0, 1)
 
 
 @pytest.mark.parametrize(

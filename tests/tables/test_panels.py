@@ -102,7 +102,7 @@ def test_a_covariate_that_the_effects_determine_is_left_out():
         ({"weights": "z2", "instruments": "z1"}, "weights of 0 or more"),
         ({"absorb": "unit", "instruments": "x", "covariates": None}, "absorbed fixed effects"),
         ({"absorb": "row"}, "alone in an absorbed"),
-        ({"absorb": "unit", "method": "kiv"}, "kiv can't take"),
+        ({"absorb": "unit", "method": "kiv"}, "with the method kiv"),
     ],
 )
 def test_what_cant_be_weighted_or_absorbed_is_refused(options, cause):

@@ -64,7 +64,9 @@ def test_covariates_stand_in_for_propensities_and_the_result_says_so():
     assert table.y[table.offer == "call"].mean() > 2
     assert (holds(found, 1.2), codes(found)) == (True, {"estimated_propensities"})
     assert np.ptp(found.interval) < 0.3
-    with pytest.raises(ivope.InputError, match="Nothing accounts for the logger's choice"):
+    with pytest.raises(
+        ivope.InputError, match="Nothing accounts for the behaviour policy's choice"
+    ):
         ivope.evaluate_bandit(table, always("call"), **ROLES)
 
 

@@ -87,7 +87,7 @@ def test_large_logs_are_weighted_whole(monkeypatch):
 def test_propensities_are_estimated_only_on_request():
     logs, options = WORLD.logs(), {"horizon": 8, "method": "dr"}
     del logs["propensities"]
-    with pytest.raises(ivope.InputError, match="estimate_propensities=true"):
+    with pytest.raises(ivope.InputError, match='"estimate_propensities": True'):
         ivope.evaluate(logs, WORLD.policy(0.5), **options)
     settings = {"estimate_propensities": True}
     found = ivope.evaluate(logs, WORLD.policy(0.5), settings=settings, **options)[0]

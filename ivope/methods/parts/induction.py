@@ -11,7 +11,7 @@ from ivope.core.rows import Query, chunks, count
 from ivope.core.tabular import Tabular
 from ivope.errors import FitError
 from ivope.problems.bellman import Bellman
-from ivope.problems.countdown import Clock, StepsLeft, without_input
+from ivope.problems.finite_horizon import Clock, StepsLeft, without_input
 
 _MOST_VALUES = 100_000_000  # Q and the visits then take 1.6 GB.
 
@@ -105,7 +105,7 @@ class _LoggedSteps(NamedTuple):
 
     @classmethod
     def of(cls, problem: Bellman, cells: Tabular) -> "_LoggedSteps":
-        steps, logs = cast(StepsLeft, problem.countdown), problem.episodes
+        steps, logs = cast(StepsLeft, problem.finite_horizon), problem.episodes
         logged, weights = steps.rows.instrument, logs.weights if problem.weighted else None
         cell = cells.predict(logged, np.arange(cells.size)).round().astype(np.int64)
         weights = (cells.unseen(logged) == 0) * (1.0 if weights is None else weights)
@@ -116,7 +116,7 @@ class _LoggedSteps(NamedTuple):
 
 def induct(problem: Bellman) -> Induction:
     """Solves a problem with a horizon. Each logged step informs every number of steps left."""
-    left = cast(StepsLeft, problem.countdown)
+    left = cast(StepsLeft, problem.finite_horizon)
     clock, plain = left.clock, Tabular.of(left.rows.instrument)
     if plain.size * clock.horizon > _MOST_VALUES:
         raise FitError(

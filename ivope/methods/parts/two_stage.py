@@ -39,7 +39,7 @@ class Induced(Counted):
 
 def cell_fit(problem: Problem) -> Counted:
     """The solve with a coefficient for each state and action that was logged."""
-    if isinstance(problem, Bellman) and problem.countdown:
+    if isinstance(problem, Bellman) and problem.finite_horizon:
         found = induct(problem)
         top = Solution(found.q[-1], np.zeros_like, found.q[-1])
         return Induced(
