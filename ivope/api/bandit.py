@@ -51,6 +51,7 @@ def evaluate_bandit(
     seed: int = 0,
     checkpoints: str | os.PathLike[str] | None = None,
     progress: Progress | None = None,
+    mask_columns: Any = None,
     **table_options: Any,
 ) -> Evaluation:
     """Estimates the mean outcome if one or more policies chose the treatment.
@@ -67,6 +68,7 @@ def evaluate_bandit(
         propensity_column: The behaviour policy's probability, or density, of each row's treatment,
             or "none". A column with a usual name, such as `propensity_score`, is found without it.
         action_type: "discrete" or "continuous", if the treatment's values would mislead.
+        mask_columns: Which actions were legal in each row, in the order of the actions.
 
     Raises:
         InputError: If the table, a role, a policy or a setting can't be used.
@@ -84,6 +86,7 @@ def evaluate_bandit(
         "treatment_proxies": treatment_proxies,
         "outcome_proxies": outcome_proxies,
         "propensity_column": propensity_column,
+        "mask_columns": mask_columns,
         "cluster": cluster,
         "weights": weights,
         "counts": counts,

@@ -43,7 +43,7 @@ RULES = (
     ),
     Rule(
         "bandit",
-        ("--propensity-column", "--action-type"),
+        ("--propensity-column", "--action-type", "--mask-columns"),
         ("--outcome-proxies",),
         "They are for tables without proxies. If the propensities are the behaviour policy's own, "
         "they suffice: leave out the proxies.",

@@ -17,13 +17,14 @@ from ivope.api.states import States
 from ivope.api.workers import spread, worth_spreading
 from ivope.auto.episodes import Auto
 from ivope.auto.settings import Effort
-from ivope.data import Logs, bind_policy, load_starts
+from ivope.data import Logs, load_starts
 from ivope.data.logs import usable
 from ivope.data.logs.archive import open_archive
 from ivope.data.logs.loading import LOG_OPTIONS
 from ivope.data.logs.proxies import Columns
 from ivope.data.logs.segments import segments_of
 from ivope.data.logs.sums import check_discount, check_horizon
+from ivope.data.policies.joint import bind_with_heads
 from ivope.data.policies.policy import Policy, is_columns
 from ivope.estimands.policy_value import PolicyValue
 from ivope.inference.answer import LEVEL
@@ -126,7 +127,7 @@ def evaluate(
         data["missing_cells"] = sum(missing.values())
 
     starts = None if starts is None else load_starts(starts, logs, **log_options)
-    bound = [bind_policy(each, logs, name, starts) for name, each in named]
+    bound = [bind_with_heads(each, logs, name, starts) for name, each in named]
     policies = dict(zip(unique_names(each.name for each in bound), bound, strict=True))
     features["a policy with memory"] = any(each.remembers for each in bound)
     refuse_conflicts("evaluate", arguments.listed(method), features)

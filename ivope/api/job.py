@@ -14,6 +14,7 @@ from ivope.checks.steps import check_steps
 from ivope.data import Logs
 from ivope.data.logs import usable
 from ivope.data.logs.archive import Archive
+from ivope.data.logs.named import in_columns
 from ivope.data.logs.segments import Segments
 from ivope.data.policies.policy import Policy
 from ivope.data.trees import Tree
@@ -101,6 +102,7 @@ class Job:
                 problem=problem,
                 sweep=sweep,
                 given=given,
+                in_columns=partial(in_columns, logs),
                 by=self.segments,
                 plain_states=not (history or policy.remembers),
                 level=self.level,
@@ -108,8 +110,10 @@ class Job:
             if logs.weights is not None:
                 value = value.population(replace(problem, weighted=True))
             # Policies share fits only if they have the same states and the same rows.
-            if policy.remembers or policy.logged:
-                runner = runner.afresh() if policy.remembers else runner.within(("rows", len(logs)))
+            if policy.remembers:
+                runner = runner.afresh()
+            elif policy.logged or policy.heads:
+                runner = runner.within(("rows", len(logs), policy.heads))
             yield value, runner
 
     def value(self, policy: Policy, runners: list[Runner], client: Any = None) -> Outcome:

@@ -6,12 +6,12 @@ from ivope.checks.confounding import check_confounding
 from ivope.checks.findings import Findings
 from ivope.estimands.base import Estimation
 from ivope.estimands.weighting import Weighting, Weights
-from ivope.estimators.importance import DoublyRobust, ImportanceSampling, WeightedValue
+from ivope.estimators.importance import DoublyRobust, WeightedValue
 from ivope.inference.answer import Answer
 from ivope.training.runner import Runner
 
 
-class BanditAuto(ImportanceSampling):
+class BanditAuto(DoublyRobust):
     """Doubly robust, with the noisy part of its correction shrunk towards the model.
 
     That part, g, comes from the weight above the weights' root mean square. If its mean is b and
@@ -23,7 +23,7 @@ class BanditAuto(ImportanceSampling):
 
     def answer(self, logs: Weighting, weights: Weights, runner: Runner) -> Answer[float]:
         units, (baseline, errors) = weights.sample.units, logs.residuals(runner)
-        whole = DoublyRobust().answer(logs, weights, runner)
+        whole = super().answer(logs, weights, runner)
         ratios = weights.sample.weights / (weights.balance.mean or 1)
         excess = (ratios - np.sqrt(units.mean(ratios**2).value)).clip(min=0)
         part = units.mean(excess * errors)
@@ -33,6 +33,10 @@ class BanditAuto(ImportanceSampling):
         dropped = noise / (part.value**2 + 2 * noise) if noise else 0.0
         shrunk = units.mean(baseline + (ratios - dropped * excess) * errors)
         return shrunk.within(*whole.bounds).holding("dr", whole)
+
+    def beside(self, own: Answer[float], weighted: Answer[float]) -> Answer[float]:
+        """The weights are followed, as they are wherever a fit disagrees with them."""
+        return weighted.holding("dr", own)
 
     def estimate(self, estimand: WeightedValue, runner: Runner) -> Estimation:
         found, logs = super().estimate(estimand, runner), estimand.weighting

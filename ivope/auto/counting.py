@@ -1,19 +1,29 @@
 """The recipe for states that repeat: an exact solve, which errs only in cells without data."""
 
 from dataclasses import replace
-from typing import cast
+from typing import NamedTuple, cast
 
 import numpy as np
 
 from ivope.auto.settings import AutoSettings
-from ivope.checks.coverage import Unseen, check_coverage
-from ivope.checks.findings import Findings
+from ivope.checks.coverage import avoids_cells
+from ivope.checks.findings import Findings, material_size
+from ivope.checks.log_next import percent
+from ivope.core.tabular import Tabular
 from ivope.estimands.base import Estimation, Fitted
 from ivope.estimands.policy_value import PolicyValue
 from ivope.methods.parts.two_stage import Counted
 from ivope.training.runner import Runner
 
 _UNSEEN_TO_GENERALISE = 0.02  # Of the policy's steps. Past that a network does better, empirically.
+
+
+class Unseen(NamedTuple):
+    """A table's cells, the share of the policy's steps in none, and the error that may bring."""
+
+    cells: Tabular
+    share: float
+    error: float
 
 
 def suffices(config: AutoSettings, estimand: PolicyValue) -> bool:
@@ -31,25 +41,33 @@ def suffices(config: AutoSettings, estimand: PolicyValue) -> bool:
 
 def count(config: AutoSettings, estimand: PolicyValue, runner: Runner) -> Estimation:
     """Solves with a coefficient for each logged state and action."""
-    return estimand.memo.once(count, lambda: _count(estimand))
+    return estimand.memo.once(count, lambda: _count(estimand, runner))
 
 
-def _count(estimand: PolicyValue) -> Estimation:
+def _count(estimand: PolicyValue, runner: Runner) -> Estimation:
     problem, (fit, answer, weights) = estimand.problem, estimand.plain_solve()
     unseen, steps = estimand.memo.once(Unseen, lambda: _unseen(estimand))
     # Two policies share this error only as far as they leave the logs at the same places.
     parts = unseen.error * np.sqrt(steps / (steps.sum() or 1))
     biases = {f"unseen action {k}": part for k, part in enumerate(parts.T) if part.any()}
     recipe = f"an exact solve for {unseen.cells.size:,} pairs of a state and an action"
-    occupancy = weights.clip(min=0) / len(weights)
-    covered, picture = check_coverage(problem, occupancy, answer.value, unseen)
+    covered, share = Findings(), percent(unseen.share)
+    # Steps into such cells may be rare, and still add up over an episode.
+    matters = unseen.error > material_size(answer.value, problem.spread)
+    if matters and estimand.coverage(runner)[0].supported:
+        covered.warn(
+            "low_coverage",
+            f"Some of the policy's steps ({share}) take an action that was never logged in their "
+            "state, and together they matter. The interval allows for that. Log more episodes, in "
+            "which the behaviour policy tries every action.",
+            None if avoids_cells(unseen.cells) else "rough",
+        )
     return Estimation(
         answer=replace(answer, biases=biases),
         covers="the states and actions without data",
         findings=Findings(measured={"recipe": recipe, **fit.diagnostics}),
         limits=covered,
         fitted=Fitted(problem, fit, weights),
-        picture=picture,
     )
 
 

@@ -43,6 +43,7 @@ def fitted_value(
         hidden += _hidden(estimand, found, runner)
     found = found.noting(estimand.memo.once("hidden", lambda: hidden))
     found = replace(found, answer=tails.added_to(found.number), limits=limits)
+    found = replace(found, picture=estimand.coverage(runner)[1])
     return Candidate(found.noting(Findings(measured={"approximation_error": found.number.bias})))
 
 

@@ -15,7 +15,6 @@ from ivope.auto.blend import Candidate, beyond, blend, disagree, likely_error, r
 from ivope.auto.crossfit import behaviour_q, fit_networks, q_steps
 from ivope.auto.settings import AutoSettings
 from ivope.checks.convergence import not_converged, starved
-from ivope.checks.coverage import check_coverage
 from ivope.checks.findings import Findings, material_size
 from ivope.checks.termination import check_termination
 from ivope.core.networks import Params
@@ -26,6 +25,7 @@ from ivope.inference.influence import Influence, corrected
 from ivope.methods.parts.base import Fit, scaled_steps
 from ivope.methods.parts.density import DensityModel
 from ivope.problems.bellman import Bellman
+from ivope.problems.occupancy import occupancy
 from ivope.training.runner import Runner
 
 _NARROW_STATE = 8  # Numbers. A wider state gets a third model, and longer training. Empirical.
@@ -41,11 +41,7 @@ def learn(config: AutoSettings, estimand: PolicyValue, runner: Runner) -> Estima
     """Blends two estimates from Q, and then that blend with rollouts in learned models."""
     root = estimand.everyone or estimand
     found = root.memo.once(config, lambda: _Learned(config, root, runner).estimation())
-    if estimand is root:
-        return found
-    found, problem = estimand.moved(found), estimand.problem
-    covered, _ = check_coverage(problem, backtest.occupancy(problem), found.number.value, None)
-    return replace(found, limits=covered)
+    return estimand.moved(found)
 
 
 def shared_fits(
@@ -65,7 +61,7 @@ class _Learned:
         self.config, self.sweep, self.runner = config, estimand.sweep, runner
         self.problem = problem = estimand.problem.traced()
         self.networks = fit_networks(config, problem, runner)
-        self.occupancy, self.nearest = backtest.occupancy(problem), backtest.Nearest.of(problem)
+        self.occupancy, self.nearest = occupancy(problem), backtest.Nearest.of(problem)
         by_start = problem.spread * self.networks.function(problem.target)
         # The noise that all candidates share, unless one of them has starts beyond the sample.
         self.shared = 0.0 if self.sweep else float(by_start.std() / np.sqrt(len(by_start)))
@@ -136,15 +132,12 @@ class _Learned:
             measured |= {"model_weight": model["weight"], "model_noise": self.trial.noisy}
         fit = Fit(networks.function, value=answer.value, curve=networks.curve, steps=steps)
         weights = len(problem) * self.occupancy if networks.weights is None else networks.weights
-        covered, picture = check_coverage(problem, self.occupancy, answer.value, None)
         checked = self._check(fit, answer, conflict, rows.get("model", {}).get("weight", 0.0))
         return replace(
             found,
             covers="approximation error, as backtests and held-out episodes measure it",
             findings=Findings(measured=measured) + found.findings + checked,
-            limits=covered,
             fitted=Fitted(problem, fit, weights),
-            picture=picture,
             reported=found.reported | {"curve": networks.curve},
         )
 

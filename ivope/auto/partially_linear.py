@@ -69,7 +69,7 @@ def _learned_instruments(controls: Controls, seed: int) -> np.ndarray:
     problem, none = controls.linear.problem, controls.design[:, :0]
     if problem.regression:
         return none
-    if min(f["robust_f"] for f in ReducedForm(controls).strength()[0].values()) >= WEAK_F:
+    if min(f["effective_f"] for f in ReducedForm(controls).strength()[0].values()) >= WEAK_F:
         return none
     targets, predictions = learned_first_stage(problem, seed)
     if gain_of(problem, targets, predictions) < WEAK_GAIN:

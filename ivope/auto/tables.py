@@ -8,6 +8,7 @@ import numpy as np
 
 from ivope.auto.blend import Candidate, blend
 from ivope.auto.partially_linear import PartiallyLinear
+from ivope.checks.categories import has_sparse_confounder
 from ivope.checks.findings import Findings
 from ivope.errors import FitError, InputError
 from ivope.estimands.base import Estimation
@@ -77,10 +78,10 @@ def _offer(found: Estimation, chosen: str, recipe: str) -> Candidate:
 def doubly_robust(
     config: TableAuto, estimand: FittedAverage, runner: Runner, so_far: Candidate | None
 ) -> Candidate | None:
-    """For arms and a back door."""
+    """For arms and a back door, unless only a comparison within each level would do."""
     if not isinstance(estimand, TreatmentEffect) or estimand.table.design != "covariates":
         return None
-    if so_far or back_door.obstacle(estimand):
+    if so_far or back_door.obstacle(estimand) or has_sparse_confounder(estimand.table):
         return None
     found = back_door.BackDoorDR().estimate(estimand, runner)
     return _offer(found, "dr", "dr, on cross-fitted outcomes and propensities")

@@ -42,8 +42,11 @@ def doubly_robust(
     wanted = logged or (runner.learners and so_far and so_far.found.findings.supported)
     weights = _weights(estimand, runner) if wanted else None
     if weights and _sound(weights):
-        answer = DoublyRobust().answer(estimand.weighting, weights, runner)
-        if so_far and logged:
+        facts = estimand.weighting, weights, estimand.spread, runner
+        answer, found = DoublyRobust().checked_answer(*facts)
+        if found.notices:  # The fitted Q reads the same observations, so it errs as dr does.
+            answer = answer.alternatives["snips"].holding("dr", answer)
+        elif so_far and logged:
             found = check_confounding(answer, so_far.found.number, estimand.spread)
         weighted = Estimation(answer=answer, covers=_COVERS, findings=weights.findings + found)
         return Candidate(weighted, unbiased=logged, decisive=bool(found.notices))

@@ -3,25 +3,28 @@
 from typing import Any
 
 import numpy as np
+from scipy import special
 
+from ivope.checks import table_support
+from ivope.checks.categories import with_many_levels
 from ivope.checks.findings import Findings
-from ivope.checks.weights import Balance, check_overlap, check_weights, lacking
+from ivope.checks.weights import Balance, check_weights
+from ivope.inference.answer import LEVEL
 from ivope.inference.arms import Arms
 from ivope.methods.parts.bases import leading
 from ivope.methods.parts.controls import Controls, LinearControls, terms_of
 from ivope.problems.tables import TableProblem
 
 _LEAST_FREE = 0.05  # The share of a dose's variance that the covariates must leave: a VIF of 20.
+BALANCED = 0.1  # The usual limit on a standardised difference (Austin, 2009).
 _BINS = 20
 _ROWS = 20_000  # A budget of time.
 
 
 def check_arms(arms: Arms, treated: int | None) -> Findings:
-    """Warns if many rows had next to no chance of some arm, and measures overlap and balance."""
+    """Checks each arm's support, and whether weighting leaves the arms alike."""
     table, units, got = arms.table, arms.units, arms.table.actions
-    short = lacking(arms.chances, arms.frequencies) & (np.arange(len(table.labels)) != treated)
-    population = units.row_weights * (1.0 if treated is None else got == treated)
-    shares = population @ short / (population.sum() or 1)
+    found, some = table_support.check_arms(table, treated, arms.runner.seed)
     ratios, edges = arms.ratios(treated), np.linspace(0, 1, _BINS + 1)
     each = {
         name: {
@@ -33,11 +36,33 @@ def check_arms(arms: Arms, treated: int | None) -> Findings:
         }
         for k, name in enumerate(table.labels)
     }
-    remedy = f"Keep to rows that could have got any arm{', or use --treated' * (treated is None)}."
-    arm = f"the arm {table.labels[shares.argmax()]}"
-    found = check_overlap(float(shares.max()), table["treatment"][0].name, arm, remedy)
-    some = float(population @ short.any(1) / (population.sum() or 1))
-    found.measured = {"overlap": {"lacking": some, "arms": each}, "balance": _balance(arms, ratios)}
+    balance = _balance(arms, ratios)
+    found.measured |= {"overlap": {"lacking": some, "arms": each}, "balance": balance}
+    return found + _check_balance(balance, arms)
+
+
+def _check_balance(balance: dict[str, dict[str, Any]], arms: Arms) -> Findings:
+    """Arms that differ by chance alone, as in a small trial, do the estimate no harm."""
+    found, table = Findings(), arms.table
+    sizes = [arms.units.effective_size(table.actions == k) for k in np.unique(table.actions)]
+    tests = len(balance) * len(sizes) * (len(sizes) - 1)
+    noise = -special.ndtri((1 - LEVEL) / max(tests, 1)) * np.sqrt(np.sum(1 / np.sort(sizes)[:2]))
+    levels = tuple(f"{column.name}[" for column in with_many_levels(table))
+    left = {
+        name: abs(term["after"])
+        for name, term in balance.items()
+        if abs(term["before"]) > noise and abs(term["after"]) > BALANCED
+        if not name.startswith(levels)
+    }
+    if left:
+        worst = max(left, key=left.__getitem__)
+        found.warn(
+            "imbalance",
+            f"After weighting, the arms still differ in {len(left)} term(s), most in `{worst}`, by "
+            f"{left[worst]:.2f} standard deviations where {BALANCED} counts as balanced. The "
+            "effect then rests on the model of the outcome. Keep to rows that could have got any "
+            "arm, or try --treated or another propensity learner.",
+        )
     return found
 
 

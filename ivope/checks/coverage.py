@@ -1,137 +1,220 @@
-"""Whether the logs hold the states and actions that a policy reaches."""
+"""Whether logged episodes hold the states and actions that a policy reaches."""
 
-from dataclasses import replace
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
 
 import jax
 import numpy as np
-from scipy import special
+from scipy import spatial
 
-from ivope.checks.findings import MATERIAL, Findings, material_size
-from ivope.core.rows import Query, Space, chunks, count, subsample, take
+from ivope.checks import log_next, support
+from ivope.checks.findings import MATERIAL, Findings
+from ivope.checks.leaks import check_leak
+from ivope.checks.regions import regions
+from ivope.checks.weights import Balance
+from ivope.core.rows import Inputs, Query, Space, chunks, count, take
 from ivope.core.tabular import Tabular
+from ivope.data.trees import Tree
+from ivope.inference.units import Units
 from ivope.methods.parts.rollouts import one_head
 from ivope.problems.bellman import Bellman
 from ivope.problems.finite_horizon import without_input
-from ivope.problems.horizon import stationary
+from ivope.problems.traces import known_ratios
 
-_THIN = MATERIAL  # The share of a policy's steps that may be where the logs are thin.
-# These are budgets of time.
-_LOGGED_ROWS = 40_000
-_VISITS = 600
-_STARTS = 100
-_WIDEST = 64
-_DRAWN = 1500
-_DISTANCES = 1 << 19  # So many at a time stay in the CPU's cache.
-# A neighbourhood holds at least this share of the policy's steps. It is thin if the logs have
-# fewer than `_ROWS_NEEDED` rows there for each such share. Both are empirical.
-_SHARE = 0.02
-_ROWS_NEEDED = 2
+if TYPE_CHECKING:
+    import pandas as pd
 
+InColumns = Callable[[Tree], "pd.DataFrame"]
 
-class Unseen(NamedTuple):
-    """A table's cells, the share of the policy's steps in none, and the error that may bring."""
-
-    cells: Tabular
-    share: float
-    error: float
+_STARTS, _LATER, _PROBES, _DRAWN, _WIDEST = 500, 3000, 500, 1500, 256  # Budgets of time.
+_NEIGHBOURS = 3  # So that one stray row covers nothing.
 
 
 def check_coverage(
-    problem: Bellman, occupancy: np.ndarray, value: float, unseen: Unseen | None
+    problem: Bellman, occupancy: np.ndarray, in_columns: InColumns, seed: int
 ) -> tuple[Findings, dict[str, Any]]:
-    """Compares where the policy goes with where the logs are, and gives points to draw.
+    """Checks the policy's actions wherever it goes, and gives points to draw.
 
     The policy is followed from its starts, and for one step from the logged rows in proportion to
     `occupancy`. That takes no model, and on its own logs it leads to logged states.
     """
-    rng, given = np.random.default_rng(0), not problem.own_starts
-    visits = _visits(problem, occupancy, rng)
-    in_cells = unseen.cells.unseen(visits) > 0 if unseen else None
-    if problem.finite_horizon:  # A logged step covers its state with any number of steps left.
-        finite_horizon = problem.finite_horizon
-        visits = without_input(visits, finite_horizon.place)
-        problem = replace(
-            stationary(problem), rows=finite_horizon.rows, groups=finite_horizon.logs.episode
-        )
-    logged = problem.rows.instrument
-    limit = min(_LOGGED_ROWS, max(1000, 20_000_000 // problem.x.columns))
-    sample = take(logged, subsample(np.arange(len(problem)), limit, rng))
-    flagged = _thin(problem.x, visits, sample, len(problem)) if in_cells is None else in_cells
-    # The later steps follow on from the logs' own starts. Of a user's, nothing more is known.
-    at_start = flagged[:_STARTS].mean() ** (1 if given else 2)
-    thin = unseen.share if unseen else float(max(at_start, flagged[_STARTS:].mean()))
-    found = Findings(measured={"thin_share": thin})
-    unlogged = problem.rows.noisy.weights[..., ~logged.weights.any((0, 1))].any()
-    # In a table, rare steps into cells without data matter if they add up over an episode.
-    if thin > _THIN or unlogged or (unseen and unseen.error > material_size(value, problem.spread)):
+    rng, logs, discrete = np.random.default_rng(seed), problem.episodes, problem.policy.discrete
+    source = problem.finite_horizon.source if problem.finite_horizon else np.arange(len(problem))
+    steps, each_once = np.unique(source, return_index=True)
+    width = problem.x.heads if discrete else logs.actions.shape[1]
+    rows = rng.permutation(each_once)[: support.affordable_rows(width, discrete)]
+    fold = support.folds_of(problem.blocks, seed) if len(rows) > 1 else np.zeros(len(problem), int)
+    visits, origin, mass = _visits(problem, occupancy, rng)
+    logged, acted = take((problem.rows.instrument, problem.acted), rows)
+    here, there = _choices(problem, acted, fold[rows]), _choices(problem, visits, fold[origin])
+    taken = problem.logs.actions[rows] if discrete else logged.inputs[-1][:, 0]
+    lacking = support.lacking_support(here, taken, there, mass, len(rows) / len(steps))
+
+    def states(query: Query) -> "pd.DataFrame":
+        return in_columns(problem.domain.states.decode(problem.domain.state_of(query)))
+
+    names = [*logs.action_names(), *map(str, range(len(logs.action_names()), width))]
+    if discrete:
+        lacking |= np.bincount(logs.actions, minlength=width) == 0
+    if problem.finite:
+        cells = Tabular.of(_untimed(problem, take(problem.rows.instrument, each_once)))
+        lacking |= cells.unseen_heads(_untimed(problem, visits)) & avoids_cells(cells)
+    thin = (there.actions * lacking).sum(1) if discrete else lacking.max(1) * 1.0
+
+    def places() -> list[dict[str, Any]]:
+        if discrete:
+            return log_next.where_to_log(
+                states(visits), mass[:, None] * there.actions, lacking, names
+            )
+        amounts = problem.domain.actions.undo(there.actions)  # type: ignore[union-attr]
+        return log_next.where_to_log_amounts(states(visits), mass, thin > 0, amounts)
+
+    # All that follows a first step rests on it, and a discrete one has no neighbour to stand in.
+    share = float(max(mass @ thin, discrete * thin[:_STARTS].mean()))
+    size, what = max(abs(problem.level), problem.spread), "the policy's steps take an action"
+    found = support.check_support("low_coverage", share, size, what, places)
+    if not problem.own_starts:
+        strange = _strange(problem, logged, here.fold, take(visits, slice(_STARTS)))
+        found += _check_starts(strange, share, lambda: states(take(visits, slice(_STARTS))))
+        thin[:_STARTS] += strange
+    if found.supported:
+        found += _check_propensities(problem, occupancy)
+    if discrete and logs.action_masks is not None:
+        asked = take(problem.acted, each_once)
+        masks, chances = logs.action_masks[steps], asked.weights[:, 0]
+        found += support.check_masks(masks, chances, lambda some: states(take(asked, some)), names)
+    if problem.policy.logged:
+        facts = here.states, taken, problem.logs.rewards[rows], here.actions
+        found += check_leak(problem.policy.name, *facts)
+    shown = np.r_[:100, _STARTS : _STARTS + 600]
+    picture = _plane(problem, take(logged, slice(_DRAWN)), one_head(take(visits, shown), rng))
+    return found, picture | {"thin": thin[shown] > 0.5}
+
+
+def avoids_cells(cells: Tabular) -> bool:
+    """Whether a table's empty cells are the behaviour policy's doing, and not chance.
+
+    The rows that are alone in their cell show how much of its chance lies on empty ones (Good and
+    Turing). That is set against what a fair chance of each logged action would put there, which
+    is halved, since cells with more rows than that leave few of them alone.
+    """
+    counts = cells.counts[:, cells.counts.any(0)]
+    return bool(np.sum(counts == 1) < support.FAIR / 2 * counts.sum(1) @ (counts == 0).mean(1))
+
+
+def _visits(
+    problem: Bellman, occupancy: np.ndarray, rng: np.random.Generator
+) -> tuple[Query, np.ndarray, np.ndarray]:
+    """Some starts and then some later steps, the row that each comes from, and its share."""
+    noisy, weights = problem.rows.noisy, problem.start_weights
+    onward = occupancy * -noisy.weights.sum((1, 2), dtype=np.float64)
+    starts = rng.choice(len(weights), _STARTS, p=weights / weights.sum())
+    origin = np.searchsorted(problem.groups[: _first_copy(problem)], problem.start_groups[starts])
+    first, total = take(problem.target, starts).draw(0), onward.sum()
+    if total > 0:
+        rows = rng.choice(len(onward), _LATER, p=onward / total)
+        later = take(noisy, rows).draw(0)
+    else:
+        rows, later = np.resize(origin, _LATER), take(first, np.arange(_LATER) % _STARTS)
+    visits = jax.tree.map(lambda *parts: np.concatenate(parts), first, later)
+    visits = visits._replace(weights=visits.weights / visits.weights.sum((1, 2), keepdims=True))
+    mass = np.repeat([1 / _STARTS, total / _LATER], [_STARTS, _LATER]) / (1 + total)
+    return visits, np.append(origin, rows).clip(max=len(problem) - 1), mass
+
+
+def _first_copy(problem: Bellman) -> int:
+    return problem.finite_horizon.first_copy if problem.finite_horizon else len(problem)
+
+
+def _untimed(problem: Bellman, query: Query) -> Query:
+    """A logged step covers its state with any number of steps left."""
+    horizon = problem.finite_horizon
+    return without_input(query, horizon.place) if horizon else query
+
+
+def _states(problem: Bellman, query: Query) -> tuple[Space, Inputs]:
+    kept = slice(problem.finite_horizon and problem.finite_horizon.place)
+    return Space(problem.domain.states.parts[kept]), problem.domain.state_of(query)[kept]
+
+
+def _points(problem: Bellman, query: Query) -> np.ndarray:
+    space, states = _states(problem, query)
+    if space.columns <= _WIDEST:
+        return space.matrix(states)
+    # A random projection keeps distances about as they are.
+    projection = np.random.default_rng(0).standard_normal((space.columns, 64), np.float32) / 8
+    return np.vstack([space.matrix(some) @ projection for some in chunks(states, 256)])
+
+
+def _choices(problem: Bellman, query: Query, fold: np.ndarray) -> support.Choices:
+    space, states = _states(problem, query)
+    named = len(states) == 1 and space.parts[0].kind == "category"
+    actions = query.weights[:, 0] if problem.policy.discrete else query.inputs[-1][:, 0]
+    return support.Choices(states if named else [_points(problem, query)], actions, fold)
+
+
+def _strange(problem: Bellman, logged: Query, fold: np.ndarray, starts: Query) -> np.ndarray:
+    """Flags the starts that are further from the logged states than any held-out one of those."""
+    if problem.finite:
+        cells = Tabular.of(_untimed(problem, problem.rows.instrument))
+        return cells.unseen_heads(_untimed(problem, starts)).min(1)
+    points, held = _points(problem, logged), fold == fold[0]
+    if min(held.sum(), (~held).sum()) < _NEIGHBOURS:
+        return np.zeros(count(starts), bool)
+
+    def distances(some: np.ndarray, among: np.ndarray) -> np.ndarray:
+        return np.partition(spatial.distance.cdist(some, among), _NEIGHBOURS - 1)[
+            :, _NEIGHBOURS - 1
+        ]
+
+    radius = distances(points[held][:_PROBES], points[~held]).max()
+    return distances(_points(problem, starts), points) > radius + 1e-4
+
+
+def _check_starts(
+    strange: np.ndarray, share: float, states: Callable[[], "pd.DataFrame"]
+) -> Findings:
+    found = Findings(measured={"thin_share": max(share, float(strange.mean()))})
+    if strange.mean() > MATERIAL:
+        found.log_next = [
+            {"where": where, "action": None, "share": round(float(np.mean(rows & strange)), 3)}
+            for where, rows in regions(states(), strange, np.ones(len(strange)))
+        ]
+        where = " or ".join(each["where"] for each in found.log_next).replace("anywhere", "they do")
         found.warn(
             "low_coverage",
-            f"{_how_many(thin)} of the policy's steps are at states or actions that the logs "
-            "barely cover, so the estimate rests on extrapolation. Log more there, or evaluate a "
-            "policy closer to the behaviour policy.",
+            f"About {strange.mean():.0%} of the start states are unlike any logged state, so the "
+            f"estimate rests on extrapolation. Log episodes that start where {where}.",
         )
-    drawn = take(sample, subsample(np.arange(count(sample)), _DRAWN, rng))
-    return found, {**_plane(problem, drawn, visits), "thin": flagged}
+    return found
 
 
-def _how_many(share: float) -> str:
-    return f"About {share:.0%}" if share >= 0.01 else "Under 1% but, added up, an important part"
-
-
-def _visits(problem: Bellman, occupancy: np.ndarray, rng: np.random.Generator) -> Query:
-    """Some starts, and then some later steps."""
-    noisy, starts = problem.rows.noisy, problem.target
-    mass = occupancy * noisy.weights.any((1, 2))
-    later = take(starts, rng.integers(count(starts), size=_VISITS))
-    if mass.any():
-        later = take(noisy, rng.choice(len(mass), _VISITS, p=mass / mass.sum()))
-    both = (take(starts, rng.integers(count(starts), size=_STARTS)).draw(0), later.draw(0))
-    return one_head(jax.tree.map(lambda *parts: np.concatenate(parts), *both), rng)
-
-
-def _points(space: Space, query: Query) -> np.ndarray:
-    points = space.matrix(query.points())
-    if space.columns <= _WIDEST:
-        return points
-    # A random projection keeps distances about as they are.
-    projection = np.random.default_rng(0).standard_normal((space.columns, _WIDEST), np.float32)
-    return points @ projection / np.float32(_WIDEST**0.5)
-
-
-def _squared_distances(x: np.ndarray, y: np.ndarray) -> np.ndarray:
-    distances = x @ (-2 * y.T)
-    distances += (x * x).sum(1)[:, None]
-    distances += (y * y).sum(1)
-    return distances
-
-
-def _thin(space: Space, visits: Query, sample: Query, rows: int) -> np.ndarray:
-    """Flags the visits around which the logs have few rows with the same discrete action."""
-    visited, logged = _points(space, visits), _points(space, sample)
-    visited_heads, logged_heads = (q.weights[:, 0].argmax(1) for q in (visits, sample))
-    among = _squared_distances(visited, visited)
-    radius = np.quantile(among, _SHARE, axis=1, keepdims=True)
-    # A policy that repeats one path has no spread of its own, so the logs' spacing is a floor.
-    spacing = _squared_distances(logged[:: max(1, len(logged) // 200)], logged)
-    floor = np.median(np.quantile(spacing, min(1.0, 10 / len(logged)), axis=1))
-    # The ball around a stray start would otherwise grow until it reached the rest.
-    radius = np.maximum(radius.clip(max=4 * radius[_STARTS:].max()), floor) + 1e-4
-    share = ((among <= radius) & (visited_heads[:, None] == visited_heads)).mean(1)
-    near = np.zeros(len(visited), int)
-    for points, heads in chunks((logged, logged_heads), _DISTANCES // len(visited)):
-        close = (_squared_distances(visited, points) <= radius) & (visited_heads[:, None] == heads)
-        near += np.count_nonzero(close, axis=1)
-    few = near * (rows / len(logged)) < _ROWS_NEEDED * share / _SHARE
-    # In small logs, even the policy's own would leave some neighbourhoods that empty by chance.
-    return few & (special.pdtr(near, len(logged) * share) < _THIN / 2)
+def _check_propensities(problem: Bellman, occupancy: np.ndarray) -> Findings:
+    """The mean of π/μ is the chance of an action that was possible, whatever the logger read."""
+    found = Findings()
+    ratios = known_ratios(problem.policy, problem.logs, problem.rows.instrument, problem.acted)
+    if ratios is None:
+        return found
+    # A row's own occupancy depends on its action, so the step before gives its weight.
+    first = problem.traces.first
+    mass = np.where(first, 1 / first.sum(), np.roll(occupancy, 1))
+    balance = Balance.of(ratios, Units("steps", problem.blocks, mass / mass.mean()))
+    if balance.off_centre and balance.mean < 1:
+        found.measured["thin_share"] = 1 - balance.mean
+        found.warn(
+            "low_coverage",
+            f"By the logged propensities, about {1 - balance.mean:.0%} of the policy's steps take "
+            "an action that the behaviour policy had next to no chance of taking, for a reason "
+            "that the observation doesn't show. Add what it read, or the action masks. If it "
+            "could take any action, the propensities are wrong.",
+        )
+    return found
 
 
 def _plane(problem: Bellman, logged: Query, visits: Query) -> dict[str, Any]:
     """Lays both samples out in two dimensions."""
     domain, rng = problem.domain, np.random.default_rng(0)
-    states = Space(domain.states.parts)
-    if domain.states.categories is not None or states.columns == 1:
+    if domain.states.categories is not None or _states(problem, logged)[0].columns == 1:
 
         def place(query: Query) -> np.ndarray:
             state = np.ravel(query.inputs[0])
@@ -142,10 +225,7 @@ def _plane(problem: Bellman, logged: Query, visits: Query) -> dict[str, Any]:
 
         name = "state, standardised" if domain.states.categories is None else "state, numbered"
         return {"logged": place(logged), "policy": place(visits), "axes": [name, "action"]}
-    first, second = (
-        _points(states, query._replace(inputs=query.inputs[: len(states.parts)]))
-        for query in (logged, visits)
-    )
+    first, second = _points(problem, logged), _points(problem, visits)
     center = first.mean(0)
     axes = np.linalg.eigh((first - center).T @ (first - center))[1][:, :-3:-1]
     names = ["state, first principal axis", "second principal axis"]

@@ -14,14 +14,15 @@ MATERIAL = 0.05  # An error of this share of a value matters, by this project's 
 # The best grade that each warning leaves. Other warnings don't bear on the grade.
 _CEILINGS: dict[Grade, str] = {
     # The value is an extrapolation, or an assumption behind it has failed.
-    "unsupported": """baseline extrapolation fit_failed hidden_state instrument_is_treatment
-        low_coverage low_effective_sample mean_weight no_overlap no_support out_of_range
-        unlogged_action weak_instrument weak_proxies""",
+    "unsupported": """baseline extrapolation fit_failed hidden_state illegal_action
+        instrument_is_treatment low_coverage low_effective_sample mean_weight no_overlap no_support
+        out_of_range policy_reads_logs unlogged_action weak_instrument weak_proxies""",
     # The interval should hold, but something that it rests on is in question.
-    "rough": """candidate_failed constant_effect dropped_rows estimated_propensities few_clusters
-        few_episodes fitted_tail large_weight methods_disagree moment_violation not_converged
-        observe_failed overidentification policy_reads_more pooled_labels propensities_unused
-        rare_rewards stage1_underfit step_matters unchecked unlogged_confounder""",
+    "rough": """candidate_failed constant_effect covariate_after_action dropped_rows
+        estimated_propensities few_clusters few_episodes fitted_tail imbalance large_weight
+        methods_disagree moment_violation not_converged observe_failed overidentification
+        policy_reads_more pooled_labels propensities_unused rare_rewards repeated_rows
+        stage1_underfit step_matters unchecked unlogged_confounder""",
 }
 _CEILING_OF = {code: ceiling for ceiling, codes in _CEILINGS.items() for code in codes.split()}
 
@@ -34,6 +35,7 @@ class Findings:
         ceiling: The best grade that they leave.
         biases: The likely size of errors that an estimate doesn't know of, by source.
         unseen: As in `Answer`, for events that the data could have missed.
+        log_next: Where the logs lack support: a `where`, an `action` and a `share` for each place.
     """
 
     notices: list[Notice] = field(default_factory=list)
@@ -41,6 +43,7 @@ class Findings:
     ceiling: Grade = "solid"
     biases: dict[str, float] = field(default_factory=dict)
     unseen: tuple[float, float] = (0.0, 0.0)
+    log_next: list[dict[str, Any]] = field(default_factory=list)
 
     @classmethod
     def of(cls, notices: Iterable[Notice]) -> "Findings":
@@ -57,6 +60,7 @@ class Findings:
             min(self.ceiling, other.ceiling, key=GRADES.index),
             self.biases | other.biases,
             _greater(self.unseen, other.unseen),
+            other.log_next or self.log_next,
         )
 
     @property

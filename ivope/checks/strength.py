@@ -26,9 +26,12 @@ def check_strength(
     if reduced is not None:
         terms, joint = reduced.strength()
         found.measured = {"first_stage": terms, "cragg_donald": joint}
-        each = {name: f["robust_f"] for name, f in terms.items()}
+        each = {name: f["effective_f"] for name, f in terms.items()}
         name = min(each, key=each.__getitem__)
-        weak, seen = each[name] < WEAK_F, f" (the first-stage F of `{name}` is {each[name]:.3g})"
+        weak, seen = (
+            each[name] < WEAK_F,
+            f" (the effective first-stage F of `{name}` is {each[name]:.3g})",
+        )
         # Proxies of one cause move together, which does a bridge no harm.
         if not weak and len(each) > 1 and joint < WEAK_F / 2 and not _proxies(problem):
             weak, seen = True, f" apart from each other (the joint F is {joint:.3g})"

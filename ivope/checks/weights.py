@@ -8,10 +8,11 @@ from ivope.checks.findings import MATERIAL, Findings
 from ivope.inference.answer import BEYOND_NOISE
 from ivope.inference.units import Units, within_range
 
-_FEW_EFFECTIVE = 30  # The usual least size at which a mean is taken to be normal.
-_UNLOGGED_SHARE = 0.01  # Of choices. Each may be wrong by several times the value.
-_RARE = 0.1  # A chance under this share of an action's own frequency counts as none,
-_LACKING = 0.1  # and this share of a policy's choices may be such. Both are conventions.
+FEW_EFFECTIVE = 30  # The usual least size at which a mean is taken to be normal.
+# Noise in a divisor lifts a mean, by up to a quarter in trials. A policy that copies the logged
+# actions doubles it at least.
+_NOISY_MEAN = 1.5
+UNLOGGED_SHARE = 0.01  # Of choices. Each may be wrong by several times the value.
 
 
 class Balance(NamedTuple):
@@ -45,10 +46,10 @@ class Balance(NamedTuple):
     @property
     def too_few(self) -> bool:
         """Whether too few units carry the weight."""
-        return self.size < min(_FEW_EFFECTIVE, self.units / 2)
+        return self.size < min(FEW_EFFECTIVE, self.units / 2)
 
 
-def check_weights(balance: Balance, unit: str = "rows") -> Findings:
+def check_weights(balance: Balance, unit: str = "rows", estimated: bool = False) -> Findings:
     """Warns if few units carry the weight, or if its mean is not 1."""
     size, count, largest, share, mean, off_centre = balance
     found = Findings(
@@ -67,42 +68,32 @@ def check_weights(balance: Balance, unit: str = "rows") -> Findings:
             f"One of the {count:,.0f} {unit} has {share:.0%} of all the weight, and the effective "
             f"sample size is {size:,.0f}. Check its propensity, and expect a noisy estimate.",
         )
-    if off_centre:
+    if off_centre and estimated and 1 < mean < _NOISY_MEAN:
+        found.warn(
+            "mean_weight",
+            f"The weights average {mean:.3g}, where they should average 1, so the estimated "
+            "propensities are noisy. They were scaled to 1. Log the true ones, if you can.",
+            "rough",
+        )
+    elif off_centre:
         found.warn(
             "mean_weight",
             f"The weights average {mean:.3g}, where they should average 1. Either the propensities "
             "aren't the behaviour policy's, or the policy takes actions which that one hardly "
-            "could. Check them, and that no rows were filtered by action or outcome.",
+            "could. Check them, that no rows were filtered by action or outcome, and that the "
+            "policy wasn't computed from the logged actions.",
         )
     return found
 
 
-def check_support(share: float, example: str) -> Findings:
+def check_unlogged(share: float, example: str) -> Findings:
     """Warns if the policy gives a `share` of its choices to actions that are never logged."""
     found = Findings(measured={"unsupported_share": share})
-    if share > _UNLOGGED_SHARE:
+    if share > UNLOGGED_SHARE:
         found.warn(
             "no_support",
             f"{share:.0%} of the policy's choices are actions that the behaviour policy never "
             f"takes there, such as {example}. No weight can stand in for them, so their outcomes "
             "are a guess. Keep the policy to the logged actions, or log the others.",
-        )
-    return found
-
-
-def lacking(chances: np.ndarray, frequencies: np.ndarray) -> np.ndarray:
-    """Marks the actions that had next to no chance in each row."""
-    return chances < _RARE * frequencies
-
-
-def check_overlap(share: float, treatment: str, action: str, remedy: str) -> Findings:
-    """Warns if a `share` of the rows, too large a one, is `lacking` an action that is valued."""
-    found = Findings()
-    if share > _LACKING:
-        found.warn(
-            "no_overlap",
-            f"The covariates all but decide `{treatment}`: {share:.0%} of the rows had next to no "
-            f"chance of {action}, so what it would do to them is an extrapolation that the "
-            f"interval may not hold. {remedy}",
         )
     return found

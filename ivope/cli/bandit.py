@@ -25,6 +25,9 @@ from ivope.cli.role_options import role_options
     help="The behaviour policy's probability, or density, of its action; or `none`.",
 )  # fmt: skip
 @click.option(
+    "--mask-columns", metavar="COLS", help="Which actions were legal, in the order of the actions.",
+)  # fmt: skip
+@click.option(
     "--action-type", type=click.Choice(["discrete", "continuous"]),
     help="[default: discrete for labels, whole numbers, or up to 50 values]",
 )  # fmt: skip

@@ -32,6 +32,7 @@ _COLUMN_HELP = {
     "time_column": "a time or date that orders the rows",
     "start_column": "whether the row is a true start",
     "propensity_column": "the behaviour policy's probability, or density; or `none`",
+    "mask_columns": "which actions were legal, in the order of the actions",
 }
 
 _LOG_FLAGS: dict[str, dict[str, Any]] = {

@@ -65,13 +65,12 @@ class Tabular:
         seen = np.vstack([self.counts > 0, np.zeros(self.counts.shape[1], bool)])
         return codes, query.weights.reshape(len(codes), -1).astype(np.float64), seen[codes]
 
-    def unseen(self, query: Query) -> np.ndarray:
-        """Gives the absolute weight that each row of a query puts on cells without data."""
-        _, weights, seen = self._weights(query)
-        return np.abs(weights * ~seen).reshape(len(query.weights), -1).sum(1)
+    def unseen_heads(self, query: Query) -> np.ndarray:
+        """Marks the cells without data at each point of a query."""
+        return ~self._weights(query)[2]
 
     def unseen_cells(self, query: Query, rows: np.ndarray) -> np.ndarray:
-        """Sums that weight, times one for each row, by state and head. New states come last."""
+        """Sums the weight on those, times one for each row, by state and head, new ones last."""
         codes, weights, seen = self._weights(query)
         total = np.zeros((len(self.states) + 1, self.counts.shape[1]))
         np.add.at(total, codes, np.abs(weights * ~seen) * rows.repeat(query.draws)[:, None])

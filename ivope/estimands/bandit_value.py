@@ -7,8 +7,9 @@ from typing import Any, Self
 import numpy as np
 
 from ivope.checks import extrapolation
+from ivope.checks.categories import check_categories, left_by_categories, surely
 from ivope.checks.findings import MATERIAL, Findings
-from ivope.checks.weights import check_overlap, lacking
+from ivope.checks.table_support import check_policy
 from ivope.data.policies.table import OTHER, TablePolicy
 from ivope.data.tables.table import Table
 from ivope.errors import InputError
@@ -69,6 +70,9 @@ class ProxyValue(_TableValue, FittedAverage):
 class BanditValue(_TableValue):
     """The value where propensities or covariates account for the logged choices."""
 
+    def check(self, runner: Runner) -> Findings:
+        return super().check(runner) + check_policy(self.table, self.policy, runner.seed)
+
     @functools.cached_property
     def weighting(self) -> Weighting:
         return _WeightedRows(self.table, self.policy)
@@ -106,9 +110,11 @@ class _WeightedRows(Weighting):
         found = Weights.checked(sample, "rows", unlogged, likely.example, slack)
         if slack is None:
             return found
-        return found._replace(
-            findings=found.findings + self.memo.once("overlap", lambda: self._check_model(runner))
-        )
+        scaled, errors = sample.weights * units.row_weights, self.residuals(runner).errors
+        scaled = scaled / (scaled.mean() or 1)
+        left = left_by_categories(table, scaled - units.row_weights, scaled * errors)
+        doubts = _check_labels(table) + check_categories(left) + Findings(biases=surely(left))
+        return found._replace(findings=found.findings + doubts)
 
     def _estimated(self, runner: Runner) -> np.ndarray:
         table, arms = self.table, Arms.of(self.table, runner)
@@ -117,29 +123,6 @@ class _WeightedRows(Weighting):
         facts = table.inputs(), table.actions, 0, table.groups, runner.seed
         given: dict[str, Any] = {"weights": arms.units.weights, "learners": runner.learners}
         return runner.once("densities", lambda: estimated_propensities(*facts, **given))
-
-    def _check_model(self, runner: Runner) -> Findings:
-        """What is amiss in the estimated propensities."""
-        table, arms, found = self.table, Arms.of(self.table, runner), Findings()
-        if table.labels:
-            rng, draws = np.random.default_rng(runner.seed), _MODEL_DRAWS
-
-            def unlikely(rows: np.ndarray, chances: np.ndarray) -> np.ndarray:
-                chosen = self.policy.chances(rows, rng, draws)[:, :-1]
-                return (chosen * lacking(chances, arms.frequencies)).sum(1)
-
-            share = arms.units.mean(arms.propensities.reduce(unlikely)).value
-            remedy = "Keep the policy to actions that could have been logged there."
-            found = check_overlap(share, table["treatment"][0].name, "the policy's action", remedy)
-        for column in table["covariates"]:
-            if column.levels and (share := pooled_share(column.values)) > MATERIAL:
-                found.warn(
-                    "pooled_labels",
-                    f"Column `{column.name}` has {len(column.levels):,} labels. The rarer ones, in "
-                    f"{share:.0%} of the rows, were taken as one. If the behaviour policy read "
-                    "them, the value is confounded. Log the propensities, or group the labels.",
-                )
-        return found
 
     def _likelihood(self, width: float | None, runner: Runner) -> ratios.Likelihood:
         policy, actions, labels = self.policy, self.table.actions, (*self.table.labels, OTHER)
@@ -171,3 +154,16 @@ class _WeightedRows(Weighting):
         drawn = (policy.sample(np.arange(len(errors)), rng) for _ in range(draws))
         tables = [model.table([*model.columns[:-1], amounts])[:, 0] for amounts in drawn]
         return Residuals(np.mean(tables, axis=0), errors)
+
+
+def _check_labels(table: Table) -> Findings:
+    found = Findings()
+    for column in table["covariates"]:
+        if column.levels and (share := pooled_share(column.values)) > MATERIAL:
+            found.warn(
+                "pooled_labels",
+                f"Column `{column.name}` has {len(column.levels):,} labels. The rarer ones, in "
+                f"{share:.0%} of the rows, were taken as one. If the behaviour policy read "
+                "them, the value is confounded. Log the propensities, or group the labels.",
+            )
+    return found

@@ -123,6 +123,10 @@ class Estimand(abc.ABC):
         """What is amiss in an estimate that needs a check, given the reference's, if any."""
         return Findings()
 
+    def widened(self, found: Estimation, given: Findings, runner: Runner) -> Estimation:
+        """Any estimator's estimation, with what `check` found and the errors that follow."""
+        return replace(found, answer=given.added_to(found.number), findings=given + found.findings)
+
     def behaviour_value(self, runner: Runner) -> Answer[float] | None:
         """The behaviour policy's value, if answers are to be compared with it."""
         return None

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from ivope.checks import balance, extrapolation
+from ivope.checks.few_groups import ClusterNoise
 from ivope.checks.findings import Findings
 from ivope.data.tables.columns import Column, label
 from ivope.data.tables.table import Table
@@ -21,6 +22,7 @@ from ivope.inference.averaging import Interventions
 from ivope.inference.curves import FitReader
 from ivope.inference.sampling import Errors
 from ivope.methods.parts.base import Fit
+from ivope.methods.parts.controls import LinearControls, terms_of
 from ivope.methods.parts.partial import Partial
 from ivope.methods.two_sls import Line
 from ivope.problems.tables import TableProblem
@@ -159,6 +161,52 @@ class TreatmentEffect(FittedAverage):
             return found + balance.check_dose(self.problem, runner.seed)
         arms = Arms.of(table, runner)
         return found + balance.check_arms(arms, self.treated)
+
+    def widened(self, found: Estimation, given: Findings, runner: Runner) -> Estimation:
+        others, findings = dict(found.others), given + found.findings
+        noises = runner.once(ClusterNoise, self._cluster_noise)
+        for name in (name for term in self.terms for name in term.names if found.number.has_errors):
+            average = others["average", name]
+            others["average", name] = given.added_to(average)
+            if noise := noises.get(name):
+                others["average", name] = noise.widening(others["average", name])
+            if ratio := others.get(("log ratio", name)):
+                scale = ratio.stderr / (average.stderr or np.inf)
+                ratio = ratio.with_bias({k: scale * size for k, size in given.biases.items()})
+                others["log ratio", name] = noise.widening(ratio, scale) if noise else ratio
+        worst = min(noises.values(), key=lambda noise: noise.effective, default=None)
+        if self.has_arms and "curve" in others and others["curve"].has_errors:
+            curve = given.added_to(others["curve"])
+            others["curve"] = worst.widening(curve) if worst else curve
+        findings += worst.check() if worst else Findings()
+        return replace(found, answer=next(iter(others.values())), others=others, findings=findings)
+
+    def _cluster_noise(self) -> dict[str, ClusterNoise]:
+        """That of each average effect, as a line would weigh the rows."""
+        table, problem = self.table, self.problem
+        if table.groups.max() + 1 == len(table) or table.has_images:
+            return {}
+        values = {column.name: column.values[:, None] for column in table["treatment"]}
+        x = np.hstack(
+            [
+                values[name] == arms.points[name].values[1:] if arms else values[name]
+                for name, arms in self.terms
+            ]
+        )
+        controls, instruments = (
+            LinearControls(problem),
+            terms_of(problem.instruments, ["instruments"]),
+        )
+        y, x, z = (
+            controls.split(m)[0] for m in (table.outcome.values[:, None], 1.0 * x, instruments)
+        )
+        weights = np.linalg.pinv(z @ np.linalg.lstsq(z, x)[0] if z.size else x)
+        root, names = controls.root[:, 0], (name for term in self.terms for name in term.names)
+        residuals = (y - x @ (weights @ y))[:, 0] / root
+        return {
+            name: ClusterNoise.of(own * root, residuals, table.groups)
+            for name, own in zip(names, weights, strict=True)
+        }
 
     def read(self, problem: TableProblem, fit: Fit, errors: Errors) -> Estimation:
         reader, line = FitReader(problem, fit, errors), isinstance(fit, Line)

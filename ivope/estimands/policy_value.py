@@ -1,5 +1,6 @@
 """What a policy would earn, from logged episodes."""
 
+import contextlib
 import functools
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
@@ -9,11 +10,13 @@ import numpy as np
 
 from ivope.checks.agreement import check_agreement
 from ivope.checks.convergence import check_convergence
+from ivope.checks.coverage import InColumns, check_coverage
 from ivope.checks.few_groups import check_episodes
 from ivope.checks.findings import Findings, material_size
 from ivope.checks.first_stage import check_first_stage
 from ivope.checks.moments import check_weighted_moment
 from ivope.checks.returns import check_range
+from ivope.data.logs import named
 from ivope.data.logs.segments import Segments, starting_among, within
 from ivope.errors import FitError, InputError
 from ivope.estimands.base import Estimand, Estimation, Fitted, Segment
@@ -27,6 +30,7 @@ from ivope.methods.parts.base import Fit, Method, NeuralMethod, Solved
 from ivope.methods.parts.two_stage import Counted
 from ivope.problems.bellman import Bellman
 from ivope.problems.horizon import on_logs
+from ivope.problems.occupancy import occupancy
 from ivope.training.runner import Grid, Memo, Runner
 from ivope.training.sweep import Sweep
 
@@ -43,6 +47,7 @@ class PolicyValue(Estimand):
         problem: Its Bellman equation on the population's logs, or on a sample of them.
         sweep: Reaches the rest of those, if there are more.
         given: What was found of the logs and the policy before any fit.
+        in_columns: Gives states in the user's own columns.
         by: The segments to value too.
         everyone: The value over all episodes alike, unless it is that itself.
         plain_states: Whether the state is the observation, so that users can query Q.
@@ -55,6 +60,7 @@ class PolicyValue(Estimand):
     problem: Bellman
     sweep: Sweep | None = None
     given: Findings = field(default_factory=Findings)
+    in_columns: InColumns | None = None
     by: Segments | None = None
     everyone: "PolicyValue | None" = None
     plain_states: bool = True
@@ -75,7 +81,25 @@ class PolicyValue(Estimand):
         )
 
     def check(self, runner: Runner) -> Findings:
-        return self.given
+        return self.given + self.coverage(runner)[0]
+
+    def coverage(self, runner: Runner) -> tuple[Findings, dict[str, Any]]:
+        """What the logs lack of the policy's steps, and points that show it."""
+        problem, in_columns = (
+            self.problem,
+            self.in_columns or functools.partial(named.in_columns, self.problem.logs),
+        )
+        return self.memo.once(
+            check_coverage,
+            lambda: check_coverage(problem, self._occupancy(), in_columns, runner.seed),
+        )
+
+    def _occupancy(self) -> np.ndarray:
+        """Where states repeat, the solve knows just where the policy goes."""
+        with contextlib.suppress(FitError):
+            if self.problem.finite:
+                return self.plain_solve().weights.clip(min=0) / len(self.problem)
+        return occupancy(self.problem) * self.problem.row_weights
 
     def segments(self) -> Iterator[Segment]:
         for label, size in self.by.sizes.items() if self.by else ():

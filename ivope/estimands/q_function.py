@@ -7,8 +7,10 @@ import numpy as np
 
 from ivope.core.features import Function
 from ivope.data import trees
+from ivope.data.heads import joint_numbers
 from ivope.data.logs.schema import Schema
 from ivope.data.logs.starts import as_observations
+from ivope.data.policies.joint import joint_function
 from ivope.data.policies.policy import PolicyFunction, continuous_policy, discrete_policy
 from ivope.data.tables.columns import label
 from ivope.errors import InputError
@@ -33,6 +35,7 @@ class QFunction:
     spread: float
     choices: tuple[int, int] | None = None  # The bounds of `Logs.choices`.
     schema: Schema | None = None
+    heads: tuple[int, ...] = ()  # If there are any, its actions are their joint ones.
 
     @classmethod
     def of(cls, fitted: Fitted) -> "QFunction":
@@ -42,7 +45,8 @@ class QFunction:
         shift = 0.0 if fit.value is None else fit.value - problem.value(fit.function)
         choices = (logs.choices.start, logs.choices.stop) if logs.choices else None
         level = problem.level + shift
-        return cls(problem.domain, fit.function, level, problem.spread, choices, logs.schema)
+        facts = choices, logs.schema, logs.heads if logs.discrete else ()
+        return cls(problem.domain, fit.function, level, problem.spread, *facts)
 
     def __call__(
         self, observations: Any, actions: Any = None, steps_left: int | None = None
@@ -54,6 +58,8 @@ class QFunction:
             query = self.domain.logged(observations, trees.as_numbers(actions, "actions"))
             return self.level + self.spread * self.function(query)
 
+        if self.heads and np.shape(actions)[1:] == (len(self.heads),):
+            return at(joint_numbers(np.asarray(actions), self.heads))
         if actions is not None:
             return at(self.schema.numbered(actions) if self.schema else actions)
         if self.domain.actions is not None:
@@ -67,10 +73,11 @@ class QFunction:
         """Gives the value of starting at each observation. `policy` is the one evaluated."""
         domain, rng = self.domain, np.random.default_rng(seed)
         observations, names = self._read(observations), []
-        if self.schema and domain.actions is None:
+        if self.schema and domain.actions is None and not self.heads:
             names = [*map(label, self.schema.actions or range(domain.space.heads))]
         function = PolicyFunction(policy, None, self.schema, names)
         function = function.numbered(range(*self.choices) if self.choices else None)
+        function = joint_function(function, self.heads) if self.heads else function
         output = function(observations, rng)
         if domain.actions is None:
             bound = discrete_policy(function, output, domain.space.heads)

@@ -4,7 +4,7 @@ import abc
 from typing import NamedTuple
 
 from ivope.checks.findings import Findings
-from ivope.checks.weights import Balance, check_support, check_weights
+from ivope.checks.weights import Balance, check_unlogged, check_weights
 from ivope.inference.importance import ImportanceSample, Residuals
 from ivope.training.runner import Runner
 
@@ -30,7 +30,7 @@ class Weights(NamedTuple):
     ) -> "Weights":
         """`slack` is given for estimated propensities: how far their noise lifts the mean."""
         balance = Balance.of(sample.final, sample.units, slack or 0.0)
-        found = check_weights(balance, unit) + check_support(unlogged, example)
+        found = check_weights(balance, unit, slack is not None) + check_unlogged(unlogged, example)
         found.measured["propensities"] = "logged" if slack is None else "estimated"
         if slack is not None:
             found.warn(

@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from ivope.checks.balance import check_arm_weights
+from ivope.checks.categories import check_categories, left_by_categories, surely
 from ivope.checks.weights import Balance
 from ivope.errors import InputError
 from ivope.estimands.base import Estimation
@@ -34,6 +35,7 @@ class BackDoorDR(Config):
         table, arms, treated = estimand.table, Arms.of(estimand.table, runner), estimand.treated
         (model, residuals), ratios, units = arms.outcomes, arms.ratios(treated), arms.units
         predicted, balances = model.table(), dict[str, Balance]()
+        left = dict[int, dict[str, Answer[float]]]()
         population = np.ones(len(table)) if treated is None else 1.0 * (table.actions == treated)
 
         def mean(arm: int, among: np.ndarray | bool) -> Answer[float]:
@@ -44,6 +46,13 @@ class BackDoorDR(Config):
             found = units.mean(predicted[:, arm], population * among) + units.mean(
                 residuals, weights
             )
+            if among is True:
+                wanted, got = (
+                    units.row_weights * x / units.mean(x).value
+                    for x in (population, weights + 1e-300)
+                )
+                left[arm] = left_by_categories(table, got - wanted, got * residuals)
+                found = replace(found, biases=surely(left[arm]))
             return replace(found, freedom=int(table.groups.max()))
 
         def means(at: Interventions) -> Iterator[Answer[float]]:
@@ -66,7 +75,8 @@ class BackDoorDR(Config):
             return Answer(value, pooled=Variance(variance, int(table.groups.max())))
 
         found = estimand.assembled(curve, means)
-        return replace(found, covers=estimand.noise, findings=check_arm_weights(balances))
+        findings = sum(map(check_categories, left.values()), check_arm_weights(balances))
+        return replace(found, covers=estimand.noise, findings=findings)
 
 
 def obstacle(estimand: TreatmentEffect) -> str | None:

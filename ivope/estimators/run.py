@@ -87,7 +87,7 @@ def _graded(
         if own.answer and own.needs_check:
             own = _checked(estimand, own, referred())
         if own.answer:
-            own = replace(own, findings=given + own.findings)
+            own = estimand.widened(own, given, runner)
         graded = grade(own.answer, own.findings, estimand.spread)
         found.append(replace(own, grade=graded, behaviour=behaviour))
     return found

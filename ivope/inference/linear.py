@@ -90,25 +90,27 @@ class ReducedForm:
         return self._factor * self._scatter(self._residuals[:, which])
 
     def strength(self) -> tuple[dict[str, dict[str, float]], float]:
-        """The first-stage F of each term, plain and robust, and Cragg and Donald's for them all."""
+        """The first-stage F of each term, plain, robust and effective, and Cragg and Donald's."""
         slopes, left = self._slopes[:, 1:], self._residuals[:, 1:]
         noise = left.T @ left / self._spare + 1e-14 * np.eye(len(self.names))
         signal = slopes.T @ slopes / self._excluded
         each = {
-            name: {
-                "f": float(signal[k, k] / noise[k, k]),
-                "robust_f": self._robust_f(slopes[:, k], self._covariance([1 + k])),
-            }
+            name: {"f": float(signal[k, k] / noise[k, k])} | self._robust(slopes[:, k], 1 + k)
             for k, name in enumerate(self.names)
         }
         joint = linalg.eigh(signal, noise, eigvals_only=True)[0]
         return each, float(max(joint, 0))
 
-    def _robust_f(self, slopes: np.ndarray, covariance: np.ndarray) -> float:
-        """Wald's or, if few clusters make that singular, Montiel Olea and Pflueger's (2013)."""
+    def _robust(self, slopes: np.ndarray, which: int) -> dict[str, float]:
+        """Wald's F, unless few clusters make it singular, and Montiel Olea and Pflueger's (2013).
+
+        Wald's is large if any instrument is precise, however little that one moves the estimate.
+        """
+        covariance = self._covariance([which])
+        robust = effective = float(slopes @ slopes / max(np.trace(covariance), 1e-20))
         if sampling.clusters(self._problem) > 2 * self._excluded:
-            return float(_wald(slopes, covariance)) / self._excluded
-        return float(slopes @ slopes / max(np.trace(covariance), 1e-20))
+            robust = float(_wald(slopes, covariance)) / self._excluded
+        return {"robust_f": robust, "effective_f": effective}
 
     def _estimate(self) -> np.ndarray:
         return linalg.lstsq(self._slopes[:, 1:], self._slopes[:, 0])[0]

@@ -22,29 +22,29 @@ _SAMPLE = 4000  # Rows enough for a mean or a quantile to 2% of a standard devia
 _OUTERMOST = 10  # In standard deviations. By Chebyshev's inequality, under 1% of rows lie beyond.
 
 
-def _is_category(column: np.ndarray) -> bool:
+def is_category(column: np.ndarray) -> bool:
     return column.ndim == 1 and column.dtype.kind in "iu"
 
 
-def _numbers(columns: Columns, rows: np.ndarray) -> np.ndarray:
-    blocks = [c[rows].reshape(len(rows), -1) for c in columns if not _is_category(c)]
+def numbers_of(columns: Columns, rows: np.ndarray) -> np.ndarray:
+    blocks = [c[rows].reshape(len(rows), -1) for c in columns if not is_category(c)]
     return np.hstack([np.empty((len(rows), 0)), *blocks], dtype=np.float64)
 
 
 def _indicators(columns: Columns, rows: np.ndarray, levels: Columns) -> list[np.ndarray]:
-    pairs = zip(filter(_is_category, columns), levels, strict=True)
+    pairs = zip(filter(is_category, columns), levels, strict=True)
     return [column[rows, None] == codes for column, codes in pairs]
 
 
 def common_levels(columns: Columns, rows: np.ndarray) -> Columns:
     """For each category, the codes that get an indicator."""
-    tallies = (np.unique(c[rows], return_counts=True) for c in filter(_is_category, columns))
+    tallies = (np.unique(c[rows], return_counts=True) for c in filter(is_category, columns))
     return [codes[np.argsort(-counts, kind="stable")[:_MOST_LEVELS]] for codes, counts in tallies]
 
 
 def one_hot(columns: Columns, rows: np.ndarray, levels: Columns) -> np.ndarray:
     """The numbers as they are, and then the indicators of those levels."""
-    return np.hstack([_numbers(columns, rows), *_indicators(columns, rows, levels)])
+    return np.hstack([numbers_of(columns, rows), *_indicators(columns, rows, levels)])
 
 
 def pooled_share(codes: np.ndarray) -> float:
@@ -76,7 +76,7 @@ class Basis:
     @classmethod
     def of(cls, columns: Columns, rows: np.ndarray, rng: np.random.Generator) -> "Basis":
         """The additive basis that suits some rows."""
-        numbers = _numbers(columns, rng.permutation(rows)[:_SAMPLE])
+        numbers = numbers_of(columns, rng.permutation(rows)[:_SAMPLE])
         center, spread = numbers.mean(0), numbers.std(0)
         scale = 1 / np.where(spread > 1e-12 * abs(center), spread, np.inf)
         if len(center) > _MOST_NUMBERS:
@@ -126,7 +126,7 @@ class Basis:
 
     def __call__(self, columns: Columns, rows: np.ndarray) -> np.ndarray:
         """The features at some rows, in float32."""
-        numbers = (_numbers(columns, rows) - self.center) @ self.projection
+        numbers = (numbers_of(columns, rows) - self.center) @ self.projection
         numbers = numbers.clip(-_OUTERMOST, _OUTERMOST).astype(np.float32)
         plain = np.hstack([numbers, *_indicators(columns, rows, self.levels)])
         features = [plain, abs(numbers[:, self.hinged] - self.knots)]

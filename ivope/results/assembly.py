@@ -41,6 +41,7 @@ class Reporting:
 
     def _segment(self, found: Estimation, unit: str) -> dict[str, Any]:
         said = {"grade": found.grade, "warnings": tuple(found.findings.notices)}
+        said |= {"log_next": jsonable(x)} if (x := found.findings.log_next) else {}
         return self._numbers(found.answer) | {unit: found.reported["size"]} | said
 
     def evaluation(
@@ -183,6 +184,7 @@ def _fields(found: Estimation, *reported: str) -> dict[str, Any]:
         "covers": found.covers,
         "warnings": tuple(found.findings.notices),
         "diagnostics": jsonable(found.findings.measured),
+        "log_next": jsonable(found.findings.log_next),
         "settings": found.settings,
         "seconds": found.seconds,
         "error": found.error,

@@ -32,6 +32,8 @@ class Entry:
             with a `lead_interval` and a `verdict`. An effect's has its `average_effects`.
         segments_differ: The `p_value` and `statistic` of the test that the supported `segments`
             have one value.
+        log_next: If the logs lack support, the places that lack it most: `where` in the user's own
+            columns, the `action`, and the `share` of the policy's choices.
     """
 
     method: str
@@ -45,6 +47,7 @@ class Entry:
     function: Any = dataclasses.field(default=None, repr=False)
     segments: dict[str, dict[str, Any]] = dataclasses.field(default_factory=dict, repr=False)
     segments_differ: dict[str, Any] | None = dataclasses.field(default=None, repr=False)
+    log_next: list[dict[str, Any]] = dataclasses.field(default_factory=list, repr=False)
 
     def to_dict(self) -> dict[str, Any]:
         """All but the function, as JSON can hold it."""

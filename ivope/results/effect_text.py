@@ -43,7 +43,12 @@ def _numbers(effect: Mapping[str, Any], treated: Mapping[str, Any], level: float
 
 def _first_stage(found: Mapping[str, Any]) -> list[str]:
     lines = [
-        f"The first-stage F of {name} is {number(f['f'])} (robust: {number(f['robust_f'])})."
+        f"The first-stage F of {name} is {number(f['f'])} (robust: {number(f['robust_f'])}"
+        + (
+            f", effective: {number(x)})."
+            if (x := f.get("effective_f")) not in (None, f["robust_f"])
+            else ")."
+        )
         for name, f in found.get("first_stage", {}).items()
     ][:_SHOWN]
     if (gain := found.get("first_stage_gain")) is not None:

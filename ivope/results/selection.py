@@ -63,7 +63,7 @@ def best_of(
     best, *others = sorted(gains, key=lambda name: -gains[name])
     tied = [name for name in others if not leads(pairs.get((best, name)), len(others))]
     close, interval, verdict = [best, *tied], own[best].interval, None
-    curse = _winners_curse(close, np.array([gains[name] for name in close]), pairs, tail)
+    curse = _winners_curse(close, np.array([gains[name] for name in close]), pairs, tail, interval)
     if interval and tied:
         worse, better = (sign * end for end in interval[::sign])
         worse = gains[best] - max(stretch(len(close)) * (gains[best] - worse), curse)
@@ -77,16 +77,24 @@ def best_of(
     )
 
 
-def _winners_curse(names: Sequence[str], values: np.ndarray, pairs: _Pairs, tail: float) -> float:
+def _winners_curse(
+    names: Sequence[str],
+    values: np.ndarray,
+    pairs: _Pairs,
+    tail: float,
+    interval: tuple[float, float] | None,
+) -> float:
     """The mean error of the winner, in contests simulated with the errors of the paired leads.
 
-    An error that all policies share favours none, and the leads leave it out.
+    An error that all policies share favours none, and the leads leave it out. The curse is the
+    error of the one that did win, whose `interval` is given, so no rival counts as vaguer than it.
     """
     size = len(names)
     variances = np.zeros((size, size))
     for i, j in itertools.combinations(range(size), 2):
         if (pair := pairs.get((names[i], names[j]))) and pair.interval:
             width = pair.interval[1] - pair.interval[0]
+            width = min(width, 2 * (interval[1] - interval[0])) if interval else width
             variances[i, j] = variances[j, i] = (width / 2 / special.ndtri(tail)) ** 2
     if not (variances.any() and np.isfinite(variances).all()):
         return 0.0

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ivope.data import trees
+from ivope.data import masks, trees
 from ivope.data.formats import buffers, experts
 from ivope.data.logs import propensities, proxies, stamp
 from ivope.data.logs.steps import Steps, make_steps
@@ -38,6 +38,7 @@ KEYS = {
     "time": ("time", "timestamp"),
     "is_first": ("is_first", "episode_starts"),
     "propensities": propensities.NAMES,
+    "action_masks": masks.NAMES,
 }
 AMOUNTS = ("weights", "counts")  # These have no usual names: they are read only if named.
 # The keyword of `load_logs` that names each role's columns.
@@ -53,6 +54,7 @@ OPTIONS = {
     "time": "time_column",
     "is_first": "start_column",
     "propensities": "propensity_column",
+    "action_masks": "mask_columns",
     "weights": "weights",
     "counts": "counts",
 }

@@ -18,7 +18,9 @@ from ivope.data.tables import cells
 from ivope.errors import InputError, Problems
 
 _FLAGS = {role: flag(option) for role, option in OPTIONS.items()}
-_NOT_A_PART = re.compile(r"(^|[_./])(next|prev|(log_?)?prob\w*|logp|logits?|propensity|mask)(\b|_)")
+_NOT_A_PART = re.compile(
+    r"(^|[_./])(next|prev|(log_?)?prob\w*|logp|logits?|propensity|masks?)(\b|_)"
+)
 
 
 def assign(frame: pd.DataFrame, given: dict[str, str], one_step: bool) -> dict[str, list[str]]:
@@ -31,7 +33,8 @@ def assign(frame: pd.DataFrame, given: dict[str, str], one_step: bool) -> dict[s
             with problems:
                 roles[role] = cells.resolve_columns(frame, given[OPTIONS[role]], _FLAGS[role])
     misnamed = bool(problems)
-    named = {name for names in roles.values() for name in names}
+    # A policy may read the masks, so naming them doesn't take them out of the observation.
+    named = {name for role, names in roles.items() if role != "action_masks" for name in names}
     free = [name for name in frame.columns if name not in named]
     if "time" in roles:
         roles.setdefault("step", [])

@@ -94,6 +94,9 @@ def _picked(item: Any, names: dict[str, list[str]]) -> Episode:
             "An episode has a single reward, or no `terminals`. Give arrays with a row for each "
             "step; if each item is one step, pass pandas.DataFrame(items)."
         )
+    if "action_masks" in columns:  # The final observation may have one too.
+        masks = trees.map_leaves(np.asarray, columns["action_masks"])
+        columns["action_masks"] = trees.take(masks, slice(len(columns["rewards"])))
     names.update({role: key for role, key in keys.items() if role != "episode"})
     return {role: columns[role] for role in names if role in columns}
 

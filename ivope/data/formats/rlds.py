@@ -13,7 +13,9 @@ from ivope.data.logs import overruns
 from ivope.data.logs.steps import Steps
 from ivope.errors import InputError
 
-FIELDS = ("observation", "action", "reward", "discount", "is_first", "is_terminal", "propensity")
+_USUAL = ("observation", "action", "reward", "discount", "is_first", "is_terminal")
+_OPTIONAL = {"propensity": "propensities", "action_mask": "action_masks"}
+FIELDS = (*_USUAL, *_OPTIONAL)
 ABOUT = ("episode_id", "invalid")
 
 
@@ -121,7 +123,7 @@ def _episode(steps: dict[str, Any]) -> episodic.Episode:
         "rewards": steps["reward"],
         "terminals": terminal,
         "is_first": steps["is_first"] == 1 if "is_first" in steps else np.arange(size) == 0,
-    } | ({"propensities": steps["propensity"]} if "propensity" in steps else {})
+    } | {role: steps[name] for name, role in _OPTIONAL.items() if name in steps}
     if any(leaf.shape[:1] != (size,) for leaf in trees.leaves(found)):
         raise InputError(
             "The fields of an episode's steps differ in length. Give each a row for every step, "

@@ -17,6 +17,7 @@ from ivope.data.logs.schema import Schema, action_names
 from ivope.data.logs.steps import Steps, StepTable
 from ivope.data.tables import cells, frames
 from ivope.data.tables.columns import label, places_of, similar_labels
+from ivope.data.tables.matching import match_actions
 from ivope.errors import InputError, Problems
 
 Names = dict[str, list[str]]
@@ -55,7 +56,9 @@ def read(
         frame = frames.read_frame(source, text=[*text, *large], **options)
     _refuse_totals(frame, roles)
     problems, found = Problems(), dict[str, Any]()
-    for role in (role for role in roles if role not in (*_SEEN, "actions", "rewards")):
+    for role in (
+        role for role in roles if role not in (*_SEEN, "actions", "rewards", "action_masks")
+    ):
         with problems:
             found |= _marks(frame, roles[role][0], role)
     ended = np.full(len(frame), not arrays.is_marked(roles))
@@ -71,6 +74,9 @@ def read(
             metrics[name] = observations.read_values(frame, [name])
     with problems:
         found["actions"] = _actions(frame, roles["actions"], schema)
+    if "action_masks" in roles:
+        with problems:
+            found["action_masks"] = _masks(frame, roles["action_masks"], schema)
     with problems:
         _refuse_repeats(frame, found)
     if problems:
@@ -156,6 +162,13 @@ def _actions(frame: pd.DataFrame, names: list[str], schema: Schema) -> Any:
         return observations.read_values(frame, names)
     places = places_of(frame[names[0]], [label(cell) for cell in schema.actions])
     return np.where(places < 0, np.nan, places)
+
+
+def _masks(frame: pd.DataFrame, names: list[str], schema: Schema) -> Any:
+    """Columns that end in the names of named actions may come in any order."""
+    if schema.actions and len(names) >= len(schema.actions) > 1:
+        names = [names[k] for k in np.argsort(match_actions(names, [*map(label, schema.actions)]))]
+    return observations.read_values(frame, names)
 
 
 def _refuse_repeats(frame: pd.DataFrame, found: dict[str, Any]) -> None:

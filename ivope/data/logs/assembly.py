@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ivope.data import limits, trees
+from ivope.data import heads, limits, masks, trees
 from ivope.data.logs import (
     choices,
     endings,
@@ -49,7 +49,10 @@ def assemble(
         limits.check_whole("time_limit", time_limit, 1)
     after_termination = after_termination or ("restart" if endings_are_time_limits else None)
     steps = overruns.resolve(steps, after_termination or steps.after_termination, time_limit)
-    steps = _with_propensities(_with_actions(steps, action_type or steps.action_type))
+    action_type = action_type or steps.action_type
+    steps = _with_actions(steps, action_type)
+    sizes = () if action_type == "continuous" else heads.sizes_of(steps.actions)
+    steps = _with_masks(_with_propensities(steps), sizes)
     ends = steps.ends()
     if time_limit is not None:
         ends |= (episodes.positions(ends) + 1) % time_limit == 0
@@ -90,6 +93,7 @@ def assemble(
         "dropped": steps.dropped,
         "origin": steps.origin,
         "choices": steps.choices,
+        "heads": sizes,
         "schema": steps.schema,
         "tables": (steps.table,) if steps.table else (),
         "start_cells": source.frame.loc[steps.rows[start_rows]] if source else None,
@@ -212,6 +216,17 @@ def _with_propensities(steps: Steps) -> Steps:
     return replace(steps, propensities=checked)
 
 
+def _with_masks(steps: Steps, sizes: heads.Sizes) -> Steps:
+    if steps.action_masks is None:
+        return steps
+    try:
+        legal = masks.checked(steps.action_masks, steps.actions, sizes, steps.where)
+    except InputError as error:
+        notice = masks.ignored(error, steps.origin.get("action_masks", masks.NAMES))
+        return replace(steps, action_masks=None, notices=(*steps.notices, notice))
+    return replace(steps, action_masks=legal)
+
+
 def _actions(actions: np.ndarray, action_type: str | None) -> np.ndarray:
     if action_type not in (None, *ACTION_TYPES):
         raise InputError(f"Unknown action type {action_type!r}. Use 'discrete' or 'continuous'.")
@@ -221,10 +236,10 @@ def _actions(actions: np.ndarray, action_type: str | None) -> np.ndarray:
     whole = actions.shape[1] == 1 and bool(np.all((actions >= 0) & (actions % 1 == 0)))
     if whole and actions.max() < limits.MAX_ACTIONS and action_type != "continuous":
         return actions[:, 0].astype(np.int64)
-    if action_type == "discrete":
+    if action_type == "discrete" and not heads.sizes_of(actions):
         raise InputError(
-            f"Discrete actions must be one column of whole numbers from 0 to "
-            f"{limits.MAX_ACTIONS - 1}, but the logs have {actions.shape[1]} column(s) from "
+            f"Discrete actions must be whole numbers from 0, with at most {limits.MAX_ACTIONS:,} "
+            f"combinations, but the logs have {actions.shape[1]} column(s) from "
             f"{actions.min():g} to {actions.max():g}. Renumber them."
         )
     return actions

@@ -83,6 +83,8 @@ class Inspection:
         return "\n".join(f"{label:<{width}}  {found}" for label, found in rows)
 
     def _describe_actions(self) -> str:
+        if "heads" in self.actions:
+            return f"discrete, in heads of {_listed([*map(str, self.actions['heads'])])} choices"
         if self.actions["type"] == "discrete":
             counts = self.actions["counts"]
             names = self.actions.get("names", range(len(counts)))
@@ -111,6 +113,9 @@ def inspect_logs(source: Any, **options: Any) -> Inspection:
     else:
         low, high = logs.actions.min(axis=0).tolist(), logs.actions.max(axis=0).tolist()
         actions = {"type": "continuous", "min": low, "max": high}
+    if logs.heads:
+        counts = np.bincount(logs.joint(logs.heads).actions).tolist()
+        actions |= {"type": "discrete", "heads": list(logs.heads), "counts": counts}
     return Inspection(
         data=logs.counts(),
         origin=dict(logs.origin),

@@ -104,7 +104,7 @@ def _from_memory(source: Any, options: dict[str, Any], one_step: bool) -> Steps:
     if isinstance(source, Logs):
         kept = ("dropped", "origin", "choices", "schema", "metrics", "treatment_proxies")
         known = {name: getattr(source, name) for name in kept}
-        known["action_type"] = "discrete" if source.discrete else "continuous"
+        known["action_type"] = source.action_type
         return make_steps(**source.to_arrays(), **known)
     if buffers.is_buffer(source):
         return arrays.read_mapping(vars(source))

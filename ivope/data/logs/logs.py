@@ -8,12 +8,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ivope.data import trees
+from ivope.data.heads import Sizes, joint_names, joint_numbers
 from ivope.data.logs.assembly import assemble
 from ivope.data.logs.choices import shift
 from ivope.data.logs.episodes import renumbering, run_ends
 from ivope.data.logs.steps import LOGGED, StepTable, make_steps
 from ivope.data.trees import Tree
-from ivope.errors import Notice
+from ivope.errors import InputError, Notice
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -61,6 +62,8 @@ class Logs:
         copies: How many equal episodes each row's stands for, unless all are 1. Counts repeat
             episodes, and only what is past a budget is left here.
         start_weights: The `weights` of the starts.
+        action_masks: Flags the actions that were legal in each row, if that was logged.
+        heads: If the actions are several columns of choices, how many choices each has.
     """
 
     observations: Tree
@@ -87,6 +90,8 @@ class Logs:
     weights: np.ndarray | None = None
     copies: np.ndarray | None = None
     start_weights: np.ndarray | None = None
+    action_masks: np.ndarray | None = None
+    heads: Sizes = ()
 
     def __len__(self) -> int:
         return len(self.rewards)
@@ -115,8 +120,28 @@ class Logs:
             from ivope.data.tables.columns import label  # pandas is slow to import.
 
             return [label(cell) for cell in self.schema.actions]
+        if self.heads and self.discrete:
+            return joint_names(map(range, self.heads))
         count = int(self.actions.max()) + 1 if self.discrete else 0
         return [str(number + shift(self.choices)) for number in range(count)]
+
+    def joint(self, heads: Sizes) -> "Logs":
+        """The same logs, with each combination of the choices of some heads as one action."""
+        if not self.heads or np.greater(self.heads, heads).any():
+            raise InputError(
+                "A part of the logs has actions that the sample of them lacks. If they are "
+                "amounts, pass --action-type continuous, or else give fewer logs."
+            )
+        last = self.last_steps
+        last = last and last | {"actions": joint_numbers(last["actions"], heads)}
+        return replace(
+            self, actions=joint_numbers(self.actions, heads), last_steps=last, heads=heads
+        )
+
+    @property
+    def action_type(self) -> str | None:
+        """What keeps the actions as they are, if they are read again."""
+        return "discrete" if self.discrete else None if self.heads else "continuous"
 
     def of_metric(self, name: str) -> "Logs":
         """The same logs with one of `metrics` for their rewards."""
@@ -188,6 +213,9 @@ class Logs:
         if len({part.propensities is None for part in parts}) > 1:
             notice = Notice("propensities_ignored", "Only some logs have them, so none is used.")
             parts = [replace(p, propensities=None, notices=(*p.notices, notice)) for p in parts]
+        if len({getattr(part.action_masks, "shape", ())[1:] for part in parts}) > 1:
+            notice = Notice("masks_ignored", "The logs' action masks differ, so none is used.")
+            parts = [replace(p, action_masks=None, notices=(*p.notices, notice)) for p in parts]
         for name in _NEUTRAL:
             if any(getattr(part, name) is not None for part in parts):
                 parts = [part._having(name) for part in parts]
@@ -215,6 +243,7 @@ class Logs:
             dropped=dict(sum((Counter(part.dropped) for part in parts), Counter[str]())),
             origin=parts[0].origin,
             choices=parts[0].choices,
+            heads=tuple(map(max, zip(*(part.heads for part in parts), strict=False))),
         )
 
     def _having(self, name: str) -> "Logs":
@@ -277,6 +306,7 @@ class Logs:
         weights: Any = None,
         counts: Any = None,
         copies: Any = None,
+        action_masks: Any = None,
     ) -> "Logs":
         """Checks arrays that have a row for each step, and finds their episodes.
 
@@ -295,7 +325,7 @@ class Logs:
             time: Numbers that only order the rows. Without either, they must be in time order.
             is_first: Flags the rows that are true starts. By default, each episode's first.
             action_type: "discrete" or "continuous". By default, actions are discrete if they are
-                one column of whole numbers from 0 up.
+                whole numbers from 0 up. Several such columns are the `heads` of one action.
             endings_are_time_limits: Treat the terminations of the longest episodes as time limits.
             time_limit: Cut episodes after this many steps, for logs that don't mark it.
             layout: For episodes of T + 1 rows: "final-row" if the last row's action and reward
@@ -307,6 +337,7 @@ class Logs:
             weights: Each episode's sampling weight, repeated on its rows.
             counts: How many equal episodes each stands for, repeated on its rows.
             copies: What `to_arrays` gives of earlier counts. It is already part of `weights`.
+            action_masks: A flag for each action, or each choice of each head: whether it was legal.
 
         Raises:
             InputError: If the arrays are empty, not finite, or don't fit together.
@@ -314,7 +345,7 @@ class Logs:
         seen = {"observations": observations, "next_observations": next_observations}
         marks = {"terminals": terminals, "timeouts": timeouts, "is_first": is_first}
         order = {"episode": episode, "step": step, "time": time}
-        done = {"actions": actions, "propensities": propensities}
+        done = {"actions": actions, "propensities": propensities, "action_masks": action_masks}
         amounts = {"weights": weights, "counts": counts, "copies": copies}
         steps = make_steps(rewards=rewards, **done, **seen, **marks, **order, **amounts)
         options = action_type, endings_are_time_limits, time_limit, layout, after_termination

@@ -99,6 +99,7 @@ def _write_parquet(logs: Logs, path: Path) -> None:
         "truncated": logs.timeouts,
         "is_first": logs.to_arrays()["is_first"],
     } | ({} if logs.propensities is None else {"propensity": logs.propensities})
+    named |= {} if logs.action_masks is None else {"action_mask": logs.action_masks}
     columns = {name: column(tree) for name, tree in named.items()}
     table = pa.table(columns, metadata={stamp.KEY: stamp.make(logs)})
     pq.write_table(table, path, write_page_checksum=True)
@@ -145,8 +146,12 @@ def _rlds_episodes(logs: Logs) -> Iterator[dict[str, Any]]:
         position = np.arange(stop - start + 1)
         is_last = position == position[-1]
         seen = [trees.take(logs.observations, rows), trees.take(logs.next_observations, last)]
-        logged = logs.propensities
-        yield ({} if logged is None else {"propensity": np.append(logged[rows], 1.0)}) | {
+        optional = {"propensity": logs.propensities, "action_mask": logs.action_masks}
+        yield {
+            name: np.concatenate([logged[rows], np.ones_like(logged[last])])
+            for name, logged in optional.items()
+            if logged is not None
+        } | {
             "observation": trees.concatenate(seen),
             "action": np.concatenate([actions[rows], np.zeros_like(actions[last])]),
             "reward": np.append(logs.rewards[rows], 0.0),

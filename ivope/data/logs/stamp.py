@@ -14,8 +14,7 @@ VERSION = 1
 
 def make(logs: "Logs") -> str:
     """The stamp, as JSON."""
-    action_type = "discrete" if logs.discrete else "continuous"
-    fields: dict[str, Any] = {"version": VERSION, "action_type": action_type}
+    fields: dict[str, Any] = {"version": VERSION, "action_type": logs.action_type}
     fields |= {"schema": logs.schema.to_dict()} if logs.schema else {}
     choices = logs.choices
     return json.dumps(fields | ({"choices": [choices.start, choices.stop]} if choices else {}))

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 LOGGED = (
     *("observations", "actions", "rewards", "next_observations", "terminals", "timeouts"),
     *("episode", "propensities", "metrics", "treatment_proxies", "weights", "copies"),
+    "action_masks",
 )
 _ENDINGS = ("terminals", "timeouts")
 _PER_ROW = (*LOGGED, "rows", "step", "time", "is_first", "before_gap", "counts")
@@ -62,6 +63,7 @@ class Steps:
     is_first: np.ndarray | None = None
     before_gap: np.ndarray | None = None
     propensities: np.ndarray | None = None
+    action_masks: np.ndarray | None = None
     metrics: dict[str, np.ndarray] | None = None
     treatment_proxies: np.ndarray | None = None
     weights: np.ndarray | None = None
@@ -208,6 +210,8 @@ def _checked(values: Any, name: str, size: int) -> Any:
         return {key: _column(each, key, True).astype(np.float64) for key, each in values.items()}
     if name == "propensities":
         return _propensities(values, size)
+    if name == "action_masks":
+        return trees.as_matrix(trees.as_numbers(values, name, allow_nan=True))
     if name == "episode":
         return _labels(values)
     return _column(values, name) if name == "time" else values

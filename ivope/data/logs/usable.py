@@ -30,7 +30,8 @@ def for_horizon(logs: Logs, horizon: int | None) -> Logs:
 
 
 def for_policy(logs: Logs, policy: Policy) -> Logs:
-    """Leaves out the transitions that lead to states where a policy's columns don't give it."""
+    """Joins any heads, and leaves out the transitions to states where columns don't give it."""
+    logs = logs.joint(policy.heads) if policy.heads else logs
     if not policy.logged:
         return logs
     unknown = ~policy.logged.knows(logs.next_observations) & ~logs.terminals

@@ -6,9 +6,11 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
+from ivope.data import heads
 from ivope.data.names import listed
 from ivope.data.tables import cells
 from ivope.data.tables.columns import label, places_of
+from ivope.data.tables.matching import match_actions
 from ivope.errors import InputError
 
 PREFIX = "columns:"
@@ -18,6 +20,25 @@ _ROUNDING = 0.005  # Of each probability, as in an export with two decimal place
 def policy_columns(frame: pd.DataFrame, policy: str) -> list[str]:
     """The columns that "columns:COLS" names."""
     return cells.resolve_columns(frame, policy.removeprefix(PREFIX), f"the policy {policy}")
+
+
+def head_columns(frame: pd.DataFrame, policy: str) -> np.ndarray:
+    """The numbers in a policy's columns, head after head, with NaN for an empty cell."""
+    return cells.numeric_columns(frame, policy_columns(frame, policy), allow_missing=True)
+
+
+def read_head_columns(frame: pd.DataFrame, policy: str, levels: heads.Levels) -> np.ndarray:
+    """As `read_policy_columns`, for the joint actions of heads that have these `levels`."""
+    names, sizes = policy_columns(frame, policy), tuple(map(len, levels))
+    if len(names) == len(levels):
+        places = [_chosen(frame, *pair) for pair in zip(names, levels, strict=True)]
+        return heads.joint_numbers(np.column_stack(places), sizes)[:, None]
+    values = cells.numeric_columns(frame, names)
+    try:
+        by_head = heads.joint_chances(values, sizes)
+    except InputError as error:
+        raise InputError(f"The policy {policy} doesn't fit the actions. {error}") from error
+    return _probabilities(frame, names) if by_head is values else by_head
 
 
 def read_policy_columns(
@@ -53,40 +74,6 @@ def read_policy_columns(
     probabilities = np.zeros((len(frame), max(len(actions), len(names))))
     probabilities[:, places] = _probabilities(frame, names)
     return probabilities
-
-
-def match_actions(names: Sequence[str], actions: Sequence[str]) -> list[int]:
-    """The place in `actions` of the action that each column is for.
-
-    A column is for the action whose name ends its own. If the names don't tell, the columns are
-    taken in order. Columns for actions that were never logged get the places after the last.
-    """
-    exact = {action: k for k, action in enumerate(actions)}
-    loose = {_plain(action): k for k, action in enumerate(actions)}
-    known, tidy = (loose, _plain) if len(loose) == len(exact) else (exact, str)
-    found = [next((known[e] for e in _endings(tidy(n)) if e in known), None) for n in names]
-    matched = [place for place in found if place is not None]
-    if len(set(matched)) == len(matched) and len(matched) in (len(names), len(actions)):
-        spare = iter(range(len(actions), len(names)))
-        return [next(spare) if place is None else place for place in found]
-    numbered = all(re.search(r"\d$", name) for name in [*names, *actions])
-    agrees = all(place in (None, k) for k, place in enumerate(found)) or len(set(found)) == 1
-    if len(names) == len(actions) and (agrees or numbered):
-        return list(range(len(names)))
-    raise InputError(
-        f"The policy's columns ({listed(names)}) don't match the actions ({listed(actions)}). Give "
-        f"a column for each action, with a name that ends in the action's, such as p_{actions[0]}."
-    )
-
-
-def _plain(name: str) -> str:
-    return re.sub(r"[\s_]+|(?<=[^\W\d_])-", "_", name.rstrip(")]")).casefold()
-
-
-def _endings(name: str) -> list[str]:
-    """A name's last words, longest first. A number is one word, so `p_10` doesn't end in `0`."""
-    starts = re.finditer(r"^|(?<=[\W_])(?<!\d\.)|(?<=[^\W\d])(?=\d)", name)
-    return [name[start.start() :] for start in starts]
 
 
 def _chosen(frame: pd.DataFrame, name: str, actions: Sequence[str]) -> np.ndarray:

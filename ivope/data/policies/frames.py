@@ -11,9 +11,9 @@ import pandas as pd
 
 from ivope.data.logs.schema import Schema
 from ivope.data.names import listed
-from ivope.data.policies.columns import match_actions
 from ivope.data.policies.loading import PolicyFault
 from ivope.data.tables.columns import label
+from ivope.data.tables.matching import match_actions
 from ivope.errors import InputError
 
 Call = Callable[[Any, np.random.Generator], Any]

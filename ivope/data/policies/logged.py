@@ -7,7 +7,7 @@ import numpy as np
 from ivope.core.tabular import distinct_rows, find_rows
 from ivope.data import limits, trees
 from ivope.data.logs.logs import Logs
-from ivope.data.policies.columns import policy_columns, read_policy_columns
+from ivope.data.policies.columns import policy_columns, read_head_columns, read_policy_columns
 from ivope.data.trees import Tree
 from ivope.errors import InputError, Notice
 
@@ -45,7 +45,11 @@ class LoggedPolicy:
             # A row that holds only a final observation needs no policy.
             own = list(dict.fromkeys([*policy_columns(frame, name), *logs.origin["actions"]]))
             filled = frame[own].notna().any(axis=1).to_numpy()
-            read.append(read_policy_columns(frame[filled], name, actions))
+            if logs.heads and actions:
+                levels = tuple(tuple(map(str, range(size))) for size in logs.heads)
+                read.append(read_head_columns(frame[filled], name, levels))
+            else:
+                read.append(read_policy_columns(frame[filled], name, actions))
             seen.append(_keys(trees.take(observations, filled)))
         states, codes = distinct_rows(np.concatenate(seen))
         rows, sizes = np.concatenate(read), np.bincount(codes)

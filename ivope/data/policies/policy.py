@@ -130,6 +130,8 @@ class PolicyFunction:
                 "it must take such a batch, as policy(observations) or policy(observations, rng)."
             ) from error
         try:
+            if isinstance(result, list | tuple) and all(_has_rows(x, size) for x in result):
+                result = {f"{k:04}": head for k, head in enumerate(result)}
             if isinstance(result, Mapping):  # The parts of an action, joined as in the logs.
                 output = trees.as_matrix(trees.map_leaves(trees.to_numpy, result))
             else:
@@ -159,6 +161,10 @@ class PolicyFunction:
         return output
 
 
+def _has_rows(part: Any, size: int) -> bool:
+    return getattr(part, "ndim", 0) == 2 and len(part) == size
+
+
 @dataclass(frozen=True)
 class Policy:
     """A policy whose every answer is checked.
@@ -174,6 +180,7 @@ class Policy:
         notices: Whatever looked suspicious.
         logged: The lookup behind a policy that is known only at the logged states.
         remembers: Whether its answers depend on earlier steps of the episode.
+        heads: The sizes of the heads whose joint actions it chooses among, if there are any.
     """
 
     name: str
@@ -186,6 +193,7 @@ class Policy:
     notices: tuple[Notice, ...] = ()
     logged: "LoggedPolicy | None" = None
     remembers: bool = False
+    heads: tuple[int, ...] = ()
 
     @property
     def anywhere(self) -> bool:
@@ -401,12 +409,14 @@ def _unlogged_notices(name: str, usage: np.ndarray, logs: Logs) -> tuple[Notice,
     unlogged = np.flatnonzero((np.bincount(logged, minlength=len(usage)) == 0) & (usage > 1e-6))
     if len(unlogged) == 0:
         return ()
+    names = [*logs.action_names(), "a choice past the logged ones"]
+    shown = np.array(names, object)[unlogged] if logs.heads else unlogged
     message = (
-        f"The policy {name} takes action(s) {_brief(unlogged)}, which the logs never show, "
+        f"The policy {name} takes action(s) {_brief(shown)}, which the logs never show, "
         f"{100 * usage[unlogged].sum():.3g}% of the time. Their effect can't be learned from "
         "these logs: check that both number the actions alike, or log those actions."
     )
-    if np.any((logged.min() < unlogged) & (unlogged < logged.max())):
+    if logs.heads or np.any((logged.min() < unlogged) & (unlogged < logged.max())):
         message += " If the actions are amounts, such as doses, pass --action-type continuous."
     return (Notice("unlogged_action", message),)
 
@@ -417,8 +427,10 @@ def _range_notices(name: str, chosen: np.ndarray, logged: np.ndarray) -> tuple[N
     margin = 0.1 * (high - low) + 1e-6
     outside = ((chosen < low - margin) | (chosen > high + margin)).mean(axis=0)
     largest = np.maximum(np.abs(low), np.abs(high))
-    # A policy that idles near zero lies within [-1, 1] on any scale, which is no evidence.
-    unit_scaled = 0.25 < np.abs(chosen).max() <= 1 + 1e-6 and np.ptp(chosen, axis=0).any()
+    # An undertrained policy idles within [-1, 1] on any scale. Only a squashed one piles up at 1.
+    sizes = np.abs(chosen)
+    piled = np.mean(sizes > 0.9) > max(np.mean((sizes > 0.8) & (sizes <= 0.9)), 0.02)
+    unit_scaled = piled and sizes.max() <= 1 + 1e-6 and np.ptp(chosen, axis=0).any()
     if outside.max() > 0.02:
         column, advice = outside.argmax(), "Scale or clip its actions as the logged ones were."
     elif unit_scaled and largest.max() > 1.25:

@@ -7,10 +7,12 @@ from typing import Any, ClassVar
 import numpy as np
 import pandas as pd
 
+from ivope.data import heads
 from ivope.data.logs.schema import Schema, Variable
 from ivope.data.names import listed
-from ivope.data.policies.columns import read_policy_columns
+from ivope.data.policies.columns import read_head_columns, read_policy_columns
 from ivope.data.policies.density import own_density
+from ivope.data.policies.joint import joint_function
 from ivope.data.policies.policy import (
     PROBE_ROWS,
     Policy,
@@ -19,7 +21,7 @@ from ivope.data.policies.policy import (
     discrete_policy,
     is_columns,
 )
-from ivope.data.tables.columns import MAX_LEVELS, Column
+from ivope.data.tables.columns import MAX_LEVELS, Column, places_of
 from ivope.data.tables.table import Table
 from ivope.errors import InputError
 
@@ -56,7 +58,7 @@ class _Context(Schema):
 
     @classmethod
     def of(cls, table: Table) -> "_Context":
-        named = table.labels if _action_numbers(table) is None else ()
+        named = table.labels if _action_numbers(table) is None and not table.heads else ()
         variables = (Variable(name) for c in table.context for name in c.pixels or [c.name])
         return cls(tuple(variables), named, table=table)
 
@@ -98,7 +100,8 @@ class TablePolicy:
         if is_columns(policy):
             found = cls(name or policy, table, policy)
         else:
-            function = PolicyFunction(policy, name, _Context.of(table), table.labels)
+            names = () if table.heads else table.labels
+            function = PolicyFunction(policy, name, _Context.of(table), names)
             output, stochastic = function.trial(rows, rng)
             bound, amounts = _bound(function, output, table)
             found = cls(function.name, table, replace(bound, stochastic=stochastic), amounts)
@@ -149,6 +152,8 @@ class TablePolicy:
     def chances(self, rows: np.ndarray, rng: np.random.Generator, draws: int = 1) -> np.ndarray:
         """The chance of each logged action, and last that of any other."""
         policy, count = self.source, len(self.table.labels)
+        if self.table.heads:
+            return self._joint_chances(rows, rng, draws if self.draws else 1)
         if isinstance(policy, str):
             found = self._columns(policy, rows)
             if found.dtype.kind != "f":
@@ -159,6 +164,23 @@ class TablePolicy:
             return _shares([self._places(policy.function, x) for x in drawn], count)
         chances = policy.probabilities(rows, rng)
         logged = chances if policy.width == count else chances[:, self._numbers(policy)]
+        return np.column_stack([logged, (1 - logged.sum(1)).clip(0)])
+
+    def _joint_chances(self, rows: np.ndarray, rng: np.random.Generator, draws: int) -> np.ndarray:
+        policy, levels = self.source, self.table.heads
+        every, sizes = heads.joint_names(levels), tuple(map(len, levels))
+        if isinstance(policy, str):
+            found = read_head_columns(self.table.frame.iloc[rows], policy, levels)
+            found = found if found.dtype.kind == "f" else _shares([found[:, 0]], len(every))
+        elif policy.gives_probabilities:
+            joint = replace(
+                policy, function=joint_function(policy.function, sizes), width=len(every)
+            )
+            found = joint.probabilities(rows, rng)
+        else:
+            drawn = (_head_places(policy.output(rows, rng), levels) for _ in range(draws))
+            found = _shares([heads.joint_numbers(x, sizes) for x in drawn], len(every))
+        logged = found[:, places_of(self.table.labels, every)]
         return np.column_stack([logged, (1 - logged.sum(1)).clip(0)])
 
     def _numbers(self, policy: Policy) -> np.ndarray:
@@ -194,6 +216,9 @@ def _bound(
     """Reads `output`, a trial of `function`. Also gives `TablePolicy.amounts`."""
     treatments = table["treatment"]
     width = sum(column.values[0].size for column in treatments)
+    if table.heads:
+        width = output.shape[1]
+        return Policy(function.name, function, True, 0, width, width != len(table.heads)), None
     if table.labels:
         return discrete_policy(function, output, min(2, len(table.labels))), None
     if table.decisions or output.shape[1] == width:
@@ -206,6 +231,13 @@ def _bound(
             f"{', '.join(c.name for c in treatments)}{other if 0 < len(values) < 50 else ''}."
         )
     return discrete_policy(function, output, len(values)), values
+
+
+def _head_places(chosen: np.ndarray, levels: heads.Levels) -> np.ndarray:
+    """Numbered choices are returned as their numbers, and named ones as their places."""
+    numbered = (numeric_levels(Column("", np.empty(0), names)) is not None for names in levels)
+    triples = zip(chosen.T, levels, numbered, strict=True)
+    return np.column_stack([places_of(x, names) if own else x for x, names, own in triples])
 
 
 def _shares(draws: list[np.ndarray], count: int) -> np.ndarray:

@@ -1,12 +1,13 @@
 """From the names or arrays that a user gives for each role to a table's columns, as they stand."""
 
+import math
 from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from ivope.data import counts, limits
+from ivope.data import counts, heads, limits, masks
 from ivope.data.logs import propensities
 from ivope.data.names import flag
 from ivope.data.tables import cells
@@ -49,6 +50,10 @@ def name_roles(
         by_case = {name.lower(): name for name in data.frame.columns if name not in taken}
         usual = [by_case[name] for name in propensities.NAMES if name in by_case]
         names |= {"propensity_column": usual[:1]} if usual else {}
+    if decisions and "mask_columns" not in names:
+        usual = [name for name in data.frame.columns if name.lower().startswith(masks.NAMES)]
+        taken = {name for listed in names.values() for name in listed}
+        names |= {"mask_columns": usual} if usual and taken.isdisjoint(usual) else {}
     _check_names(names, decisions)
     return data, names
 
@@ -97,7 +102,7 @@ def _clash(pair: set[str], decisions: bool) -> bool:
     """Whether no column can have both of two roles."""
     if "counts" in pair:
         return True
-    if "by" in pair:
+    if pair & {"by", "mask_columns"}:
         return bool(pair & {"outcome", "treatment"})
     # Clusters are often also a covariate, or the level at which an instrument varies, and a weight
     # such as population may be one too.
@@ -129,8 +134,8 @@ def read_roles(
         if role in ("context", "counts"):
             continue
         if role == "treatment" and decisions:
-            given[role] = _actions(data, listed, categories, action_type)
-        elif role in (*_SINGLE_ROLES, "outcome", "absorb"):
+            given |= _actions(data, listed, categories, action_type)
+        elif role in (*_SINGLE_ROLES, "outcome", "absorb", "mask_columns"):
             is_label = role in ("cluster", "absorb", "by")
             given[role] = tuple(data.single(name, role, is_label) for name in listed)
         else:
@@ -156,8 +161,8 @@ def _are_choices(values: np.ndarray) -> bool:
 
 def _actions(
     data: Source, names: Sequence[str], categories: Sequence[str], action_type: str | None
-) -> tuple[Column, ...]:
-    """One category if a bandit's actions are discrete, or else a number for each part."""
+) -> ByRole:
+    """A bandit's treatment: one category, beside any heads that it joins, or else numbers."""
     if action_type not in (None, "discrete", "continuous"):
         raise InputError(f"The action type is {action_type!r}. Give discrete or continuous.")
     amounts = action_type == "continuous"
@@ -167,16 +172,16 @@ def _actions(
         raise InputError("The treatment holds images, which no propensity can weigh. Give proxies.")
     named = bool(action_type) or any(column.levels for column in columns)
     if amounts or not (named or all(_are_choices(column.values) for column in columns)):
-        return tuple(columns)
-    if len(names) > 1:
+        return {"treatment": tuple(columns)}
+    parts = tuple(data.column(name, True) for name in names)
+    sizes, name = tuple(len(part.levels) for part in parts), ", ".join(names)
+    if math.prod(sizes) > limits.MAX_ACTIONS:
         raise InputError(
-            f"--treatment names {len(names)} columns of choices ({', '.join(names[:8])}). Join "
-            "them into one for the whole action, or pass --action-type continuous for amounts."
-        )
-    column = data.column(names[0], True)
-    if len(column.levels) > limits.MAX_ACTIONS:
-        raise InputError(
-            f"Column `{column.name}` has {len(column.levels):,} actions, past the limit of "
+            f"Column `{name}` has {math.prod(sizes):,} actions, past the limit of "
             f"{limits.MAX_ACTIONS:,}. Group them, or pass --action-type continuous for amounts."
         )
-    return (column,)
+    if len(parts) == 1:
+        return {"treatment": parts}
+    codes = heads.joint_numbers(np.column_stack([part.values for part in parts]), sizes)
+    levels = tuple(heads.joint_names(part.levels for part in parts))
+    return {"treatment": (Column(name, codes, levels),), "heads": parts}

@@ -9,12 +9,16 @@ import numpy as np
 import pandas as pd
 
 from ivope.core.absorbing import Absorber
+from ivope.data import heads, masks
+from ivope.data.heads import Levels
 from ivope.data.logs import propensities
 from ivope.data.names import flag
 from ivope.data.tables.cells import first_row
 from ivope.data.tables.columns import MAX_LEVELS, ByRole, Column, label, places_of, similar_labels
 from ivope.data.tables.copies import check_copies
+from ivope.data.tables.matching import match_actions
 from ivope.data.tables.redundancy import Redundant, prune
+from ivope.data.tables.repeats import clustering_repeats
 from ivope.data.tables.roles import DESIGN_ROLES, expand, name_roles, read_roles
 from ivope.data.tables.rows import MIN_ROWS, complete_rows, informative_rows
 from ivope.data.tables.segments import segment_masks
@@ -26,6 +30,7 @@ Design = Literal["instruments", "proxies", "mediators", "covariates"]
 
 MAX_TERMS = 3000  # These two are bounds on time and memory.
 MAX_ABSORBED_NUMBERS = 200_000_000
+_FEW_ARMS = 8  # A convention: few trials have more.
 _MODELLED = ("treatment", "covariates", *DESIGN_ROLES)
 
 
@@ -53,6 +58,8 @@ class Table:
         absorbed: The categories whose fixed effects are taken out.
         propensity: The behaviour policy's probability, or density, of each row's treatment.
         by: The column that tells segments apart.
+        heads: The choices of each of the columns that a bandit's treatment was joined from.
+        masks: Flags the `labels` that were legal in each row, if that was logged.
     """
 
     frame: pd.DataFrame
@@ -71,6 +78,8 @@ class Table:
     absorbed: tuple[Column, ...] = ()
     propensity: Column | None = None
     by: str | None = None
+    heads: Levels = ()
+    masks: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.groups)
@@ -150,6 +159,7 @@ class Table:
             weights=self.weights and self.weights.take(rows),
             absorbed=some(self.absorbed),
             propensity=self.propensity and self.propensity.take(rows),
+            masks=None if self.masks is None else self.masks[rows],
         )
 
     def within(self, mask: np.ndarray) -> "Table":
@@ -183,6 +193,8 @@ class Table:
             context=cut.context,
             notices=(*idle, *(notice for notice in own.notices if notice not in self.notices)),
             by=self.by,
+            heads=self.heads,
+            masks=cut.masks,
         )
 
     def facts(self) -> dict[str, Any]:
@@ -234,6 +246,8 @@ def read_tables(
     categories = data.resolve(categorical or (), "--categorical")
     given = read_roles(data, names, categories, decisions, action_type) | counts
     by = next((column.name for column in given.pop("by", ())), None)
+    legal, parts = given.pop("mask_columns", ()), given.pop("heads", ())
+    given, repeats = (given, []) if counts else clustering_repeats(data.frame, given)
     logged, stands_for, tables = given.pop("propensity_column", ()), _stands_for(given), []
     for outcome in given["outcome"]:
         own = given | {"outcome": (outcome,)}
@@ -250,12 +264,30 @@ def read_tables(
             if "context" in names
             else table["covariates"],
             dropped=round(stands_for.sum() - stands_for[complete].sum()),
-            notices=(*notices, *idle, *table.notices),
+            notices=(*repeats, *notices, *idle, *table.notices),
             by=by,
+            heads=tuple(part.levels for part in parts),
         )
+        table = _with_masks(table, [c.take(rows) for c in legal]) if legal else table
         table.segments()  # Refuses too many.
         tables.append(table)
     return tables
+
+
+def _with_masks(table: Table, columns: Sequence[Column]) -> Table:
+    names, sizes = [column.name for column in columns], tuple(map(len, table.heads))
+    flags, where = np.column_stack([c.values for c in columns]), partial(first_row, table.frame)
+    try:
+        if not table.labels:
+            masks.checked(flags, table.actions, (), where)
+        if table.heads:
+            places = places_of(table.labels, heads.joint_names(table.heads))
+        else:
+            places = np.argsort(match_actions(names, table.labels))[: len(table.labels)]
+        legal = masks.checked(flags, places[table.actions], sizes, where)
+    except InputError as error:
+        return replace(table, notices=(*table.notices, masks.ignored(error, names)))
+    return replace(table, masks=legal[:, places])
 
 
 def _stands_for(given: ByRole) -> np.ndarray:
@@ -283,6 +315,7 @@ def _of_rows(
         roles, pruned, notices = prune(roles, absorber)
         redundant += pruned
         notices += check_copies(roles, absorber)
+        notices += [_as_dose(c) for c in roles["treatment"] if _may_be_arms(c)]
         notices += [_gathered(c) for role in roles.values() for c in role if c.pixels]
     notices += [notice for c in categories for notice in similar_labels(c.name, c.levels)]
     return Table(
@@ -396,6 +429,23 @@ def _check_values(outcome: Column, roles: ByRole, effects: int) -> None:
             f"for {rows:,} rows or past the limit of {MAX_TERMS:,}. Use fewer columns, and give "
             "images as arrays of shape (n, height, width)."
         )
+
+
+def _may_be_arms(column: Column) -> bool:
+    """Whether a treatment's values are as arms are numbered: a few in a row, from 0 or 1."""
+    values = np.unique(column.values) if column.kind == "number" else np.empty(0)
+    return (
+        2 < len(values) <= _FEW_ARMS and values[0] in (0, 1) and bool((np.diff(values) == 1).all())
+    )
+
+
+def _as_dose(column: Column) -> Notice:
+    message = (
+        f"`{column.name}` takes the whole numbers {column.values.min():g} to "
+        f"{column.values.max():g}, and was read as a dose, whose average effect is per unit. If "
+        "they are the labels of arms, list it under --categorical."
+    )
+    return Notice("read_as_dose", message)
 
 
 def _gathered(image: Column) -> Notice:

@@ -108,7 +108,9 @@ class _LoggedSteps(NamedTuple):
         steps, logs = cast(StepsLeft, problem.finite_horizon), problem.episodes
         logged, weights = steps.rows.instrument, logs.weights if problem.weighted else None
         cell = cells.predict(logged, np.arange(cells.size)).round().astype(np.int64)
-        weights = (cells.unseen(logged) == 0) * (1.0 if weights is None else weights)
+        weights = ~(cells.unseen_heads(logged) & (logged.weights[:, 0] != 0)).any(1) * (
+            1.0 if weights is None else weights
+        )
         designs = [cells.design(query) for query in chunks(steps.rows.noisy, 1 << 16)]
         following = -sparse.vstack(designs, "csr")
         return cls(cell, following, logs.rewards, weights, weights * ~steps.unlinked)
