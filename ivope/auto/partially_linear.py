@@ -13,7 +13,15 @@ import numpy as np
 from pydantic import Field
 
 from ivope.auto.shape_moments import Shaped, ShapeMoments
-from ivope.auto.shapes import CURVATURE, SHAPES, VARYING_CURVATURE, Shape, interaction_of, shapes_of
+from ivope.auto.shapes import (
+    CURVATURE,
+    JUMP,
+    SHAPES,
+    VARYING_CURVATURE,
+    Shape,
+    interaction_of,
+    shapes_of,
+)
 from ivope.checks.strength import WEAK_F, WEAK_GAIN, gain_of
 from ivope.inference.linear import ReducedForm, in_units
 from ivope.inference.sampling import Errors
@@ -34,7 +42,7 @@ from ivope.methods.parts.settings import Flag
 from ivope.problems.problem import Split
 from ivope.problems.tables import TableProblem
 
-_SIGNIFICANT = 0.01  # Stricter than usual, as up to three shapes are tested.
+_SIGNIFICANT = 0.03  # A convention: the chance of taking any needless shape. The tests share it.
 _SEARCH_ROWS = 25_000  # A budget of memory.
 
 
@@ -54,7 +62,7 @@ class PartiallyLinear(Method[TableProblem]):
 
     def plan(self, problem: TableProblem, split: Split, seed: int) -> Plan[Fit]:
         def finalize(_: object) -> Fit:
-            wanted: Collection[str] = SHAPES if self.varying else (CURVATURE,)
+            wanted: Collection[str] = SHAPES if self.varying else (CURVATURE, JUMP)
             if len(problem) > 2 * _SEARCH_ROWS:
                 # All shapes at once would take too much memory, so a sample says which to try.
                 index = problem.whole_blocks(np.arange(len(problem)), _SEARCH_ROWS, seed)
@@ -97,12 +105,13 @@ def _fit(
     tested = range(len(untested), len(shapes))
     while open_shapes := [k for k in tested if k not in chosen and moments.shows(k)]:
         tests |= {k: moments.p_value(k, chosen, solved) for k in open_shapes}
+        level = _SIGNIFICANT / len(tests)
         # The joint shape comes last, as it could stand in for either of the others.
         best = min(
             open_shapes,
-            key=lambda k: (tests[k] > _SIGNIFICANT, shapes[k].name == VARYING_CURVATURE, tests[k]),
+            key=lambda k: (tests[k] > level, shapes[k].name == VARYING_CURVATURE, tests[k]),
         )
-        if tests[best] > _SIGNIFICANT:
+        if tests[best] > level:
             break
         chosen.append(best)
         solved = moments.solve(chosen)
@@ -119,9 +128,13 @@ def _fit(
         chosen.remove(varying[0])
         solved = moments.solve(chosen)
     slopes = moments.corrected(solved)
-    if untaken := [k for k in open_shapes if shapes[k].modifiers is None]:
-        rival = moments.solve(chosen + untaken)
-        slopes, solved = _allowing_for(slopes, solved, moments.corrected(rival), rival, shapes)
+    untaken = [k for k in open_shapes if shapes[k].modifiers is None]
+    if (wider := moments.sees_little(chosen + untaken)) or untaken:
+        rival = moments.solve(
+            chosen + untaken, "likeliest" if moments.sees_little(chosen) else "largest"
+        )
+        other = moments.corrected(rival)
+        slopes, solved = _allowing_for(slopes, solved, other, rival, shapes, wider)
     features = [shapes[k].options[j] for k, j in solved.priors]
     fit = whole_fit(controls, logged(solved), slopes, features)
     facts: dict[str, Any] = {
@@ -157,9 +170,17 @@ def _if_linear(controls: Controls, fit: Partial) -> dict[str, float]:
 
 
 def _allowing_for(
-    slopes: Slopes, solved: Shaped, other: Slopes, rival: Shaped, shapes: list[Shape]
+    slopes: Slopes,
+    solved: Shaped,
+    other: Slopes,
+    rival: Shaped,
+    shapes: list[Shape],
+    wider: bool,
 ) -> tuple[Slopes, Shaped]:
-    """Adds to a fit's bias how far it lies from a rival, whose features it gets at no weight."""
+    """Adds to a fit's bias how far it lies from a rival, whose features it gets at no weight.
+
+    If the rival's prior is `wider`, its bias from shrinkage replaces the fit's own.
+    """
     keys = solved.priors | rival.priors
     widths = {(k, j): shapes[k].values[j].shape[1] for k, j in keys}
     terms = len(slopes.theta) - sum(widths[key] for key in solved.priors)
@@ -170,6 +191,7 @@ def _allowing_for(
         return np.eye(terms + sum(widths.values()))[:, np.concatenate(places)]
 
     own, theta = placed(solved), placed(solved) @ slopes.theta
-    bias = np.vstack([slopes.bias @ own.T, placed(rival) @ other.theta - theta])
+    shrinkage = other.bias @ placed(rival).T if wider else slopes.bias @ own.T
+    bias = np.vstack([shrinkage, placed(rival) @ other.theta - theta])
     widened = slopes._replace(theta=theta, loading=own @ slopes.loading, bias=bias)
     return widened, solved._replace(priors=keys)

@@ -1,11 +1,12 @@
 """What a table's moments say of each shape: whether it is needed, and its prior and its fit."""
 
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 from scipy import linalg, special
 
-from ivope.auto.shapes import INTERACTION, Shape
+from ivope.auto.quiet_moments import FirstStage, Quiet
+from ivope.auto.shapes import CURVATURE, INTERACTION, Shape
 from ivope.checks.strength import WEAK_F
 from ivope.core import smoothing
 from ivope.core.products import outer
@@ -20,9 +21,12 @@ from ivope.methods.parts.partial import Slopes, columns_of, solve_slopes
 _VARIANCES = np.geomspace(1e-7, 1e3, 41)
 _LEAST_SHARE = 0.01  # A budget of time: an option with less of the posterior is left out.
 _DIRECTIONS = (2, 6, 20, 80)  # Empirical.
+_DOUBT = 8  # Empirical: the log odds against the roughest curves, under an instrument.
 _FEW_TERMS = 12  # Empirical. More interactions than this are shrunk.
 _FLAT_PRIOR = 1e5  # In standard units, it shrinks a term with an F of 10 by next to nothing.
 _PLAUSIBLE = 1.92  # Half of χ²(1) at 95%: the fall in log likelihood that bounds an interval.
+
+Prior = Literal["smooth", "likeliest", "largest"]
 
 
 class Shaped(NamedTuple):
@@ -67,6 +71,12 @@ class ShapeMoments:
         self._untested = [shape.name == INTERACTION for shape in shapes]
         self.unshrunk: set[int] = set()
         self._excluded = [self._instruments(*pair) for pair in enumerate(shapes)]
+        self._roughness = [shape.roughness for shape in shapes]
+        self._curvature = next((k for k, s in enumerate(shapes) if s.name == CURVATURE), -1)
+        self._first: FirstStage | None = None
+        lone = self._x.shape[1] == 1 and self._problem.instruments[-1].role == "instruments"
+        if lone and self._curvature >= 0 and (curves := self._excluded[self._curvature]).size:
+            self._first = FirstStage.of(self._x[:, 0], self._z, curves)
 
     def _instruments(self, k: int, shape: Shape) -> np.ndarray:
         """A shape's own instruments: as many as predict it, and leave the first stage strong."""
@@ -119,29 +129,60 @@ class ShapeMoments:
     def _joined(self, shapes: list[int]) -> np.ndarray:
         return orthonormal(np.hstack([self._z, *(self._excluded[k] for k in shapes)]), 1e-6)
 
-    def _under(self, priors: dict[tuple[int, int], float], instruments: np.ndarray) -> Shaped:
+    def _moments(self, instruments: np.ndarray, quiet: Quiet | None) -> tuple[np.ndarray, ...]:
+        """The outcome and the instruments to solve with."""
+        return (
+            (self._y - quiet.along, quiet.weighted(instruments))
+            if quiet
+            else (self._y, instruments)
+        )
+
+    def _under(
+        self,
+        priors: dict[tuple[int, int], float],
+        instruments: np.ndarray,
+        quiet: Quiet | None = None,
+    ) -> Shaped:
         parts = [self._options[k][j] for k, j in priors]
         prior = np.repeat(list(priors.values()), [part.shape[1] for part in parts])
         x = np.hstack([self._x, *parts])
-        slopes = solve_slopes(self._y, x, instruments, prior)
+        y, weighted = self._moments(instruments, quiet)
+        slopes = solve_slopes(y, x, weighted, prior)
+        # Errors are those of the whole noise, so they hold even if the first stage is rough.
+        slopes = slopes._replace(residuals=self._y - x @ slopes.theta)
         sums = self._by_cluster(instruments * slopes.residuals[:, None])
         return Shaped(slopes, x, priors, float(np.sum(sums**2)) / len(sums) * self._factor + 1e-12)
 
     def _by_cluster(self, scores: np.ndarray) -> np.ndarray:
         return np.array([np.bincount(self._problem.groups, column) for column in scores.T])
 
-    def solve(self, shapes: list[int]) -> Shaped:
-        """The fit with some shapes. Each one's prior is set in turn, given the others'."""
-        instruments = self._joined(shapes)
-        beyond = linalg.null_space((instruments.T @ self._x).T).T
-        gap = beyond @ (instruments.T @ self._y)
+    def sees_little(self, shapes: list[int]) -> bool:
+        """Whether a curve is among some shapes, and is seen only through an instrument."""
+        return self._first is not None and self._curvature in shapes
+
+    def solve(self, shapes: list[int], prior: Prior = "smooth") -> Shaped:
+        """The fit with some shapes. Each one's prior is set in turn, given the others'.
+
+        An instrument can hardly show how rough a curve is. Its `prior` is then `smooth` unless
+        the moments deny that, or their `likeliest`, or the `largest` smooth one that is plausible.
+        """
+        if not (self._first and self.sees_little(shapes)):
+            return self._solve(shapes, None, "likeliest")
+        first = self._solve(shapes, None, prior)
+        return self._solve(shapes, self._first.quiet(first.slopes.residuals), prior)
+
+    def _solve(self, shapes: list[int], quiet: Quiet | None, prior: Prior) -> Shaped:
+        smooth = prior != "likeliest"
+        y, weighted = self._moments(instruments := self._joined(shapes), quiet)
+        beyond = linalg.null_space((weighted.T @ self._x).T).T
+        gap = beyond @ (weighted.T @ y)
         moved = {
-            (k, j): beyond @ (instruments.T @ x)
+            (k, j): beyond @ (weighted.T @ x)
             for k in shapes
             for j, x in enumerate(self._options[k])
         }
         solved = self._under(
-            {(k, 0): _FLAT_PRIOR for k in shapes if k in self.unshrunk}, instruments
+            {(k, 0): _FLAT_PRIOR for k in shapes if k in self.unshrunk}, instruments, quiet
         )
         left = np.mean(solved.slopes.residuals**2) + 1e-12
         for k in [k for k in shapes if k not in self.unshrunk] * 3 if len(gap) else ():
@@ -152,15 +193,16 @@ class ShapeMoments:
             )
             root, offers = linalg.cholesky(others, lower=True), []
             whitened = linalg.solve_triangular(root, gap, lower=True)
+            wary = self._untested[k] or (prior == "largest" and k == self._curvature)
             for j, size in enumerate(self._sizes[k]):
                 design = linalg.solve_triangular(root, moved[k, j], lower=True)
                 unit = left / size / noise
-                offers.append(_likeliest(design, whitened / noise**0.5, unit, self._untested[k]))
-            shares = special.softmax([evidence for evidence, _ in offers])
+                offers.append(_likeliest(design, whitened / noise**0.5, unit, wary))
+            shares = special.softmax([x for x, _ in offers] - smooth * _DOUBT * self._roughness[k])
             if self._undersmooths(k, noise):
                 shares = np.arange(len(shares)) == 0
             priors |= {(k, j): s * offers[j][1] for j, s in enumerate(shares) if s > _LEAST_SHARE}
-            solved = self._under(priors, instruments)
+            solved = self._under(priors, instruments, quiet)
         return solved
 
     def _undersmooths(self, k: int, noise: float) -> bool:
@@ -175,6 +217,8 @@ class ShapeMoments:
         if self._confounded is not None:
             # Directions must not share the noise that they are to test (Kleibergen, 2002).
             mixed -= np.outer(e, e @ mixed / (e @ e + 1e-30))
+        if self._first and k == self._curvature:
+            e = self._first.quiet(e).residuals(e)
         moved = instruments.T @ mixed
         moved -= instruments.T @ x @ (slopes.loading @ moved)
         axes, sizes, _ = np.linalg.svd(moved, full_matrices=False)

@@ -15,14 +15,16 @@ from ivope.methods.parts.partial import CAUSES, EXOGENOUS, columns_of
 from ivope.problems.tables import TableProblem
 
 # These names are keys of the diagnostics.
-SHAPES = CURVATURE, VARYING_SLOPE, VARYING_CURVATURE = (
+SHAPES = CURVATURE, JUMP, VARYING_SLOPE, VARYING_CURVATURE = (
     "a bend",
+    "a jump at a common dose",
     "a slope that varies with the covariates",
     "a bend that varies with the covariates",
 )
 INTERACTION = "a slope that varies with the covariates that are set"
 # Empirical: multiples of the fitted bandwidth for f to choose from, and the instruments' one.
 _BANDWIDTHS, _INSTRUMENT_BANDWIDTH = (0.1, 0.4, 1.6, 6.4), 0.5
+_ROUGHNESS = (1.0, 0.5, 0.0, 0.0)  # That of those bandwidths.
 # Budgets of time: a spline's knots, a kernel's landmarks for each column and in all, and products.
 _KNOTS, _LANDMARKS, _MOST_LANDMARKS, _PRODUCTS = 24, 60, 240, 200
 _JOINT = (6, 16)  # Half of those products: so many curves, by so many functions of the covariates.
@@ -38,6 +40,7 @@ class Shape(NamedTuple):
         values: Each of them at the logged rows.
         instruments: Functions of the instruments. Only what the covariates leave of them is used.
         modifiers: Functions of the covariates that multiply those residuals, if any do.
+        roughness: That of each option, from 0 to 1.
     """
 
     name: str
@@ -45,12 +48,13 @@ class Shape(NamedTuple):
     values: list[np.ndarray]
     instruments: np.ndarray
     modifiers: np.ndarray | None = None
+    roughness: np.ndarray = np.zeros(1)
 
 
 def shapes_of(
     controls: Controls, left: np.ndarray, wanted: Collection[str], seed: int
 ) -> list[Shape]:
-    """Curvature, a slope that varies with the covariates, and curvature that does.
+    """Curvature, a jump, a slope that varies with the covariates, and curvature that does.
 
     Args:
         controls: Those of the problem, whose kernel also says how an effect may vary.
@@ -82,8 +86,15 @@ def shapes_of(
         kernels = exogenous.kernels(left, (_INSTRUMENT_BANDWIDTH,), size(exogenous))
         nonlinear = np.hstack([expanded(kernel, problem.instruments) for kernel in kernels])
         splines = causes.splines(_KNOTS, size(causes)) if len(causes.columns) == 1 else []
-        shapes += [shape(CURVATURE, [*curves, *splines], nonlinear)] if CURVATURE in wanted else []
-    if not (set(wanted) - {CURVATURE} and len(causes.columns) and len(covariates.columns)):
+        if CURVATURE in wanted:
+            roughness = np.array([*_ROUGHNESS[: len(curves)], *(1.0 for _ in splines)])
+            shapes += [
+                shape(CURVATURE, [*curves, *splines], nonlinear)._replace(roughness=roughness)
+            ]
+    if JUMP in wanted and problem.instruments[-1].role != "instruments":
+        atoms = Variables(problem.regressors, ("treatment",), seed).atoms()
+        shapes += [shape(JUMP, [each], expanded(each, problem.regressors)) for each in atoms[:1]]
+    if not (set(wanted) - {CURVATURE, JUMP} and len(causes.columns) and len(covariates.columns)):
         return shapes
     slopes = causes.principal(causes.linear(), _PRODUCTS // 10)
     count = max(2, affordable(rows, _PRODUCTS) // max(slopes.width - 1, z.shape[1]))

@@ -10,7 +10,7 @@ from ivope.problems.bellman import Bellman
 
 # The past also tells what a network missed of the present. On whole states, mostly below this.
 _MOST_APPROXIMATION = 0.04
-_CHANCE = 100  # Chance explains far less than this over the number of rows.
+_CHANCE = 100  # Chance explains far less than this over the number of steps.
 
 
 def check_past(
@@ -28,7 +28,7 @@ def check_past(
     found.measured = {"history_share": max(share, 0.0), "history_shift": moved.value}
     found.measured["history_shift_stderr"] = moved.stderr
     least = max(material_size(answer.value, problem.spread), answer.half_width) / 2
-    hidden = share > max(_CHANCE / len(past.index), 0.0 if exact else _MOST_APPROXIMATION)
+    hidden = share > max(_CHANCE / past.steps, 0.0 if exact else _MOST_APPROXIMATION)
     # What a network missed can pass that share too, but shifts no value beyond noise.
     hidden &= exact or any(abs(x.value) > BEYOND_NOISE * x.half_width for x in (moved, confounding))
     error, seen = hidden * float(np.hypot(moved.value, moved.stderr)), ""

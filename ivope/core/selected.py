@@ -42,3 +42,18 @@ class Hinges(DenseFeatures):
 
     def expand(self, inputs: Inputs) -> np.ndarray:
         return abs(inputs[0] - self.knots)
+
+
+@dataclass(frozen=True, eq=False)
+class Atoms(DenseFeatures):
+    """Whether a lone number is each of some values, to within the rounding of float32."""
+
+    space: Space
+    values: np.ndarray
+
+    @property
+    def width(self) -> int:
+        return 1 + len(self.values)
+
+    def expand(self, inputs: Inputs) -> np.ndarray:
+        return 1.0 * np.isclose(inputs[0], self.values, rtol=1e-6, atol=1e-7)

@@ -58,6 +58,7 @@ class PastShift:
         after: The same one step later.
         beyond_state: What the observation leaves of `before`.
         beyond_action: What the observation and the action leave of it.
+        steps: How many logged steps they are. With a horizon, each is in several rows.
     """
 
     index: np.ndarray
@@ -66,6 +67,7 @@ class PastShift:
     after: np.ndarray
     beyond_state: np.ndarray
     beyond_action: np.ndarray
+    steps: int
 
     @classmethod
     def of(cls, problem: Bellman) -> "PastShift | None":
@@ -101,7 +103,7 @@ class PastShift:
         if not problem.policy.discrete:
             both = np.hstack([states, _basis(problem.x.matrix(logged.points()))])
         left = Residualiser(states, 0 * heads)(earlier), Residualiser(both, heads)(earlier)
-        return cls(index, units, earlier, later, *left)
+        return cls(index, units, earlier, later, left[0], left[1], len(np.unique(place)))
 
     def of_value(self, problem: Bellman, q: Function) -> Shifts:
         """Measures both for a policy's fitted Q."""
@@ -136,7 +138,7 @@ class PastShift:
         tilt, told = weights @ self.beyond_state / n, past @ slopes
         terms = weights * (self.beyond_state @ slopes) - tilt @ slopes
         terms += past @ ridge(gram, tilt, 1e-4) * (left - told)
-        share = told.var() / (left.var() + 1e-12) - past.shape[1] / n
+        share = told.var() / (left.var() + 1e-12) - past.shape[1] / self.steps
         return Shifts(
             solves[0] - solves[1], self._answer(problem, -tilt @ slopes, -terms), float(share)
         )

@@ -61,6 +61,8 @@ def fit_notes(method: str, found: Mapping[str, Any], interval: str) -> list[str]
     notes = []
     if shapes := found.get("shapes"):
         notes.append(f"Beyond a line, {method} found {' and '.join(shapes)}.")
+    if any("jump" in shape for shape in shapes or ()):
+        notes.append("The average effect per unit leaves the jump out. The curve shows it.")
     if found.get("additive_covariates"):
         notes.append(
             f"An instrument is an interaction of the covariates, so {method} takes them not to "

@@ -43,6 +43,7 @@ STORED_TYPES = {
     "product": "ivope.core.products.Product",
     "selected": "ivope.core.selected.Selected",
     "hinges": "ivope.core.selected.Hinges",
+    "atoms": "ivope.core.selected.Atoms",
     "column": "ivope.data.tables.columns.Column",
     "block": "ivope.problems.columns.Block",
     "fitted_function": "ivope.estimands.fitted_function.FittedFunction",

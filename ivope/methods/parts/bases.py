@@ -9,11 +9,12 @@ from ivope.core import smoothing
 from ivope.core.features import DenseFeatures
 from ivope.core.products import Affine, Projected
 from ivope.core.rows import Inputs, Space, chunks, take, vectors
-from ivope.core.selected import Hinges, Selected
+from ivope.core.selected import Atoms, Hinges, Selected
 from ivope.problems.columns import Block, space_of
 
 _NUMBERS = 20_000_000  # A budget of memory: 160 MB for a matrix with the table's rows.
 _MOST_LEVELS = 30  # Empirical. A category with more is a fixed effect, and gets no curve.
+_ATOM, _MOST_ATOMS = 0.05, 3  # Conventions: the least share of the rows at a mass point; how many.
 _MOST_RELEVANT = 200  # A budget of time. More columns, such as pixels, share a bandwidth.
 
 
@@ -109,6 +110,18 @@ class Variables:
             knots = np.unique(np.quantile(inner, (np.arange(count) + 0.5) / count)).astype(float)
             splines.append(Selected(self.space, (self.columns[[k]],), Hinges(vectors(1), knots)))
         return splines
+
+    def atoms(self) -> list[Selected]:
+        """Indicators of the commonest values, for each number that has some among many others."""
+        found = []
+        for k in np.flatnonzero(self._numbers[self.columns]):
+            values, counts = np.unique(self.points[:, k], return_counts=True)
+            common = np.argsort(-counts, kind="stable")[:_MOST_ATOMS]
+            common = common[counts[common] >= max(_ATOM * counts.sum(), 2 * np.median(counts))]
+            if len(common) and len(values) > _MOST_ATOMS:
+                atoms = Atoms(vectors(1), values[common].astype(float))
+                found.append(Selected(self.space, (self.columns[[k]],), atoms))
+        return found
 
     def kernels(self, targets: np.ndarray, multiples: Sequence[float], size: int) -> list[Selected]:
         """Kernels at multiples of the bandwidths that suit some targets, given for all rows."""
