@@ -585,7 +585,7 @@ def baseline(faulty):
 
 @case
 def few_clusters(faulty):
-    table = instrumented().assign(town=np.arange(500) % (19 if faulty else 20))
+    table = instrumented().assign(town=np.arange(500) % (19 if faulty else 100))
     return effect(table, cluster="town")
 
 

@@ -129,10 +129,8 @@ def _fit(
         solved = moments.solve(chosen)
     slopes = moments.corrected(solved)
     untaken = [k for k in open_shapes if shapes[k].modifiers is None]
-    if (wider := moments.sees_little(chosen + untaken)) or untaken:
-        rival = moments.solve(
-            chosen + untaken, "likeliest" if moments.sees_little(chosen) else "largest"
-        )
+    if (wider := moments.sees_little(chosen)) or untaken:
+        rival = moments.solve(chosen + untaken, smooth=False)
         other = moments.corrected(rival)
         slopes, solved = _allowing_for(slopes, solved, other, rival, shapes, wider)
     features = [shapes[k].options[j] for k, j in solved.priors]

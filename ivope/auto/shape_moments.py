@@ -1,6 +1,6 @@
 """What a table's moments say of each shape: whether it is needed, and its prior and its fit."""
 
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from scipy import linalg, special
@@ -25,8 +25,6 @@ _DOUBT = 8  # Empirical: the log odds against the roughest curves, under an inst
 _FEW_TERMS = 12  # Empirical. More interactions than this are shrunk.
 _FLAT_PRIOR = 1e5  # In standard units, it shrinks a term with an F of 10 by next to nothing.
 _PLAUSIBLE = 1.92  # Half of χ²(1) at 95%: the fall in log likelihood that bounds an interval.
-
-Prior = Literal["smooth", "likeliest", "largest"]
 
 
 class Shaped(NamedTuple):
@@ -160,19 +158,17 @@ class ShapeMoments:
         """Whether a curve is among some shapes, and is seen only through an instrument."""
         return self._first is not None and self._curvature in shapes
 
-    def solve(self, shapes: list[int], prior: Prior = "smooth") -> Shaped:
+    def solve(self, shapes: list[int], smooth: bool = True) -> Shaped:
         """The fit with some shapes. Each one's prior is set in turn, given the others'.
 
-        An instrument can hardly show how rough a curve is. Its `prior` is then `smooth` unless
-        the moments deny that, or their `likeliest`, or the `largest` smooth one that is plausible.
+        An instrument can hardly show how rough a curve is. If `smooth`, that must be shown.
         """
         if not (self._first and self.sees_little(shapes)):
-            return self._solve(shapes, None, "likeliest")
-        first = self._solve(shapes, None, prior)
-        return self._solve(shapes, self._first.quiet(first.slopes.residuals), prior)
+            return self._solve(shapes, None, False)
+        first = self._solve(shapes, None, smooth)
+        return self._solve(shapes, self._first.quiet(first.slopes.residuals), smooth)
 
-    def _solve(self, shapes: list[int], quiet: Quiet | None, prior: Prior) -> Shaped:
-        smooth = prior != "likeliest"
+    def _solve(self, shapes: list[int], quiet: Quiet | None, smooth: bool) -> Shaped:
         y, weighted = self._moments(instruments := self._joined(shapes), quiet)
         beyond = linalg.null_space((weighted.T @ self._x).T).T
         gap = beyond @ (weighted.T @ y)
@@ -193,11 +189,10 @@ class ShapeMoments:
             )
             root, offers = linalg.cholesky(others, lower=True), []
             whitened = linalg.solve_triangular(root, gap, lower=True)
-            wary = self._untested[k] or (prior == "largest" and k == self._curvature)
             for j, size in enumerate(self._sizes[k]):
                 design = linalg.solve_triangular(root, moved[k, j], lower=True)
                 unit = left / size / noise
-                offers.append(_likeliest(design, whitened / noise**0.5, unit, wary))
+                offers.append(_likeliest(design, whitened / noise**0.5, unit, self._untested[k]))
             shares = special.softmax([x for x, _ in offers] - smooth * _DOUBT * self._roughness[k])
             if self._undersmooths(k, noise):
                 shares = np.arange(len(shares)) == 0

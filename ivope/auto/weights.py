@@ -1,16 +1,19 @@
 """The candidates of `auto` on episodes that draw on propensities."""
 
-from dataclasses import replace
+
+import numpy as np
 
 from ivope.auto.blend import Candidate
 from ivope.auto.settings import AutoSettings
 from ivope.checks.confounding import check_confounding
 from ivope.checks.findings import Findings, material_size
+from ivope.checks.weights import Balance
 from ivope.estimands.base import Estimation
 from ivope.estimands.policy_value import PolicyValue
 from ivope.estimands.weighting import Weights
 from ivope.estimators.importance import DoublyRobust
 from ivope.inference.reweighting import deconfounded
+from ivope.inference.units import Units
 from ivope.training.runner import Runner
 
 _COVERS = "any distance between the fitted and the weighted value"
@@ -30,7 +33,13 @@ def _sound(weights: Weights) -> bool:
 
 def _mislogged(weights: Weights) -> bool:
     """Weights that are merely too uneven are no fault of the logs, nor of a fitted Q."""
-    return weights.balance.off_centre and not (weights.balance.too_few or weights.estimated)
+    if not weights.balance.off_centre or weights.balance.too_few or weights.estimated:
+        return False
+    # A product of many true ratios mostly falls short of its mean. Single ratios don't.
+    sample = weights.sample
+    episode = np.cumsum(sample.step == 0) - 1
+    steps = Units("steps", episode, sample.units.row_weights[episode])
+    return Balance.of(sample.ratios, steps).off_centre or weights.balance.mean > 1
 
 
 def doubly_robust(
@@ -88,6 +97,6 @@ def reweighted_steps(
     if abs(shift.value) < material_size(found.number.value, problem.spread):
         # Errors of Q and of the behaviour model together give a small shift with nothing hidden.
         return Findings(biases={"confounding": shift.value})
-    answer = replace(moved, bounds=found.number.bounds)
+    answer = moved.within(*found.number.bounds)
     weighted = Estimation(answer=answer, covers=_COVERS, findings=found.findings + apart)
     return Candidate(weighted, decisive=True)

@@ -6,10 +6,11 @@ from scipy import special
 from ivope.checks.findings import Findings
 from ivope.data.tables.columns import Column
 from ivope.data.tables.table import Table
-from ivope.inference.answer import BEYOND_NOISE, Answer
+from ivope.inference.answer import BEYOND_NOISE, LEVEL, Answer
 
 MANY_LEVELS = 30  # Empirical. Fewer have rows enough, or cost little to fit unshrunk.
 _FEW_ROWS = 30  # In a level and an arm: the usual least size for a mean of its own.
+_SHUFFLES = 100  # A budget of time.
 
 
 def with_many_levels(table: Table) -> list[Column]:
@@ -17,15 +18,21 @@ def with_many_levels(table: Table) -> list[Column]:
 
 
 def has_sparse_confounder(table: Table) -> bool:
-    """Whether a category with few rows in each level predicts the arm, by Pearson's test at 1%."""
+    """Whether a category with few rows in each level predicts the arm, by a permutation test."""
+    rng, arms = np.random.default_rng(0), len(table.labels)
     for column in with_many_levels(table):
-        counts = np.zeros((len(column.levels), len(table.labels)))
-        np.add.at(counts, (column.values, table.actions), 1)
-        counts = counts[:, counts.any(0)]
-        expected = np.outer(counts.sum(1), counts.sum(0)) / len(table)
-        freedom = (len(counts) - 1) * (counts.shape[1] - 1)
-        statistic = np.sum((counts - expected) ** 2 / expected)
-        if len(table) < _FEW_ROWS * counts.size and special.chdtrc(freedom, statistic) < 0.01:
+        cells = len(column.levels) * arms
+        if len(table) >= _FEW_ROWS * cells:
+            continue
+        orders = (rng.permutation(table.actions) if k else table.actions for k in range(_SHUFFLES))
+        sizes = np.outer(np.bincount(column.values), np.bincount(table.actions, minlength=arms))
+        own, *shuffled = (
+            np.sum(
+                np.bincount(column.values * arms + x, minlength=cells) ** 2 / sizes.ravel().clip(1)
+            )
+            for x in orders
+        )
+        if own > np.mean(shuffled) + special.ndtri(LEVEL) * np.std(shuffled) + 1e-9:
             return True
     return False
 

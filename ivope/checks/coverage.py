@@ -197,7 +197,8 @@ def _check_propensities(problem: Bellman, occupancy: np.ndarray) -> Findings:
         return found
     # A row's own occupancy depends on its action, so the step before gives its weight.
     first = problem.traces.first
-    mass = np.where(first, 1 / first.sum(), np.roll(occupancy, 1))
+    weights = problem.row_weights
+    mass = np.where(first, weights / weights[first].sum(), np.roll(occupancy, 1))
     balance = Balance.of(ratios, Units("steps", problem.blocks, mass / mass.mean()))
     if balance.off_centre and balance.mean < 1:
         found.measured["thin_share"] = 1 - balance.mean

@@ -116,16 +116,25 @@ def _edge(seen: np.ndarray, fair: np.ndarray, share: np.ndarray, tries: int) -> 
         share: The share of the policy's steps among them.
         tries: How many such rankings are examined.
     """
-    while len(seen):
-        # The log likelihood ratio of a tenth of a fair chance to a fair one. It peaks where the
-        # rate changes and, by Ville's inequality, reaches log 20 in at most 1 of 20 fair logs.
-        evidence = 0.9 * fair - np.log(10) * seen
-        if evidence[last := int(evidence.argmax())] <= np.log(20 * tries):
-            break
-        if seen[last] <= FEW_EFFECTIVE * share[last] + min(_STRAYS, fair[last] / 10):
-            return last
-        # These pairs are rare, but have as many rows as weights need. Some may be rarer still.
-        seen, fair = seen[:last], fair[:last] * seen[last] / fair[last]
+    least, end = np.log(20 * tries), len(seen)
+
+    def evidence(expected: np.ndarray, seen: np.ndarray) -> np.ndarray:
+        """The log likelihood ratio of a tenth of the expected rate to all of it."""
+        return 0.9 * expected - np.log(10) * seen
+
+    expected = fair
+    # That ratio peaks where the rate changes. By Ville's inequality, it reaches 20 in at most 1 of
+    # 20 logs that have the expected rate.
+    while end and (running := evidence(expected, seen)[:end]).max() > least:
+        end = int(running.argmax())
+        if seen[end] <= FEW_EFFECTIVE * share[end] + min(_STRAYS, expected[end] / 10):
+            # Where a chance tails off smoothly, the pairs just beyond are nearly as rare.
+            beyond = min(int(np.searchsorted(fair, 2 * fair[end])), len(fair) - 1)
+            rate = (seen[beyond] - seen[end] + 1) / (fair[beyond] - fair[end] + FAIR)
+            if evidence(min(FAIR * rate, 1) * fair[end], seen[end]) > least:
+                return end
+        # These pairs are merely rare. Some among them may be rarer still.
+        expected = fair * seen[end] / fair[end]
     return None
 
 

@@ -14,6 +14,7 @@ from ivope.checks.findings import Findings
 from ivope.checks.first_stage import check_first_stage
 from ivope.checks.moments import check_moments
 from ivope.checks.overidentification import check_overidentification
+from ivope.checks.repeats import check_repeats
 from ivope.checks.strength import check_strength
 from ivope.data.tables.table import Table, flag
 from ivope.errors import InputError
@@ -52,7 +53,8 @@ class TableEstimand(Estimand):
 
     def check(self, runner: Runner) -> Findings:
         notices = (*(self.whole.notices if self.whole else ()), *self.table.notices)
-        return Findings.of(notices) + check_clusters(self.table.groups)
+        repeats = runner.once(check_repeats, lambda: check_repeats(self.table))
+        return Findings.of(notices) + check_clusters(self.table.groups) + repeats
 
     def on(self, table: Table) -> Self:
         """The same estimand on a segment's table."""

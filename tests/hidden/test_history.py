@@ -268,7 +268,7 @@ def test_with_a_network_hidden_state_must_show_beyond_noise(shift, confounding, 
     """Every standard error is 1, and the value is 400."""
     noise = {"units": np.resize([0.1, -0.1], 100)}
     past = SimpleNamespace(
-        index=np.arange(30_000),
+        steps=30_000,
         of_value=lambda *_: Shifts(Answer(shift, noise), Answer(confounding, noise), share),
         behaviour_remembers=lambda _: True,
     )

@@ -142,7 +142,10 @@ def test_what_weights_cannot_support_is_graded_so():
     a = (np.arange(1000) < 2) * 1
     table |= {"offer": a, "propensity": np.where(a, 0.002, 0.998)}
     for found in ivope.evaluate_bandit(table, always(1), method=ALL, **ROLES):
-        assert (codes(found), found.grade) == ({"low_effective_sample"}, "unsupported")
+        assert (codes(found), found.grade) == (
+            {"low_effective_sample", "no_support"},
+            "unsupported",
+        )
 
 
 @pytest.mark.parametrize("logged", [True, False])

@@ -18,7 +18,6 @@ from ivope.data.tables.columns import MAX_LEVELS, ByRole, Column, label, places_
 from ivope.data.tables.copies import check_copies
 from ivope.data.tables.matching import match_actions
 from ivope.data.tables.redundancy import Redundant, prune
-from ivope.data.tables.repeats import clustering_repeats
 from ivope.data.tables.roles import DESIGN_ROLES, expand, name_roles, read_roles
 from ivope.data.tables.rows import MIN_ROWS, complete_rows, informative_rows
 from ivope.data.tables.segments import segment_masks
@@ -247,7 +246,6 @@ def read_tables(
     given = read_roles(data, names, categories, decisions, action_type) | counts
     by = next((column.name for column in given.pop("by", ())), None)
     legal, parts = given.pop("mask_columns", ()), given.pop("heads", ())
-    given, repeats = (given, []) if counts else clustering_repeats(data.frame, given)
     logged, stands_for, tables = given.pop("propensity_column", ()), _stands_for(given), []
     for outcome in given["outcome"]:
         own = given | {"outcome": (outcome,)}
@@ -264,7 +262,7 @@ def read_tables(
             if "context" in names
             else table["covariates"],
             dropped=round(stands_for.sum() - stands_for[complete].sum()),
-            notices=(*repeats, *notices, *idle, *table.notices),
+            notices=(*notices, *idle, *table.notices),
             by=by,
             heads=tuple(part.levels for part in parts),
         )
