@@ -17,6 +17,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from dm_env import specs
+from sklearn.dummy import DummyClassifier
 from sklearn.linear_model import LinearRegression
 
 import ivope
@@ -587,6 +588,68 @@ def baseline(faulty):
 def few_clusters(faulty):
     table = instrumented().assign(town=np.arange(500) % (19 if faulty else 100))
     return effect(table, cluster="town")
+
+
+def offers(**changes):
+    """A bandit in which half of the rows click, and a policy that mostly makes the offer."""
+    x, noise, other = draws(3, 2000)
+    table = pd.DataFrame(
+        {"x": x, "a": 1 * (other > 0), "y": 1.0 * (noise < other), "propensity": 0.5}
+    )
+    return table.assign(p_0=0.2, p_1=0.8).assign(**changes)
+
+
+def valued(table, covariates="x", **options):
+    roles = {"outcome": "y", "treatment": "a", "covariates": covariates}
+    return ivope.evaluate_bandit(table, "columns:p_*", **roles, **options)
+
+
+@case
+def covariate_after_action(faulty):
+    return valued(offers(z=lambda t: t.y if faulty else t.x**2), "x,z")
+
+
+@case
+def repeated_rows(faulty):
+    table = offers() if faulty else offers(x=lambda t: t.x.round())
+    return valued(pd.concat([table, table]))
+
+
+@case
+def policy_reads_logs(faulty):
+    def chosen(table):
+        return 0.2 + 0.6 * ((table.y if faulty else table.x) > 0)
+
+    return valued(offers(p_1=chosen, p_0=lambda t: 1 - t.p_1))
+
+
+@case
+def illegal_action(faulty):
+    table = offers(legal_0=1, legal_1=lambda t: t.a | (t.x < 2))
+    table = table if faulty else table.assign(p_1=0.8 * table.legal_1, p_0=lambda t: 1 - t.p_1)
+    return valued(table, mask_columns="legal_*")
+
+
+@case
+def masks_ignored(faulty):
+    logs = LOGS | {"actions": ROWS % 2, "action_masks": np.ones((60, 1 if faulty else 2))}
+    return ivope.load_logs(logs)
+
+
+@case
+def read_as_dose(faulty):
+    table = offers(a=np.arange(2000) % 4)
+    return ivope.estimate_effect(
+        table, outcome="y", treatment="a", categorical=["a"] * (not faulty)
+    )
+
+
+@case
+def imbalance(faulty):
+    x, noise, other = draws(3, 1000)
+    table = {"x": x, "a": 1 * (x + 2 * other > 0), "y": x + noise}
+    blind = {"propensity_learner": DummyClassifier()} if faulty else {}
+    return ivope.estimate_effect(table, outcome="y", treatment="a", covariates="x", **blind)
 
 
 @case

@@ -1,6 +1,5 @@
 """The candidates of `auto` on episodes that draw on propensities."""
 
-
 import numpy as np
 
 from ivope.auto.blend import Candidate

@@ -26,7 +26,14 @@ if TYPE_CHECKING:
 
 InColumns = Callable[[Tree], "pd.DataFrame"]
 
-_STARTS, _LATER, _PROBES, _DRAWN, _WIDEST = 500, 3000, 500, 1500, 256  # Budgets of time.
+_STARTS, _LATER, _ANY, _PROBES, _DRAWN, _WIDEST = (
+    500,
+    3000,
+    2000,
+    500,
+    1500,
+    256,
+)  # Budgets of time.
 _NEIGHBOURS = 3  # So that one stray row covers nothing.
 
 
@@ -60,6 +67,8 @@ def check_coverage(
         cells = Tabular.of(_untimed(problem, take(problem.rows.instrument, each_once)))
         lacking |= cells.unseen_heads(_untimed(problem, visits)) & avoids_cells(cells)
     thin = (there.actions * lacking).sum(1) if discrete else lacking.max(1) * 1.0
+    if discrete and not problem.finite:
+        mass = _staying(mass, thin, float(occupancy.sum()))
 
     def places() -> list[dict[str, Any]]:
         if discrete:
@@ -77,8 +86,8 @@ def check_coverage(
         strange = _strange(problem, logged, here.fold, take(visits, slice(_STARTS)))
         found += _check_starts(strange, share, lambda: states(take(visits, slice(_STARTS))))
         thin[:_STARTS] += strange
-    if found.supported:
-        found += _check_propensities(problem, occupancy)
+    if found.supported and discrete:
+        found += _check_propensities(problem, each_once, float(thin[-_ANY:].mean()))
     if discrete and logs.action_masks is not None:
         asked = take(problem.acted, each_once)
         masks, chances = logs.action_masks[steps], asked.weights[:, 0]
@@ -105,7 +114,10 @@ def avoids_cells(cells: Tabular) -> bool:
 def _visits(
     problem: Bellman, occupancy: np.ndarray, rng: np.random.Generator
 ) -> tuple[Query, np.ndarray, np.ndarray]:
-    """Some starts and then some later steps, the row that each comes from, and its share."""
+    """Some starts, some later steps, and some next states of any rows, which count for nothing.
+
+    Also gives the row that each comes from, and its share of the policy's steps.
+    """
     noisy, weights = problem.rows.noisy, problem.start_weights
     onward = occupancy * -noisy.weights.sum((1, 2), dtype=np.float64)
     starts = rng.choice(len(weights), _STARTS, p=weights / weights.sum())
@@ -113,13 +125,27 @@ def _visits(
     first, total = take(problem.target, starts).draw(0), onward.sum()
     if total > 0:
         rows = rng.choice(len(onward), _LATER, p=onward / total)
+        rows = np.append(rows, rng.choice(np.flatnonzero(noisy.weights.any((1, 2))), _ANY))
         later = take(noisy, rows).draw(0)
     else:
-        rows, later = np.resize(origin, _LATER), take(first, np.arange(_LATER) % _STARTS)
+        rows, later = origin[again := np.arange(_LATER + _ANY) % _STARTS], take(first, again)
     visits = jax.tree.map(lambda *parts: np.concatenate(parts), first, later)
     visits = visits._replace(weights=visits.weights / visits.weights.sum((1, 2), keepdims=True))
-    mass = np.repeat([1 / _STARTS, total / _LATER], [_STARTS, _LATER]) / (1 + total)
+    mass = np.repeat([1 / _STARTS, total / _LATER, 0], [_STARTS, _LATER, _ANY]) / (1 + total)
     return visits, np.append(origin, rows).clip(max=len(problem) - 1), mass
+
+
+def _staying(mass: np.ndarray, thin: np.ndarray, steps: float) -> np.ndarray:
+    """Moves the shares of the visits towards those of the logs, where that finds more `thin`.
+
+    No episode that went on through a region without support resembles the policy's, so occupancy
+    counts only the first step there. The logs show how long a stay lasts, which is `steps` at most.
+    """
+    entered, logged = mass @ thin, thin[-_ANY:].mean()
+    if logged <= entered:
+        return mass
+    moved = np.clip(entered * (steps - 1) / (logged - entered), 0, 1)
+    return (1 - moved) * mass + moved * (np.arange(len(mass)) >= len(mass) - _ANY) / _ANY
 
 
 def _first_copy(problem: Bellman) -> int:
@@ -189,17 +215,18 @@ def _check_starts(
     return found
 
 
-def _check_propensities(problem: Bellman, occupancy: np.ndarray) -> Findings:
-    """The mean of π/μ is the chance of an action that was possible, whatever the logger read."""
+def _check_propensities(problem: Bellman, rows: np.ndarray, known: float) -> Findings:
+    """The mean of π/μ is the chance of an action that was possible, whatever the logger read.
+
+    A `known` share of the logged states lacks support, whether or not the policy goes there.
+    """
     found = Findings()
     ratios = known_ratios(problem.policy, problem.logs, problem.rows.instrument, problem.acted)
-    if ratios is None:
+    if ratios is None or known == 1:
         return found
-    # A row's own occupancy depends on its action, so the step before gives its weight.
-    first = problem.traces.first
-    weights = problem.row_weights
-    mass = np.where(first, weights / weights[first].sum(), np.roll(occupancy, 1))
-    balance = Balance.of(ratios, Units("steps", problem.blocks, mass / mass.mean()))
+    weights = problem.row_weights[rows]
+    units = Units("steps", problem.blocks[rows], weights / weights.mean())
+    balance = Balance.of(ratios[rows] / (1 - known), units)
     if balance.off_centre and balance.mean < 1:
         found.measured["thin_share"] = 1 - balance.mean
         found.warn(

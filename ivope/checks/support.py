@@ -101,19 +101,22 @@ def lacking_support(
         def so_far(k: int, weights: np.ndarray) -> np.ndarray:
             return np.bincount(places[k], weights[:, own].ravel(), len(levels)).cumsum()  # noqa: B023
 
-        counts = so_far(0, chances * events), fair * so_far(0, chances), so_far(1, steps) * sampled
-        if (last := _edge(*counts, len(groups))) is not None:
+        counts = so_far(0, chances * events), fair * so_far(0, chances), so_far(1, steps)
+        if (last := _edge(*counts, sampled, len(groups))) is not None:
             lacking[:, used[own]] = visited[:, own] <= levels[last]
     return lacking
 
 
-def _edge(seen: np.ndarray, fair: np.ndarray, share: np.ndarray, tries: int) -> int | None:
+def _edge(
+    seen: np.ndarray, fair: np.ndarray, share: np.ndarray, sampled: float, tries: int
+) -> int | None:
     """How many of the rarest pairs lack support, given running totals over them.
 
     Args:
         seen: The logged rows that hold those pairs.
         fair: How many a fair chance would have given.
         share: The share of the policy's steps among them.
+        sampled: The share of the logged rows that were counted.
         tries: How many such rankings are examined.
     """
     least, end = np.log(20 * tries), len(seen)
@@ -127,11 +130,12 @@ def _edge(seen: np.ndarray, fair: np.ndarray, share: np.ndarray, tries: int) -> 
     # 20 logs that have the expected rate.
     while end and (running := evidence(expected, seen)[:end]).max() > least:
         end = int(running.argmax())
-        if seen[end] <= FEW_EFFECTIVE * share[end] + min(_STRAYS, expected[end] / 10):
-            # Where a chance tails off smoothly, the pairs just beyond are nearly as rare.
+        if seen[end] <= FEW_EFFECTIVE * share[end] * sampled + min(_STRAYS, expected[end] / 10):
+            # A small region may be the tip of a smooth tail. The pairs beyond are then rare too.
             beyond = min(int(np.searchsorted(fair, 2 * fair[end])), len(fair) - 1)
             rate = (seen[beyond] - seen[end] + 1) / (fair[beyond] - fair[end] + FAIR)
-            if evidence(min(FAIR * rate, 1) * fair[end], seen[end]) > least:
+            sharp = evidence(min(FAIR * rate, 1) * fair[end], seen[end]) > least
+            if sharp or share[end] > 2 * MATERIAL:
                 return end
         # These pairs are merely rare. Some among them may be rarer still.
         expected = fair * seen[end] / fair[end]
