@@ -127,7 +127,8 @@ def evaluate(
         data["missing_cells"] = sum(missing.values())
 
     starts = None if starts is None else load_starts(starts, logs, **log_options)
-    bound = [bind_with_heads(each, logs, name, starts) for name, each in named]
+    declared = log_options.get("action_type") == "discrete"
+    bound = [bind_with_heads(each, logs, name, starts, declared) for name, each in named]
     policies = dict(zip(unique_names(each.name for each in bound), bound, strict=True))
     features["a policy with memory"] = any(each.remembers for each in bound)
     refuse_conflicts("evaluate", arguments.listed(method), features)

@@ -10,7 +10,7 @@ from scipy import spatial
 from ivope.checks import log_next, support
 from ivope.checks.findings import MATERIAL, Findings
 from ivope.checks.leaks import check_leak
-from ivope.checks.regions import regions
+from ivope.checks.regions import place_of, regions
 from ivope.checks.weights import Balance
 from ivope.core.rows import Inputs, Query, Space, chunks, count, take
 from ivope.core.tabular import Tabular
@@ -84,7 +84,8 @@ def check_coverage(
     found = support.check_support("low_coverage", share, size, what, places)
     if not problem.own_starts:
         strange = _strange(problem, logged, here.fold, take(visits, slice(_STARTS)))
-        found += _check_starts(strange, share, lambda: states(take(visits, slice(_STARTS))))
+        both = _joined(take(visits, slice(_STARTS)), take(acted, slice(_STARTS)).draw(0))
+        found += _check_starts(strange, share, lambda: states(both))
         thin[:_STARTS] += strange
     if found.supported and discrete:
         found += _check_propensities(problem, each_once, float(thin[-_ANY:].mean()))
@@ -129,10 +130,14 @@ def _visits(
         later = take(noisy, rows).draw(0)
     else:
         rows, later = origin[again := np.arange(_LATER + _ANY) % _STARTS], take(first, again)
-    visits = jax.tree.map(lambda *parts: np.concatenate(parts), first, later)
+    visits = _joined(first, later)
     visits = visits._replace(weights=visits.weights / visits.weights.sum((1, 2), keepdims=True))
     mass = np.repeat([1 / _STARTS, total / _LATER, 0], [_STARTS, _LATER, _ANY]) / (1 + total)
     return visits, np.append(origin, rows).clip(max=len(problem) - 1), mass
+
+
+def _joined(*queries: Query) -> Query:
+    return jax.tree.map(lambda *parts: np.concatenate(parts), *queries)
 
 
 def _staying(mass: np.ndarray, thin: np.ndarray, steps: float) -> np.ndarray:
@@ -200,17 +205,19 @@ def _strange(problem: Bellman, logged: Query, fold: np.ndarray, starts: Query) -
 def _check_starts(
     strange: np.ndarray, share: float, states: Callable[[], "pd.DataFrame"]
 ) -> Findings:
+    """`states` gives the starts, and then logged states to tell them from."""
     found = Findings(measured={"thin_share": max(share, float(strange.mean()))})
     if strange.mean() > MATERIAL:
+        marked = np.append(strange, np.zeros(len(frame := states()) - len(strange), bool))
         found.log_next = [
-            {"where": where, "action": None, "share": round(float(np.mean(rows & strange)), 3)}
-            for where, rows in regions(states(), strange, np.ones(len(strange)))
+            {"where": where, "action": None, "share": float(np.sum(rows & marked) / len(strange))}
+            for where, rows in regions(frame, marked, np.ones(len(marked)))
         ]
-        where = " or ".join(each["where"] for each in found.log_next).replace("anywhere", "they do")
+        where = " or ".join(place_of(each["where"]) for each in found.log_next)
         found.warn(
             "low_coverage",
             f"About {strange.mean():.0%} of the start states are unlike any logged state, so the "
-            f"estimate rests on extrapolation. Log episodes that start where {where}.",
+            f"estimate rests on extrapolation. Log episodes that start {where}.",
         )
     return found
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ivope.checks.findings import MATERIAL
-from ivope.checks.regions import regions
+from ivope.checks.regions import place_of, regions
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -56,8 +56,7 @@ def _as_logged(name: str) -> Any:
 def in_words(places: Sequence[dict[str, Any]]) -> str:
     """The first few places, such as "action 2 where x0 > 0.8 (14%)"."""
     return "; ".join(
-        f"action {each['action']} {'where ' * (each['where'] != 'anywhere')}{each['where']} "
-        f"({percent(each['share'])})"
+        f"action {each['action']} {place_of(each['where'])} ({percent(each['share'])})"
         for each in places[:3]
     )
 

@@ -1,7 +1,7 @@
 """Says where some rows lie, in a few conditions on the user's own columns."""
 
-from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -10,11 +10,24 @@ from ivope.data.names import natural_key
 if TYPE_CHECKING:
     import pandas as pd
 
-# A description is short: so many conditions, each of which explains this share of what was mixed.
-_DEPTH, _LEAST_GAIN = 3, 0.05
-_MOST_NAMED = 50  # The most labels to choose from. A lone column of whole numbers holds labels.
+# A description is short: so many conditions, each of which explains this share of what was mixed,
+# and so many labels in one. A lone column of whole numbers with few values holds labels too.
+_DEPTH, _LEAST_GAIN, _MOST_LABELS, _FEW_VALUES = 3, 0.05, 20, 50
+_NO_CONDITION = {"anywhere": "anywhere", "scattered": "in scattered places"}
 
-Condition = tuple[str, str, Any]  # A column, an operator and a value.
+
+class _Split(NamedTuple):
+    """A way to part rows by a column.
+
+    Attributes:
+        values: What a tree compares with its threshold.
+        condition: Takes all rows on one side, and whether it is the low one. Gives an operator, and
+            what follows that.
+    """
+
+    name: str
+    values: np.ndarray
+    condition: Callable[[np.ndarray, bool], tuple[str, str]]
 
 
 def regions(
@@ -24,75 +37,84 @@ def regions(
     from sklearn.tree import DecisionTreeClassifier  # It is slow to import.
 
     rate, everywhere = np.average(marked, weights=mass), np.ones(len(marked), bool)
-    columns = [each for name in states for each in _splittable(states, name, marked, mass)]
-    if not columns:
-        return [("anywhere", everywhere)]
+    splits = [each for name in states for each in _splits(states, name, marked, mass)]
+    whole = [("anywhere" if rate > 1 - 2 * _LEAST_GAIN else "scattered", everywhere)]
+    if not splits:
+        return whole
     least = _LEAST_GAIN * 2 * rate * (1 - rate)  # Gini's impurity.
     tree = DecisionTreeClassifier(max_depth=_DEPTH, min_impurity_decrease=least, random_state=0)
-    nodes = tree.fit(np.column_stack([x for _, x, _ in columns]), marked, mass / mass.sum()).tree_
+    nodes = tree.fit(np.column_stack([x.values for x in splits]), marked, mass / mass.sum()).tree_
+
+    def leaves(
+        node: int, rows: np.ndarray, path: dict[tuple[str, str], str]
+    ) -> Iterator[tuple[str, np.ndarray]]:
+        """Of two conditions of one kind on one column, the later is the stricter."""
+        if nodes.children_left[node] < 0:
+            yield " and ".join("".join([*key, value]) for key, value in path.items()), rows
+            return
+        name, values, condition = splits[nodes.feature[node]]
+        name = name if name.isidentifier() else f"`{name}`"
+        for children, low in (nodes.children_left, True), (nodes.children_right, False):
+            side = (values <= nodes.threshold[node]) == low
+            operator, value = condition(side, low)
+            yield from leaves(children[node], rows & side, path | {(name, operator): value})
 
     def share(rows: np.ndarray) -> float:
         return float(mass[rows & marked].sum() / (mass[rows].sum() or 1))
 
-    def leaves(
-        node: int, rows: np.ndarray, path: list[Condition]
-    ) -> Iterator[tuple[list[Condition], np.ndarray]]:
-        if nodes.children_left[node] < 0:
-            yield path, rows
-            return
-        name, values, kind = columns[nodes.feature[node]]
-        cells, low = states[name], values <= nodes.threshold[node]
-        edge = _rounded(nodes.threshold[node], values)
-        for child, side, is_low in (nodes.children_left, low, 1), (nodes.children_right, ~low, 0):
-            condition = {
-                "number": (name, "<=" if is_low else ">", edge),
-                "missing": (name, ".notna()" if is_low else ".isna()", None),
-                "label": (name, "in", None if kind != "label" else cells[rows & side].unique()),
-            }[kind]
-            yield from leaves(child[node], rows & side, [*path, condition])
-
-    found = list(leaves(0, everywhere, []))
+    found = list(leaves(0, everywhere, {}))
     least = min(0.5, max(share(rows) for _, rows in found))
-    return [(_worded(path), rows) for path, rows in found if share(rows) >= least]
+    return [(where, rows) for where, rows in found if where and share(rows) >= least] or whole
 
 
-def _splittable(
+def place_of(where: str) -> str:
+    """A region as a sentence has it."""
+    return _NO_CONDITION.get(where, f"where {where}")
+
+
+def _splits(
     states: "pd.DataFrame", name: str, marked: np.ndarray, mass: np.ndarray
-) -> Iterator[tuple[str, np.ndarray, str]]:
-    """A column as numbers that a tree can split. Labels go by how often they are marked."""
-    cells = states[name]
-    lone = states.shape[1] == 1 and cells.dtype.kind in "iu" and cells.nunique() <= _MOST_NAMED
-    # A long list of labels is no description, and would fit any rows.
-    if cells.dtype.kind in "mM" or (
-        cells.dtype.kind not in "iuf" and cells.nunique() > _MOST_NAMED
-    ):
-        return
-    if lone or cells.dtype.kind not in "iuf":
-        codes = cells.factorize()[0] + 1
-        rates = np.bincount(codes, mass * marked) / np.bincount(codes, mass).clip(1e-300)
-        yield name, rates[codes], "label"
-    else:
-        yield name, cells.fillna(cells.median() if cells.count() else 0).to_numpy(float), "number"
+) -> Iterator[_Split]:
+    cells = states[name].reset_index(drop=True)
+    lone = states.shape[1] == 1 and cells.dtype.kind in "iu" and cells.nunique() <= _FEW_VALUES
+    if lone or cells.dtype.kind not in "iufM":
+        yield _by_labels(name, cells, marked, mass)
+    elif cells.count():
+        yield _by_order(name, cells.fillna(cells.dropna().sort_values().iloc[cells.count() // 2]))
     if cells.hasnans:
-        yield name, cells.isna().to_numpy(float), "missing"
+        gaps = cells.isna().to_numpy(float)
+        yield _Split(name, gaps, lambda _, low: (".notna()" if low else ".isna()", ""))
 
 
-def _rounded(edge: float, values: np.ndarray) -> float:
-    """To about a hundredth of the column's spread, which is finer than the edge is known."""
-    if not (values % 1).any():
-        return int(np.floor(edge))
-    return round(float(edge), 1 - int(np.floor(np.log10(values.std() or 1))))
+def _by_order(name: str, cells: "pd.Series") -> _Split:
+    """Trees work in single precision, so they are given ranks."""
+
+    def condition(side: np.ndarray, low: bool) -> tuple[str, str]:
+        edge: Any = cells[side == low].max()
+        if cells.dtype.kind == "M":
+            edge = str(edge).removesuffix(" 00:00:00")
+        elif (cells % 1).any():  # To about a hundredth of the spread, which is all that is known.
+            middle = (edge + cells[side != low].min()) / 2
+            edge = round(float(middle), 1 - int(np.floor(np.log10(cells.std() or 1))))
+        else:
+            edge = int(edge)
+        return " <= " if low else " > ", repr(edge)
+
+    return _Split(name, cells.rank(method="dense").to_numpy(float), condition)
 
 
-def _worded(path: list[Condition]) -> str:
-    """Of two conditions of one kind on one column, the later is the stricter."""
-    words = []
-    for (name, operator), value in {(n, o): v for n, o, v in path}.items():
-        name = name if name.isidentifier() else f"`{name}`"
-        if operator == "in":
-            labels = sorted(
-                (x for x in value.tolist() if x == x and x is not None), key=natural_key
-            )
-            operator, value = ("==", labels[0]) if len(labels) == 1 else ("in", labels)
-        words.append(name + operator if value is None else f"{name} {operator} {value!r}")
-    return " and ".join(words) or "anywhere"
+def _by_labels(name: str, cells: "pd.Series", marked: np.ndarray, mass: np.ndarray) -> _Split:
+    """Those that lack most go by how often they are marked. Any more would fit any rows."""
+    codes = cells.factorize()[0] + 1
+    lost = np.bincount(codes, mass * marked)
+    rates = lost / np.bincount(codes, mass).clip(1e-300)
+    rates[np.argsort(-lost * rates, kind="stable")[_MOST_LABELS:]] = 0
+
+    def condition(side: np.ndarray, low: bool) -> tuple[str, str]:
+        own, other = (cells[rows].dropna().unique().tolist() for rows in (side, ~side))
+        if len(own) == 1:
+            return " == ", repr(own[0])
+        operator, labels = (" not in ", other) if len(own) > _MOST_LABELS else (" in ", own)
+        return operator, repr(sorted(labels, key=natural_key))
+
+    return _Split(name, rates[codes], condition)

@@ -8,7 +8,7 @@ from ivope.data.tables.cells import first_row
 from ivope.data.tables.table import Table
 
 _LEAST_SHARE = 0.01  # Of the rows. Fewer repeats shorten an interval by about 1% or less.
-_FEWEST_IDS = 20  # A convention: a column with fewer values may tell rows apart by chance.
+_FEWEST_IDS, _FEW_VALUES = 20, 200  # Conventions: with fewer values, rows may repeat by nature.
 _MOST_INFLATION = 1.42  # With so much more variance than it knows of, a 95% interval holds in 90%.
 
 
@@ -21,11 +21,21 @@ def check_repeats(table: Table) -> Findings:
     found, frame = Findings(), table.frame
     if "counts" in table.given or table.has_images:
         return found
-    flat = frame.loc[:, [pd.api.types.is_scalar(cell) for cell in frame.iloc[0]]]
+    nested = (
+        n
+        for n in frame
+        if frame[n].dtype == object
+        if not frame[n].map(pd.api.types.is_scalar).all()
+    )
+    flat = frame.drop(columns=list(nested))
     codes, distinct = pd.factorize(pd.util.hash_pandas_object(flat, index=False))
     if not _FEWEST_IDS <= len(distinct) < (1 - _LEAST_SHARE) * len(frame):
         return found
-    others = flat.drop(columns=table.outcome.name)
+    # A covariate of few values may decide all the rest.
+    modelled = [c.name for role in table.roles.values() for c in role] * (
+        len(distinct) < _FEW_VALUES
+    )
+    others = flat.drop(columns=[table.outcome.name, *modelled], errors="ignore")
     if (ids := others.columns[others.nunique() == len(distinct)]).empty:
         return found
     inflation = 1 if "cluster" in table.given else np.bincount(codes)[codes].mean()

@@ -33,7 +33,9 @@ def _sample(table: Table, width: int, seed: int) -> tuple[np.ndarray, Columns, n
 
 
 def _states(table: Table, rows: np.ndarray) -> pd.DataFrame:
-    return table.frame.iloc[rows][[c.name for c in table["covariates"] if c.kind != "image"]]
+    columns = [column for column in table["covariates"] if column.kind != "image"]
+    frame = table.frame.iloc[rows][[column.name for column in columns]]
+    return frame.astype({column.name: object for column in columns if column.levels})
 
 
 def _size(table: Table) -> float:

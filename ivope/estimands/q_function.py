@@ -59,7 +59,14 @@ class QFunction:
             return self.level + self.spread * self.function(query)
 
         if self.heads and np.shape(actions)[1:] == (len(self.heads),):
-            return at(joint_numbers(np.asarray(actions), self.heads))
+            if (joint := joint_numbers(np.asarray(actions), self.heads)).max() == np.prod(
+                self.heads
+            ):
+                raise InputError(
+                    f"The actions are choices, in heads of {self.heads}. For amounts between or "
+                    "beyond those, evaluate with --action-type continuous."
+                )
+            return at(joint)
         if actions is not None:
             return at(self.schema.numbered(actions) if self.schema else actions)
         if self.domain.actions is not None:

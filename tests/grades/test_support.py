@@ -142,6 +142,25 @@ def test_a_region_is_a_query_on_labels_gaps_and_odd_names():
         assert frame.eval(where).tolist() == rows.tolist() == marked.tolist()
 
 
+def test_a_region_may_be_in_dates_large_numbers_or_a_few_of_many_labels():
+    k = np.arange(1200)
+    frame = pd.DataFrame({"day": pd.Timestamp("2024-01-01") + pd.to_timedelta(k % 97, "D")})
+    frame = frame.assign(second=1_700_000_000 + k % 101, city=[f"c{x}" for x in k % 60])
+    for marked in (frame.day > "2024-03-01", frame.second > 1_700_000_050, k % 60 < 12):
+        ((where, _),) = regions(frame, np.array(marked), np.ones(1200))
+        assert frame.eval(where).tolist() == marked.tolist()
+    assert regions(frame[["day"]], k // 97 == 3, np.ones(1200))[0][0] == "scattered"
+
+
+def test_columns_that_are_only_named_like_masks_stop_nothing():
+    frame = table(lambda t: 0.5, 300).assign(action_mask_version="v2", tags=[None] + [["a"]] * 299)
+    assert ivope.evaluate_bandit(frame, always(1), **ROLES).grade == "rough"
+    roles = {"observation_columns": "x0", "action_columns": "a", "reward_column": "y"}
+    for logs, options in (frame, roles), (forbidden() | {"action_masks": np.ones((7, 3))}, {}):
+        found = ivope.load_logs(logs, one_step=True, **options)
+        assert "masks_ignored" in [notice.code for notice in found.notices]
+
+
 def masked():
     logs = forbidden()
     legal = np.ones((8000, 3), bool)
@@ -222,7 +241,10 @@ def test_several_columns_of_choices_are_discrete_heads(tmp_path):
 def test_whole_amounts_stay_continuous_if_the_policy_or_the_user_says_so():
     halves = ivope.evaluate(headed(), lambda s: np.full((len(s), 2), 0.5), **FAST)
     told = ivope.evaluate(headed(), OF_HEADS["choices"][0], action_type="continuous", **FAST)
-    for found in halves, told:
+    sparse = episodes(lambda s, rng: rng.integers(25, size=(len(s), 2)), lambda s, a: a.sum(1), 20)
+    many = ivope.evaluate(sparse, OF_HEADS["choices"][0], **FAST)
+    assert [("read_as_dose" in codes(x)) for x in (halves, told, many)] == [False, False, True]
+    for found in halves, told, many:
         assert found.function(np.zeros((1, 2)), [[0.5, 0.5]]).shape == (1,)
 
 

@@ -18,9 +18,7 @@ from ivope.data.tables import cells
 from ivope.errors import InputError, Problems
 
 _FLAGS = {role: flag(option) for role, option in OPTIONS.items()}
-_NOT_A_PART = re.compile(
-    r"(^|[_./])(next|prev|(log_?)?prob\w*|logp|logits?|propensity|masks?)(\b|_)"
-)
+_NOT_A_PART = re.compile(r"(^|[_./])(next|prev|(log_?)?prob\w*|logp|logits?|propensity|mask)(\b|_)")
 
 
 def assign(frame: pd.DataFrame, given: dict[str, str], one_step: bool) -> dict[str, list[str]]:
@@ -73,6 +71,7 @@ def usual_columns(names: list[str], role: str) -> list[str]:
             for name in names
             if (match := re.fullmatch(rf"{key}([_./\[].+|\d+)?", _plain(name)))
             and not _NOT_A_PART.search(match[1] or "")
+            and (role == "action_masks" or not _plain(name).startswith(KEYS["action_masks"]))
         }
         numbers = {name: suffix.strip("_./[]") for name, suffix in suffixes.items()}
         if suffixes and all(number.isdecimal() for number in numbers.values()):

@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 import pyarrow.parquet as pq
 
+from ivope.data import masks
 from ivope.data.formats import arrays, columns, integers, observations
 from ivope.data.logs import propensities, proxies, stamp
 from ivope.data.logs.schema import Schema, action_names
@@ -74,9 +75,13 @@ def read(
             metrics[name] = observations.read_values(frame, [name])
     with problems:
         found["actions"] = _actions(frame, roles["actions"], schema)
+    unread = []
     if "action_masks" in roles:
         with problems:
-            found["action_masks"] = _masks(frame, roles["action_masks"], schema)
+            try:
+                found["action_masks"] = _masks(frame, roles["action_masks"], schema)
+            except InputError as error:
+                unread.append(masks.ignored(error, roles["action_masks"]))
     with problems:
         _refuse_repeats(frame, found)
     if problems:
@@ -106,7 +111,7 @@ def read(
     similar = (
         n for name, levels in named.items() for n in similar_labels(name, map(label, levels))
     )
-    return replace(steps, notices=(*steps.notices, *similar))
+    return replace(steps, notices=(*steps.notices, *similar, *unread))
 
 
 def _refuse_totals(frame: pd.DataFrame, roles: Names) -> None:

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from ivope.data import limits, trees
+from ivope.data import limits, masks, trees
 from ivope.data.logs import episodes
 from ivope.data.trees import Tree
 from ivope.errors import InputError, Notice
@@ -137,6 +137,8 @@ def make_steps(*, observations: Tree, actions: Any, rewards: Any, **given: Any) 
     actions = trees.as_numbers(actions, "actions", allow_nan=True)
     given |= {name: np.zeros(size, bool) for name in _ENDINGS if given.get(name) is None}
     given.setdefault("rows", np.arange(size))
+    if given.get("action_masks") is not None:
+        given |= _with_masks(given, size)
     checked = {name: _checked(v, name, size) for name, v in given.items() if v is not None}
     steps = Steps(
         observations=trees.as_numbers(observations, "observations"),
@@ -158,6 +160,16 @@ def make_steps(*, observations: Tree, actions: Any, rewards: Any, **given: Any) 
             ". The policy must return the same dict, or one array in that order.",
         )
     return _with_next_observations(steps)
+
+
+def _with_masks(given: dict[str, Any], size: int) -> dict[str, Any]:
+    try:
+        flags = trees.as_numbers(given["action_masks"], "action_masks", allow_nan=True)
+        _check_length(trees.num_rows(flags), "action_masks", size)
+    except InputError as error:
+        notice = masks.ignored(error, given.get("origin", {}).get("action_masks", masks.NAMES))
+        return {"action_masks": None, "notices": (*given.get("notices", ()), notice)}
+    return {"action_masks": trees.as_matrix(flags)}
 
 
 def _with_next_observations(steps: Steps) -> Steps:
@@ -210,8 +222,6 @@ def _checked(values: Any, name: str, size: int) -> Any:
         return {key: _column(each, key, True).astype(np.float64) for key, each in values.items()}
     if name == "propensities":
         return _propensities(values, size)
-    if name == "action_masks":
-        return trees.as_matrix(trees.as_numbers(values, name, allow_nan=True))
     if name == "episode":
         return _labels(values)
     return _column(values, name) if name == "time" else values

@@ -52,8 +52,11 @@ def name_roles(
         names |= {"propensity_column": usual[:1]} if usual else {}
     if decisions and "mask_columns" not in names:
         usual = [name for name in data.frame.columns if name.lower().startswith(masks.NAMES)]
-        taken = {name for listed in names.values() for name in listed}
-        names |= {"mask_columns": usual} if usual and taken.isdisjoint(usual) else {}
+        taken = {*names["outcome"], *names["treatment"], *names.get("counts", ())}
+        usual = [
+            name for name in usual if name not in taken and data.frame[name].dtype.kind in "biuf"
+        ]
+        names |= {"mask_columns": usual} if usual else {}
     _check_names(names, decisions)
     return data, names
 
