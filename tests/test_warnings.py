@@ -9,14 +9,12 @@ import tempfile
 from pathlib import Path
 from types import SimpleNamespace
 
-import dm_env
 import gymnasium
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from dm_env import specs
 from sklearn.dummy import DummyClassifier
 from sklearn.linear_model import LinearRegression
 
@@ -24,7 +22,7 @@ import ivope
 from tests.codes import in_source
 from tests.promises.releases import RELEASES, recorded
 from tests.weights.journeys import Journeys
-from tests.worlds import Cart, Finite, first_action
+from tests.worlds import Cart, Fading, Finite, first_action
 
 CASES = {}
 
@@ -243,27 +241,6 @@ class Once(gymnasium.Env):
 
     def step(self, action):
         return 0, 1.0, True, False, {}
-
-
-class Fading(dm_env.Environment):
-    def __init__(self, discount):
-        self.discount = discount
-
-    def reset(self):
-        self.time = 0
-        return dm_env.restart(0)
-
-    def step(self, action):
-        self.time += 1
-        if self.time == 4:
-            return dm_env.termination(1.0, 4)
-        return dm_env.transition(1.0, self.time, self.discount)
-
-    def observation_spec(self):
-        return specs.DiscreteArray(5)
-
-    def action_spec(self):
-        return specs.DiscreteArray(1)
 
 
 @case

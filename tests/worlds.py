@@ -1,6 +1,8 @@
 """Small decision processes whose values are worked out here, without ivope."""
 
+import dm_env
 import numpy as np
+from dm_env import specs
 from scipy.stats import norm, ortho_group
 
 
@@ -285,3 +287,26 @@ class Valley:
         seen, rewards = s @ self.mixture, -(abs(s[:, :-1, 0]) ** self.power)
         cut = _last(episodes, length)
         return steps(seen[:, :-1], a, rewards, seen[:, 1:], np.zeros_like(cut), cut)
+
+
+class Fading(dm_env.Environment):
+    """Pays 1 four times, with a `discount` on the steps between."""
+
+    def __init__(self, discount):
+        self.discount = discount
+
+    def reset(self):
+        self.time = 0
+        return dm_env.restart(0)
+
+    def step(self, action):
+        self.time += 1
+        if self.time == 4:
+            return dm_env.termination(1.0, 4)
+        return dm_env.transition(1.0, self.time, self.discount)
+
+    def observation_spec(self):
+        return specs.DiscreteArray(5)
+
+    def action_spec(self):
+        return specs.DiscreteArray(1)

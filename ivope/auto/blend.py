@@ -11,7 +11,7 @@ from scipy import special
 from ivope.checks.findings import Findings, material_size
 from ivope.errors import FitError, InputError
 from ivope.estimands.base import Estimation
-from ivope.inference.answer import LEVEL, Answer, combination
+from ivope.inference.answer import LEVEL, Answer, beyond, combination
 
 _HEARD = 1 / 3  # With less of the weight, a candidate's warnings aren't the blend's.
 
@@ -44,11 +44,6 @@ def likely_error(answer: Answer[float], shared: float = 0.0) -> float:
     margin = math.hypot(answer.half_width, -math.log((1 - LEVEL) / 2) * np.mean(answer.unseen))
     total = margin / float(special.ndtri((1 + LEVEL) / 2))
     return float(np.sqrt(max(total**2 - shared**2, answer.bias**2, 0.01 * answer.stderr**2)))
-
-
-def beyond(size: float, noise: float) -> float:
-    """What is left of a measured size once its noise is taken out."""
-    return float(np.sqrt(max(size**2 - noise**2, 0)))
 
 
 def disagree(answer: Answer[float], conflict: float, spread: float) -> bool:

@@ -11,7 +11,7 @@ from dataclasses import replace
 import numpy as np
 
 from ivope.auto import backtest, simulation
-from ivope.auto.blend import Candidate, beyond, blend, disagree, likely_error, row
+from ivope.auto.blend import Candidate, blend, disagree, likely_error, row
 from ivope.auto.crossfit import behaviour_q, fit_networks, q_steps
 from ivope.auto.settings import AutoSettings
 from ivope.checks.convergence import not_converged, starved
@@ -20,7 +20,7 @@ from ivope.checks.termination import check_termination
 from ivope.core.networks import Params
 from ivope.estimands.base import Estimation, Fitted
 from ivope.estimands.policy_value import PolicyValue
-from ivope.inference.answer import Answer
+from ivope.inference.answer import Answer, beyond
 from ivope.inference.influence import Influence, corrected
 from ivope.methods.parts.base import Fit, scaled_steps
 from ivope.methods.parts.density import DensityModel

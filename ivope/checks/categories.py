@@ -6,7 +6,7 @@ from scipy import special
 from ivope.checks.findings import Findings
 from ivope.data.tables.columns import Column
 from ivope.data.tables.table import Table
-from ivope.inference.answer import BEYOND_NOISE, LEVEL, Answer
+from ivope.inference.answer import BEYOND_NOISE, LEVEL, Answer, beyond
 
 MANY_LEVELS = 30  # Empirical. Fewer have rows enough, or cost little to fit unshrunk.
 _FEW_ROWS = 30  # In a level and an arm: the usual least size for a mean of its own.
@@ -60,7 +60,7 @@ def left_by_categories(
 def surely(left: dict[str, Answer[float]]) -> dict[str, float]:
     """Those errors, less their own noise."""
     return {
-        f"levels of {name}": np.sign(x.value) * np.sqrt(max(x.value**2 - x.stderr**2, 0))
+        f"levels of {name}": np.sign(x.value) * beyond(x.value, x.stderr)
         for name, x in left.items()
     }
 

@@ -26,14 +26,9 @@ if TYPE_CHECKING:
 
 InColumns = Callable[[Tree], "pd.DataFrame"]
 
-_STARTS, _LATER, _ANY, _PROBES, _DRAWN, _WIDEST = (
-    500,
-    3000,
-    2000,
-    500,
-    1500,
-    256,
-)  # Budgets of time.
+# Budgets of time: the three kinds of visits, held-out states, drawn points, and columns.
+_STARTS, _LATER, _ANY = 500, 3000, 2000
+_PROBES, _DRAWN, _WIDEST = 500, 1500, 256
 _NEIGHBOURS = 3  # So that one stray row covers nothing.
 
 
@@ -65,7 +60,8 @@ def check_coverage(
         lacking |= np.bincount(logs.actions, minlength=width) == 0
     if problem.finite:
         cells = Tabular.of(_untimed(problem, take(problem.rows.instrument, each_once)))
-        lacking |= cells.unseen_heads(_untimed(problem, visits)) & avoids_cells(cells)
+        unseen = cells.unseen_heads(_untimed(problem, visits))
+        lacking |= unseen & avoids_cells(cells)
     thin = (there.actions * lacking).sum(1) if discrete else lacking.max(1) * 1.0
     if discrete and not problem.finite:
         mass = _staying(mass, thin, float(occupancy.sum()))
@@ -83,8 +79,12 @@ def check_coverage(
     size, what = max(abs(problem.level), problem.spread), "the policy's steps take an action"
     found = support.check_support("low_coverage", share, size, what, places)
     if not problem.own_starts:
-        strange = _strange(problem, logged, here.fold, take(visits, slice(_STARTS)))
-        both = _joined(take(visits, slice(_STARTS)), take(acted, slice(_STARTS)).draw(0))
+        starts = take(visits, slice(_STARTS))
+        if problem.finite:
+            strange = unseen[:_STARTS].min(1)
+        else:
+            strange = _strange(problem, logged, here.fold, starts)
+        both = _joined(starts, take(acted, slice(_STARTS)).draw(0))
         found += _check_starts(strange, share, lambda: states(both))
         thin[:_STARTS] += strange
     if found.supported and discrete:
@@ -186,9 +186,6 @@ def _choices(problem: Bellman, query: Query, fold: np.ndarray) -> support.Choice
 
 def _strange(problem: Bellman, logged: Query, fold: np.ndarray, starts: Query) -> np.ndarray:
     """Flags the starts that are further from the logged states than any held-out one of those."""
-    if problem.finite:
-        cells = Tabular.of(_untimed(problem, problem.rows.instrument))
-        return cells.unseen_heads(_untimed(problem, starts)).min(1)
     points, held = _points(problem, logged), fold == fold[0]
     if min(held.sum(), (~held).sum()) < _NEIGHBOURS:
         return np.zeros(count(starts), bool)

@@ -161,6 +161,11 @@ class Answer(Generic[Value]):
         return self._shaped(np.min(ends, axis=0)), self._shaped(np.max(ends, axis=0))
 
 
+def beyond(size: float, noise: float) -> float:
+    """What is left of a measured size once its noise is taken out."""
+    return float(np.sqrt(max(size**2 - noise**2, 0)))
+
+
 def combination(terms: Sequence[tuple[float, Answer[float]]]) -> Answer[float]:
     """A weighted sum of answers. Scores and biases of one source add up unit by unit."""
     names = dict.fromkeys(name for _, each in terms for name in each.alternatives)

@@ -2,35 +2,14 @@
 
 import importlib.util
 
-import dm_env
 import gymnasium
 import numpy as np
 import pytest
-from dm_env import specs
 from gymnasium import spaces
 
 import ivope
 from ivope.simulators.adapters import uniform_policy
-
-
-class Fading(dm_env.Environment):
-    """Pays 1 four times, with a discount of 0.5 on the steps between."""
-
-    def reset(self):
-        self.time = 0
-        return dm_env.restart(0)
-
-    def step(self, action):
-        self.time += 1
-        if self.time == 4:
-            return dm_env.termination(1.0, 4)
-        return dm_env.transition(1.0, self.time, discount=0.5)
-
-    def observation_spec(self):
-        return specs.DiscreteArray(5)
-
-    def action_spec(self):
-        return specs.DiscreteArray(1)
+from tests.worlds import Fading
 
 
 def first(observations):
@@ -38,9 +17,9 @@ def first(observations):
 
 
 def test_a_simulators_own_discounts_count():
-    assert ivope.true_value(Fading(), first, discount=1, episodes=2) == (1.875, 0)
-    assert ivope.true_value(Fading(), first, discount=0.5, episodes=2)[0] == 85 / 64
-    logs = ivope.record(Fading, first, episodes=2000)
+    assert ivope.true_value(Fading(0.5), first, discount=1, episodes=2) == (1.875, 0)
+    assert ivope.true_value(Fading(0.5), first, discount=0.5, episodes=2)[0] == 85 / 64
+    logs = ivope.record(lambda: Fading(0.5), first, episodes=2000)
     assert logs.num_episodes == len(logs.start_episode) == 2000
     assert logs.returns(1).mean() == pytest.approx(1.875, abs=0.07)  # Three standard errors.
     assert [notice.code for notice in logs.notices] == ["discounts_as_terminations"]
