@@ -146,6 +146,7 @@ def evaluate(
         choices=choices,
         reference=auto if checks else None,
         level=level,
+        lower_is_better=reporting.lower_is_better,
         seed=runner.seed,
         learners=runner.learners,
     )

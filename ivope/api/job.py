@@ -48,6 +48,7 @@ class Job:
     choices: list[Choice]
     reference: Auto | None
     level: float
+    lower_is_better: bool
     seed: int
     learners: Learners
 
@@ -106,6 +107,7 @@ class Job:
                 by=self.segments,
                 plain_states=not (history or policy.remembers),
                 level=self.level,
+                lower_is_better=self.lower_is_better,
             )
             if logs.weights is not None:
                 value = value.population(replace(problem, weighted=True))

@@ -30,7 +30,7 @@ def bridged(estimand: BridgedValue, plain: Estimation, runner: Runner) -> Estima
         covers=f"{estimand.noise}, and what the proxies leave unknown",
         findings=limits
         + Findings(measured=measured)
-        + check_range(problem.plain, solved.answer.value),
+        + check_range(solved.answer.value, problem.plain.possible_returns(), problem.plain.spread),
         limits=limits,
         picture=plain.picture,
     )

@@ -13,7 +13,7 @@ from jax.scipy import stats
 from jaxtyping import Array, Float
 
 from ivope.core.networks import Key, Network, Neural, Params
-from ivope.core.rows import A, Inputs, Part, Query, Rows, Space
+from ivope.core.rows import A, Inputs, Part, Query, Rows, Space, subsample, take
 from ivope.methods.parts.base import Plan, Stage, State, scaled_steps
 from ivope.methods.parts.soap import Soap
 from ivope.problems.bellman import Bellman
@@ -21,6 +21,7 @@ from ivope.training.learner import Resident
 from ivope.training.runner import Runner
 
 _WIDTHS = (64, 64)  # Those of the methods' networks.
+_SHIFTED_ROWS = 2048  # A budget of time.
 _LEAST_SPREAD = 0.02  # Empirical. Of a standardised action. It keeps the likelihood finite.
 
 
@@ -67,12 +68,15 @@ class Clone:
         noise: For continuous actions, the spread of the logged ones beyond the policy's own.
         low: The least logged action.
         high: The greatest.
+        shift: The mean square of the change in the actions, which leaves out any added noise. A
+            discrete action changes by 1 if the likeliest one does.
     """
 
     change: Neural
     noise: np.ndarray | None
     low: np.ndarray
     high: np.ndarray
+    shift: float
 
     def __call__(self, query: Query, rng: np.random.Generator) -> Query:
         """Takes the query for Q(s, π), with one draw and weights that sum to 1."""
@@ -112,9 +116,13 @@ def fit_clone(problem: Bellman, index: np.ndarray, runner: Runner) -> Clone:
     plan = Plan((stage,), lambda stages: stages[0][-1])
     params = runner.run(plan, Resident(problem.rows, index), "auto: clone", {})
     change = Neural(network, jax.device_put(params["change"]))
+    some = subsample(index, _SHIFTED_ROWS, np.random.default_rng(0))
+    moved = change.outputs((*take(problem.domain.state_of(logged), some), own[some]))[:, 0]
     if discrete:
-        return Clone(change, None, low, high)
+        likeliest = (np.exp(moved) * (own[some] + 0.1 / own.shape[1])).argmax(1)
+        changed = own[some, likeliest] < own[some].max(1) / 2
+        return Clone(change, None, low, high, float(changed.mean()))
     drawn = acted.inputs[-1][index]
     variance = drawn.var(1, ddof=1).mean(0) * (1 + 1 / acted.draws) if acted.draws > 1 else 0
     extra = (_LEAST_SPREAD + np.exp(params["spread"])) ** 2 - variance
-    return Clone(change, np.sqrt(extra.clip(min=0)), low, high)
+    return Clone(change, np.sqrt(extra.clip(min=0)), low, high, float(np.mean(moved**2)))

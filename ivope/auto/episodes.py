@@ -27,12 +27,14 @@ def fitted_value(
 ) -> Candidate:
     """Counts exactly where states repeat, and otherwise blends estimates by their backtests."""
     root, problem = estimand.everyone or estimand, estimand.problem
-    recipe = counting.count if counting.suffices(config, root) else learning.learn
+    counts = counting.suffices(config, root)
+    recipe = counting.count if counts else learning.learn
     whole, found = recipe(config, root, runner), recipe(config, estimand, runner)
-    found, implied = estimand.bounded(found), found.solved.weights
+    # A model may show a policy earning more in a step than was ever logged.
+    bounds = root.problem.possible_returns() if counts else whole.number.bounds
+    found, implied = estimand.bounded(found, bounds), found.solved.weights
     tails = check_tails(problem, implied)
     if np.ptp(problem.episodes.rewards) or not any(tails.unseen):
-        bounds = root.problem.possible_returns()
         found = replace(found, answer=replace(found.number, bounds=bounds))
     limits = found.limits + tails + check_episodes(int(problem.groups.max()) + 1)
     effective = np.abs(implied).sum() ** 2 / max(np.sum(implied**2), 1e-300)

@@ -2,19 +2,19 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from ivope.auto.backtest import Nearest
-from ivope.auto.clone import fit_clone
+from ivope.auto.clone import Clone
 from ivope.core.ensembles import unstacked
 from ivope.core.features import Function
 from ivope.core.networks import Params
-from ivope.core.rows import Query, point_query, take
+from ivope.core.rows import Query, take
 from ivope.methods.parts.base import Plan, Stage
 from ivope.methods.parts.density import DensityModel, Noise
-from ivope.methods.parts.rollouts import Simulator
+from ivope.methods.parts.rollouts import Model, Simulator, Visits
 from ivope.methods.parts.soap import Soap
 from ivope.problems.bellman import Bellman
 from ivope.problems.finite_horizon import TimedDynamics
@@ -23,8 +23,40 @@ from ivope.problems.problem import Split
 from ivope.training.learner import Resident
 from ivope.training.runner import Runner
 
-_WIDEST_STATE = 256  # A budget of time.
+_WIDEST_STATE, _VISITS = 256, 1500  # Budgets of time.
 _NOISE_SHARE = 1 / 3  # Noise of this size adds a twentieth to an error.
+
+
+class Backtest(NamedTuple):
+    """What a copy of the nearest episodes' behaviour earns in some models, less what they did earn.
+
+    Attributes:
+        missed: That error, for each model.
+        unsure: The standard error of their mean, from the numbers of rollouts and of episodes.
+        variance: That of one rollout's error.
+        noise: 1 if the rollouts drew the models' noise, and otherwise 0.
+        visits: Where the copy went.
+    """
+
+    missed: np.ndarray
+    unsure: float
+    variance: float
+    noise: float
+    visits: Visits
+
+    @classmethod
+    def of(cls, gaps: np.ndarray, episodes: np.ndarray, noise: float, visits: Visits) -> "Backtest":
+        """Takes the error of each model's rollout from the start of each listed episode."""
+        used = np.unique(episodes, return_inverse=True)[1]
+        by_episode = np.bincount(used, gaps.mean(0)) / np.bincount(used)
+        unsure = float(by_episode.std() / np.sqrt(len(by_episode)))
+        return cls(gaps.mean(1), unsure, float(gaps.var(1).mean()), noise, visits)
+
+    def paths(self, most: int) -> int:
+        """The rollouts in each model whose noise is small beside the error that is already sure."""
+        sure = np.min(self.missed**2) / 4 + self.unsure**2
+        needed = self.variance / len(self.missed) / (_NOISE_SHARE**2 * sure + 1e-300)
+        return most // 4 * int(np.clip(np.ceil(needed / (most // 4)), 1, 4))
 
 
 class Trial(NamedTuple):
@@ -32,17 +64,15 @@ class Trial(NamedTuple):
 
     Attributes:
         values: The policy's value.
-        backtests: What a copy of the nearest episodes' behaviour earns, less what they did earn.
+        backtest: What the models make of logged behaviour.
         noise: The standard error of the mean of `values`, from the number of rollouts.
-        backtest_noise: That of the mean of `backtests`, from the number of episodes too.
-        noisy: Whether the rollouts drew the models' noise.
+        visits: Where the policy went.
     """
 
     values: np.ndarray
-    backtests: np.ndarray
+    backtest: Backtest
     noise: float
-    backtest_noise: float
-    noisy: bool
+    visits: Visits
 
     def estimate(self) -> tuple[float, float, float]:
         """The value, the backtest and the likely error, with each model weighted by its backtest.
@@ -50,38 +80,14 @@ class Trial(NamedTuple):
         A backtest's error is the model's or the copy's, and the logs can't say whose. So half of it
         is taken off, and the other half is the error that remains either way.
         """
-        precisions = 1 / (self.backtests**2 + self.backtest_noise**2 + 1e-300)
-        weights, values = precisions / precisions.sum(), self.values - self.backtests / 2
+        missed, unsure = self.backtest.missed, self.backtest.unsure
+        precisions = 1 / (missed**2 + unsure**2 + 1e-300)
+        weights, values = precisions / precisions.sum(), self.values - missed / 2
         value = weights @ values
         # The divisor is the usual one for a weighted variance, held up where one model dominates.
         between = weights @ (values - value) ** 2 / max(1 - weights @ weights, 0.2)
-        variance = (
-            weights @ self.backtests**2 / 4 + between + self.noise**2 + self.backtest_noise**2
-        )
-        return float(value), float(weights @ self.backtests), float(np.sqrt(variance))
-
-
-class _Backtest(NamedTuple):
-    """Each model's mean error, the noise of those, and the variance of one rollout's error."""
-
-    missed: np.ndarray
-    unsure: float
-    variance: float
-    noise: float
-
-    @classmethod
-    def of(cls, gaps: np.ndarray, episodes: np.ndarray, noise: float) -> "_Backtest":
-        """Takes the error of each model's rollout from the start of each listed episode."""
-        used = np.unique(episodes, return_inverse=True)[1]
-        by_episode = np.bincount(used, gaps.mean(0)) / np.bincount(used)
-        unsure = float(by_episode.std() / np.sqrt(len(by_episode)))
-        return cls(gaps.mean(1), unsure, float(gaps.var(1).mean()), noise)
-
-    def paths(self, most: int) -> int:
-        """The rollouts in each model whose noise is small beside the error that is already sure."""
-        sure = np.min(self.missed**2) / 4 + self.unsure**2
-        needed = self.variance / len(self.missed) / (_NOISE_SHARE**2 * sure + 1e-300)
-        return most // 4 * int(np.clip(np.ceil(needed / (most // 4)), 1, 4))
+        variance = weights @ missed**2 / 4 + between + self.noise**2 + unsure**2
+        return float(value), float(weights @ missed), float(np.sqrt(variance))
 
 
 def can_model(problem: Bellman) -> bool:
@@ -97,40 +103,33 @@ def can_model(problem: Bellman) -> bool:
 def model_of(problem: Bellman, widths: tuple[int, ...]) -> DensityModel:
     """A mixture where the state has few numbers, and a single Gaussian where it has many."""
     components = int(np.clip(16 // max(problem.randomness.columns, 1), 1, 3))
-    timed, problem = problem.randomness, stationary(problem)
+    problem = stationary(problem)
     # A softmax never gives 0, and a stray termination would cost all that the policy earns.
     dynamics = replace(problem.randomness, ends=not problem.rows.noisy.weights.any((1, 2)).all())
-    facts = replace(problem, randomness=dynamics), widths, components, False
-    return _TimedModel(timed, *facts) if isinstance(timed, TimedDynamics) else DensityModel(*facts)
+    return DensityModel(replace(problem, randomness=dynamics), widths, components, False)
 
 
-class _TimedModel(DensityModel):
+class _Timed(NamedTuple):
     """A model that never sees the steps left, which its rollouts count down beside it."""
 
-    def __init__(self, timed: TimedDynamics, *facts: Any) -> None:
-        super().__init__(*facts)
-        self._timed = timed
+    model: Model
+    timed: TimedDynamics
 
     def step(
-        self,
-        params: Params,
-        instrument: Query,
-        draws: int,
-        rng: np.random.Generator,
-        noise: Noise = 1.0,
+        self, params: Params, instrument: Query, draws: int, rng: np.random.Generator, noise: Noise
     ) -> tuple[np.ndarray, Query]:
-        reward, noisy = super().step(params, self._timed.untimed(instrument), draws, rng, noise)
-        return reward, self._timed.after(instrument, noisy)
+        reward, noisy = self.model.step(params, self.timed.untimed(instrument), draws, rng, noise)
+        return reward, self.timed.after(instrument, noisy)
 
 
-def without_policy(problem: Bellman) -> Bellman:
-    """The transitions alone, so that not even rounding ties a model to a policy."""
-    problem = stationary(problem)
-    rows = problem.rows
-    going = rows.noisy.weights.any((1, 2), keepdims=True)
-    carried = np.array(-problem.discount * going, np.float32)
-    noisy = point_query(*problem.domain.state_of(rows.noisy))._replace(weights=carried)
-    return replace(problem, rows=rows._replace(noisy=noisy, traces=None))
+def simulator_of(
+    problem: Bellman, model: Model, members: Sequence[Params], tail: Function
+) -> Simulator:
+    """Rolls a model of the `stationary` problem out, up to any horizon."""
+    timed = problem.randomness
+    return Simulator(
+        problem, _Timed(model, timed) if isinstance(timed, TimedDynamics) else model, members, tail
+    )
 
 
 def fit_models(model: DensityModel, number: int, steps: int, runner: Runner) -> list[Params]:
@@ -149,28 +148,26 @@ def fit_models(model: DensityModel, number: int, steps: int, runner: Runner) -> 
     return runner.run(plan, source, "auto: models", {})
 
 
-def try_in_models(
+def backtest(
+    simulator: Simulator,
     nearest: Nearest,
-    model: DensityModel,
-    trained: Sequence[Params],
-    tail: Function,
+    clone: Clone,
     paths: int,
-    runner: Runner,
-) -> Trial:
-    """Backtests the models, with their noise and without, and rolls out in the better way.
+    rng: np.random.Generator,
+    ways: Sequence[float],
+) -> Backtest:
+    """Rolls the clone out, with the models' noise and without, and keeps the better way.
 
     What a model calls noise may be only its own error, as in a deterministic simulator. Drawing
     that at every step trips up a policy that the real system never would.
     """
-    problem, rng = nearest.problem, np.random.default_rng(runner.seed)
-    simulator = Simulator(problem, model, trained, tail)
-    clone = fit_clone(problem, nearest.rows, runner)
+    problem = nearest.problem
     steps = min(simulator.steps, int(np.max(nearest.last - nearest.first)) + 1)
-    episodes = rng.permutation(len(nearest.first))[np.arange(paths // 4) % len(nearest.first)]
-    noises = np.array([1.0, 0.0] if problem.randomness.columns else [1.0])
-    shape = (len(trained), len(noises), len(episodes))
+    episodes = rng.permutation(len(nearest.first))[np.arange(paths) % len(nearest.first)]
+    noises = np.array(ways)
+    shape = (len(simulator.members), len(noises), len(episodes))
     starts = take(problem.acted, np.broadcast_to(nearest.first[episodes], shape).ravel()).draw(0)
-    earned = nearest.returns(tail, steps)
+    earned = nearest.returns(simulator.tail, steps)
     # Where episodes are short, the error is taken to go on at the same rate after them.
     left = np.mean(problem.discount**steps * problem.rows.noisy.weights[nearest.last].any((1, 2)))
     if problem.finite_horizon:
@@ -179,12 +176,30 @@ def try_in_models(
     scale = problem.spread / max(1 - left, 1 / problem.horizon)
 
     each = np.broadcast_to(noises[:, None], shape).ravel()
-    returns = simulator.returns(starts, rng, steps, clone, each).reshape(shape)
+    visits = visits_of(simulator, paths * len(noises))
+    returns = simulator.returns(starts, rng, steps, clone, each, visits).reshape(shape)
     gaps = scale * (returns - earned[episodes])
-    tested, *others = (_Backtest.of(gaps[:, k], episodes, x) for k, x in enumerate(noises))
+    tested, *others = (Backtest.of(gaps[:, k], episodes, x, visits) for k, x in enumerate(noises))
     for calm in others:
         if np.mean(calm.missed**2) < np.mean(tested.missed**2) - tested.unsure**2:
             tested = calm
-    values = simulator.values(tested.paths(paths), rng, tested.noise)
+    return tested
+
+
+def visits_of(simulator: Simulator, paths: int) -> Visits:
+    """Samples enough steps of so many rollouts in each model to tell a share of 1% from none."""
+    paths *= len(simulator.members)
+    return Visits(min(_VISITS / paths / simulator.problem.horizon, 1), paths)
+
+
+def try_in_models(
+    simulator: Simulator, nearest: Nearest, clone: Clone, paths: int, seed: int
+) -> Trial:
+    """Backtests the models, and rolls the policy out in them."""
+    rng = np.random.default_rng(seed)
+    ways = [1.0, 0.0] if simulator.problem.randomness.columns else [1.0]
+    tested = backtest(simulator, nearest, clone, paths // 4, rng, ways)
+    visits = visits_of(simulator, paths := tested.paths(paths))
+    values = simulator.values(paths, rng, tested.noise, visits)
     noise = float(np.sqrt(values.var(1).mean() / values.size))
-    return Trial(values.mean(1), tested.missed, noise, tested.unsure, bool(tested.noise))
+    return Trial(values.mean(1), tested, noise, visits)

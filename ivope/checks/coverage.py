@@ -5,16 +5,15 @@ from typing import TYPE_CHECKING, Any
 
 import jax
 import numpy as np
-from scipy import spatial
 
 from ivope.checks import log_next, support
+from ivope.checks.drift import NEIGHBOURS, neighbour_distances
 from ivope.checks.findings import MATERIAL, Findings
 from ivope.checks.leaks import check_leak
-from ivope.checks.regions import place_of, regions
+from ivope.checks.regions import place_of
 from ivope.checks.weights import Balance
 from ivope.core.rows import Inputs, Query, Space, chunks, count, take
 from ivope.core.tabular import Tabular
-from ivope.data.trees import Tree
 from ivope.inference.units import Units
 from ivope.methods.parts.rollouts import one_head
 from ivope.problems.bellman import Bellman
@@ -24,16 +23,13 @@ from ivope.problems.traces import known_ratios
 if TYPE_CHECKING:
     import pandas as pd
 
-InColumns = Callable[[Tree], "pd.DataFrame"]
-
 # Budgets of time: the three kinds of visits, held-out states, drawn points, and columns.
 _STARTS, _LATER, _ANY = 500, 3000, 2000
 _PROBES, _DRAWN, _WIDEST = 500, 1500, 256
-_NEIGHBOURS = 3  # So that one stray row covers nothing.
 
 
 def check_coverage(
-    problem: Bellman, occupancy: np.ndarray, in_columns: InColumns, seed: int
+    problem: Bellman, occupancy: np.ndarray, states: "Callable[[Query], pd.DataFrame]", seed: int
 ) -> tuple[Findings, dict[str, Any]]:
     """Checks the policy's actions wherever it goes, and gives points to draw.
 
@@ -51,9 +47,6 @@ def check_coverage(
     here, there = _choices(problem, acted, fold[rows]), _choices(problem, visits, fold[origin])
     taken = problem.logs.actions[rows] if discrete else logged.inputs[-1][:, 0]
     lacking = support.lacking_support(here, taken, there, mass, len(rows) / len(steps))
-
-    def states(query: Query) -> "pd.DataFrame":
-        return in_columns(problem.domain.states.decode(problem.domain.state_of(query)))
 
     names = [*logs.action_names(), *map(str, range(len(logs.action_names()), width))]
     if discrete:
@@ -84,8 +77,12 @@ def check_coverage(
             strange = unseen[:_STARTS].min(1)
         else:
             strange = _strange(problem, logged, here.fold, starts)
-        both = _joined(starts, take(acted, slice(_STARTS)).draw(0))
-        found += _check_starts(strange, share, lambda: states(both))
+        others = take(acted, slice(_STARTS))
+        found += _check_starts(
+            strange,
+            share,
+            lambda: log_next.where_states_lack(states(starts), strange, states(others)),
+        )
         thin[:_STARTS] += strange
     if found.supported and discrete:
         found += _check_propensities(problem, each_once, float(thin[-_ANY:].mean()))
@@ -187,29 +184,19 @@ def _choices(problem: Bellman, query: Query, fold: np.ndarray) -> support.Choice
 def _strange(problem: Bellman, logged: Query, fold: np.ndarray, starts: Query) -> np.ndarray:
     """Flags the starts that are further from the logged states than any held-out one of those."""
     points, held = _points(problem, logged), fold == fold[0]
-    if min(held.sum(), (~held).sum()) < _NEIGHBOURS:
+    if min(held.sum(), (~held).sum()) < NEIGHBOURS:
         return np.zeros(count(starts), bool)
 
-    def distances(some: np.ndarray, among: np.ndarray) -> np.ndarray:
-        return np.partition(spatial.distance.cdist(some, among), _NEIGHBOURS - 1)[
-            :, _NEIGHBOURS - 1
-        ]
-
-    radius = distances(points[held][:_PROBES], points[~held]).max()
-    return distances(_points(problem, starts), points) > radius + 1e-4
+    radius = neighbour_distances(points[held][:_PROBES], points[~held]).max()
+    return neighbour_distances(_points(problem, starts), points) > radius + 1e-4
 
 
 def _check_starts(
-    strange: np.ndarray, share: float, states: Callable[[], "pd.DataFrame"]
+    strange: np.ndarray, share: float, places: Callable[[], list[dict[str, Any]]]
 ) -> Findings:
-    """`states` gives the starts, and then logged states to tell them from."""
     found = Findings(measured={"thin_share": max(share, float(strange.mean()))})
     if strange.mean() > MATERIAL:
-        marked = np.append(strange, np.zeros(len(frame := states()) - len(strange), bool))
-        found.log_next = [
-            {"where": where, "action": None, "share": float(np.sum(rows & marked) / len(strange))}
-            for where, rows in regions(frame, marked, np.ones(len(marked)))
-        ]
+        found.log_next = places()
         where = " or ".join(place_of(each["where"]) for each in found.log_next)
         found.warn(
             "low_coverage",

@@ -20,9 +20,9 @@ _CEILINGS: dict[Grade, str] = {
     # The interval should hold, but something that it rests on is in question.
     "rough": """candidate_failed constant_effect covariate_after_action dropped_rows
         estimated_propensities few_clusters few_episodes fitted_tail imbalance large_weight
-        methods_disagree moment_violation not_converged observe_failed overidentification
-        policy_reads_more pooled_labels propensities_unused rare_rewards repeated_rows
-        stage1_underfit step_matters unchecked unlogged_confounder""",
+        leaves_logs methods_disagree moment_violation not_converged observe_failed
+        overidentification policy_reads_more pooled_labels propensities_unused rare_rewards
+        repeated_rows stage1_underfit step_matters unchecked unlogged_confounder""",
 }
 _CEILING_OF = {code: ceiling for ceiling, codes in _CEILINGS.items() for code in codes.split()}
 

@@ -40,6 +40,22 @@ def where_to_log_amounts(
     return _largest(found)
 
 
+def where_states_lack(
+    states: "pd.DataFrame", lacking: np.ndarray, others: "pd.DataFrame"
+) -> list[dict[str, Any]]:
+    """The regions of some `states` that were never logged, as told from `others` that were."""
+    import pandas as pd  # It is slow to import.
+
+    both = pd.concat([states, others], ignore_index=True)
+    marked = np.append(lacking, np.zeros(len(others), bool))
+    return _largest(
+        [
+            {"where": where, "action": None, "share": np.sum(rows & marked) / len(states)}
+            for where, rows in regions(both, marked, np.ones(len(both)))
+        ]
+    )
+
+
 def _largest(found: list[dict[str, Any]]) -> list[dict[str, Any]]:
     found = sorted(found, key=lambda each: -each["share"])[:_MOST_LISTED]
     kept = (each for each in found if each["share"] >= MATERIAL * found[0]["share"])

@@ -4,13 +4,12 @@ import numpy as np
 
 from ivope.checks.findings import Findings, material_size
 from ivope.inference.answer import Answer
-from ivope.problems.bellman import Bellman
 
 
-def check_range(problem: Bellman, value: float) -> Findings:
+def check_range(value: float, bounds: tuple[float, float], spread: float) -> Findings:
     """Warns of a value that no sequence of the logged rewards could give."""
-    found, (low, high) = Findings(), problem.possible_returns()
-    slack = 0.1 * material_size(value, problem.spread)
+    found, (low, high) = Findings(), bounds
+    slack = 0.1 * material_size(value, spread)
     if not low - slack <= value <= high + slack:
         found.warn(
             "out_of_range",

@@ -2,22 +2,24 @@
 
 import contextlib
 import functools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
-from typing import Any, ClassVar, cast
+from typing import TYPE_CHECKING, Any, ClassVar, cast
 
 import numpy as np
 
 from ivope.checks.agreement import check_agreement
 from ivope.checks.convergence import check_convergence
-from ivope.checks.coverage import InColumns, check_coverage
+from ivope.checks.coverage import check_coverage
 from ivope.checks.few_groups import check_episodes
 from ivope.checks.findings import Findings, material_size
 from ivope.checks.first_stage import check_first_stage
 from ivope.checks.moments import check_weighted_moment
 from ivope.checks.returns import check_range
+from ivope.core.rows import Query
 from ivope.data.logs import named
 from ivope.data.logs.segments import Segments, starting_among, within
+from ivope.data.trees import Tree
 from ivope.errors import FitError, InputError
 from ivope.estimands.base import Estimand, Estimation, Fitted, Segment
 from ivope.estimands.q_function import QFunction
@@ -33,6 +35,9 @@ from ivope.problems.horizon import on_logs
 from ivope.problems.occupancy import occupancy
 from ivope.training.runner import Grid, Memo, Runner
 from ivope.training.sweep import Sweep
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -51,6 +56,7 @@ class PolicyValue(Estimand):
         by: The segments to value too.
         everyone: The value over all episodes alike, unless it is that itself.
         plain_states: Whether the state is the observation, so that users can query Q.
+        lower_is_better: Whether policies were tuned to earn little, as of a cost.
         memo: The work that its estimators share.
     """
 
@@ -60,10 +66,11 @@ class PolicyValue(Estimand):
     problem: Bellman
     sweep: Sweep | None = None
     given: Findings = field(default_factory=Findings)
-    in_columns: InColumns | None = None
+    in_columns: "Callable[[Tree], pd.DataFrame] | None" = None
     by: Segments | None = None
     everyone: "PolicyValue | None" = None
     plain_states: bool = True
+    lower_is_better: bool = False
     memo: Memo = field(default_factory=Memo)
 
     @property
@@ -85,14 +92,16 @@ class PolicyValue(Estimand):
 
     def coverage(self, runner: Runner) -> tuple[Findings, dict[str, Any]]:
         """What the logs lack of the policy's steps, and points that show it."""
-        problem, in_columns = (
-            self.problem,
-            self.in_columns or functools.partial(named.in_columns, self.problem.logs),
-        )
         return self.memo.once(
             check_coverage,
-            lambda: check_coverage(problem, self._occupancy(), in_columns, runner.seed),
+            lambda: check_coverage(self.problem, self._occupancy(), self.states_in, runner.seed),
         )
+
+    def states_in(self, query: Query) -> "pd.DataFrame":
+        """The states of a query, in the user's own columns."""
+        domain = self.problem.domain
+        in_columns = self.in_columns or functools.partial(named.in_columns, self.problem.logs)
+        return in_columns(domain.states.decode(domain.state_of(query)))
 
     def _occupancy(self) -> np.ndarray:
         """Where states repeat, the solve knows just where the policy goes."""
@@ -142,13 +151,17 @@ class PolicyValue(Estimand):
         answer = answer if found.number.has_errors else Answer(answer.value)
         return replace(found, answer=answer, fitted=found.fitted._replace(weights=own.weights))
 
-    def bounded(self, found: Estimation) -> Estimation:
-        """Checks a fitted value against the logged rewards, which bound a sum up to a horizon."""
+    def bounded(self, found: Estimation, bounds: tuple[float, float] | None = None) -> Estimation:
+        """Checks a fitted value against `bounds`, which hold a sum up to a horizon.
+
+        By default they are those of the logged rewards.
+        """
         problem = (self.everyone or self).problem
-        found = found.noting(check_range(problem, found.number.value))
+        bounds = bounds or problem.possible_returns()
+        found = found.noting(check_range(found.number.value, bounds, problem.spread))
         if problem.finite_horizon is None:
             return found
-        return replace(found, answer=found.number.within(*problem.possible_returns()))
+        return replace(found, answer=found.number.within(*bounds))
 
     def solve(self, method: Method[Bellman], grid: Grid, runner: Runner) -> Estimation:
         root = self.everyone or self

@@ -16,7 +16,8 @@ MAX_CLASSES = 4096
 _SAMPLE_NUMBERS = 20_000_000
 
 
-def _flatten(states: Inputs) -> np.ndarray:
+def flatten(states: Inputs) -> np.ndarray:
+    """Encoded states as one matrix."""
     return np.hstack([x.reshape(len(x), -1) for x in states], dtype=np.float32)
 
 
@@ -56,8 +57,8 @@ class Dynamics:
         index = np.flatnonzero(_continues(rows))
         limit = max(256, _SAMPLE_NUMBERS // domain.space.columns)
         index = subsample(index if len(index) else np.arange(1), limit, np.random.default_rng(0))
-        before = _flatten(take(domain.state_of(rows.instrument), index))
-        after = _flatten(take(domain.state_of(rows.noisy), index))
+        before = flatten(take(domain.state_of(rows.instrument), index))
+        after = flatten(take(domain.state_of(rows.noisy), index))
         table = distinct_rows(after)[0] if finite else None
         table = table if table is not None and len(table) < MAX_CLASSES else None
         change = (after - before).astype(np.float64)
@@ -75,29 +76,30 @@ class Dynamics:
 
     def observed(self, rows: Rows) -> Draws:
         present = _continues(rows)
-        after = _flatten(self.domain.state_of(rows.noisy))
+        after = flatten(self.domain.state_of(rows.noisy))
         if self.table is not None:
             # A state that the table lacks gets a label past the last, which a model skips.
             label = present * (1 + find_rows(self.table, after))
             return Draws(label.astype(np.int32), after[:, :0], present)
-        values = self.change(after - _flatten(self.domain.state_of(rows.instrument)))
+        values = self.change(after - flatten(self.domain.state_of(rows.instrument)))
         return Draws(present.astype(np.int32), values * present[:, None], present)
 
     def noisy(self, instrument: Query, draws: Draws, rng: np.random.Generator) -> Query:
         label = draws.label if self.ends else draws.label.clip(min=1)
         if self.table is None:
-            before = _flatten(self.domain.state_of(instrument))
+            before = flatten(self.domain.state_of(instrument))
             after = (before + self.change.undo(draws.values)).clip(self.low, self.high)
         else:
             after = self.table[label - 1]
-        return self.acting(self._unflatten(after), -self.discount * (label > 0), rng)
+        return self.acting(self.unflatten(after), -self.discount * (label > 0), rng)
 
     def acting(self, states: Inputs, scale: np.ndarray, rng: np.random.Generator) -> Query:
         """The query, with one draw, for scale · Q(s, π) at encoded states."""
         observations = self.domain.states.decode(states)
         return self.domain.under(self.policy, observations, states, scale, 1, rng)
 
-    def _unflatten(self, flat: np.ndarray) -> Inputs:
+    def unflatten(self, flat: np.ndarray) -> Inputs:
+        """Undoes `flatten`."""
         states = []
         for part in self.domain.states.parts:
             if part.kind == "category":

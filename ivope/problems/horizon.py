@@ -5,7 +5,7 @@ from typing import Any, cast
 
 import numpy as np
 
-from ivope.core.rows import Rows, Space, take
+from ivope.core.rows import Rows, Space, point_query, take
 from ivope.data import trees
 from ivope.data.logs.logs import Logs
 from ivope.data.policies.policy import Policy, on_first_part
@@ -141,3 +141,13 @@ def stationary(problem: Bellman) -> Bellman:
         finite_horizon=None,
     )
     return whole.only(np.flatnonzero(~finite_horizon.unlinked))
+
+
+def without_policy(problem: Bellman) -> Bellman:
+    """The transitions alone, so that not even rounding ties a model to a policy."""
+    problem = stationary(problem)
+    rows = problem.rows
+    going = rows.noisy.weights.any((1, 2), keepdims=True)
+    carried = np.array(-problem.discount * going, np.float32)
+    noisy = point_query(*problem.domain.state_of(rows.noisy))._replace(weights=carried)
+    return replace(problem, rows=rows._replace(noisy=noisy, traces=None))

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Protocol
 
 import jax
 import numpy as np
@@ -10,12 +11,43 @@ from ivope.core.ensembles import stacked
 from ivope.core.features import Function
 from ivope.core.networks import Params
 from ivope.core.rows import Query, count, take
-from ivope.methods.parts.density import DensityModel, Ensemble, Noise, choose
+from ivope.methods.parts.density import Ensemble, Noise, choose
 from ivope.problems.bellman import Bellman
 
 Steer = Callable[[Query, np.random.Generator], Query]  # Changes the actions in a query.
 
 _HORIZONS = 3  # After this many, 5% of the discounted weight is left, and Q stands in for the rest.
+
+
+class Model(Protocol):
+    """Simulates steps."""
+
+    def step(
+        self, params: Params, instrument: Query, draws: int, rng: np.random.Generator, noise: Noise
+    ) -> tuple[np.ndarray, Query]:
+        """Gives each row's reward in the user's units, and its simulated noisy term."""
+
+
+class Visits:
+    """A sample of the steps of rollouts, each drawn with a chance in proportion to its discount."""
+
+    def __init__(self, chance: float, paths: int) -> None:
+        """Takes the chance that a first step is drawn, and the number of rollouts."""
+        self._chance, self._paths, self._rng = chance, paths, np.random.default_rng(0)
+        self._steps: list[tuple[Query, np.ndarray, np.ndarray]] = []
+
+    def note(self, acted: Query, reward: np.ndarray, weight: np.ndarray, noise: np.ndarray) -> None:
+        """Hears one step of some rollouts."""
+        kept = self._rng.random(len(weight)) < self._chance * weight
+        if not self._steps:  # So that no sample is empty.
+            kept[np.unique(noise, return_index=True)[1]] = True
+        if kept.any():
+            self._steps.append(take((acted, reward / self._chance / self._paths, noise), kept))
+
+    def sample(self, noise: float) -> tuple[Query, np.ndarray]:
+        """The steps of the rollouts that had so much noise, and what each adds to the value."""
+        acted, earned, had = jax.tree.map(lambda *parts: np.concatenate(parts), *self._steps)
+        return take((acted, earned), had == noise)
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,7 +59,7 @@ class Simulator:
     """
 
     problem: Bellman
-    model: DensityModel
+    model: Model
     members: Sequence[Params]
     tail: Function
 
@@ -43,6 +75,7 @@ class Simulator:
         steps: int,
         steer: Steer | None = None,
         noise: Noise = 1.0,
+        visits: Visits | None = None,
     ) -> np.ndarray:
         """The return, in the problem's units, of a rollout from each row of Q(s, π).
 
@@ -56,6 +89,8 @@ class Simulator:
             acted = one_head(steer(query, rng) if steer else query, rng)
             sizes = np.bincount(live * models // paths, minlength=models)
             reward, noisy = self.model.step(Ensemble(params, sizes), acted, 1, rng, noise[live])
+            if visits:
+                visits.note(acted, reward, weight, noise[live])
             carried = -noisy.weights.sum((1, 2), dtype=np.float64)
             going = carried > 0
             leak = 1 - problem.discount * going
@@ -68,14 +103,16 @@ class Simulator:
         returns[live] += weight * self.tail(query)
         return returns
 
-    def values(self, paths: int, rng: np.random.Generator, noise: float = 1.0) -> np.ndarray:
+    def values(
+        self, paths: int, rng: np.random.Generator, noise: float = 1.0, visits: Visits | None = None
+    ) -> np.ndarray:
         """Independent estimates of the value in the user's units, shape (models, paths)."""
         problem, starts = self.problem, count(self.problem.starts)
         start = rng.permutation(starts)[np.arange(len(self.members) * paths) % starts]
         query = problem.randomness.acting(take(problem.starts, start), np.ones(len(start)), rng)
         # Q says how the starts that were used differ from all of them.
         by_start = self.tail(problem.target)
-        returns = self.returns(query, rng, self.steps, noise=noise) - by_start[start]
+        returns = self.returns(query, rng, self.steps, None, noise, visits) - by_start[start]
         returns += by_start.mean()
         return problem.level + problem.spread * returns.reshape(-1, paths)
 
