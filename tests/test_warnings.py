@@ -22,7 +22,7 @@ import ivope
 from tests.codes import in_source
 from tests.promises.releases import RELEASES, recorded
 from tests.weights.journeys import Journeys
-from tests.worlds import Cart, Fading, Finite, first_action
+from tests.worlds import Cart, Fading, Finite, Throttle, first_action
 
 CASES = {}
 
@@ -368,6 +368,13 @@ def few_episodes(faulty):
 def low_coverage(faulty):
     logger = [0.5, 0.5, 0] if faulty else [0.4, 0.4, 0.2]
     return evaluate(WORLD.logs(table=np.tile(logger, (8, 1))))
+
+
+@case
+def leaves_logs(faulty):
+    world, settings = Throttle(), {"steps": 100, "model_steps": 400}
+    policy = world.policy(0.7 if faulty else 0.1)
+    return ivope.evaluate(world.logs(), policy, discount=0.9, effort="quick", settings=settings)
 
 
 @case

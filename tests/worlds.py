@@ -212,6 +212,42 @@ class Slider:
         return steps(seen[:, :-1], a, rewards, seen[:, 1:], np.zeros_like(cut), cut)
 
 
+class Throttle:
+    """A speed follows the throttle slowly, and is the reward. Past `crash` an episode ends.
+
+    The logger's throttle is uniform and fresh at each step, so every action is logged in every
+    state, and yet a steady throttle reaches speeds that were never logged.
+    """
+
+    def __init__(self, noise=0.0, crash=np.inf):
+        self.noise, self.crash, self.discount = noise, crash, 0.9
+
+    def move(self, speed, throttle, rng):
+        return 0.9 * speed + 0.1 * throttle + self.noise * rng.standard_normal(speed.shape)
+
+    def logs(self, episodes=150, length=40):
+        rng = np.random.default_rng(0)
+        a, s = rng.uniform(-1, 1, (episodes, length, 1)), [rng.normal(0, 0.05, (episodes, 1))]
+        for t in range(length):
+            s.append(self.move(s[-1], a[:, t], rng))
+        s = np.stack(s, 1)
+        ends = s[:, 1:, 0] > self.crash
+        cut = (np.arange(length) == length - 1) & ~ends
+        return steps(s[:, :-1], a, s[:, :-1, 0], s[:, 1:], ends, cut)
+
+    def policy(self, throttle):
+        return lambda x: np.full((len(x), 1), throttle)
+
+    def value(self, throttle):
+        rng, total, going = np.random.default_rng(1), 0.0, True
+        speed = rng.normal(0, 0.05, 20_000)
+        for t in range(120):
+            total += self.discount**t * np.mean(going * speed)
+            speed = self.move(speed, throttle, rng)
+            going &= speed <= self.crash
+        return total
+
+
 class Sawtooth:
     """A point on a circle that turns 2.5 times as far each step, give or take a skewed jolt.
 

@@ -25,7 +25,7 @@ class Candidate(NamedTuple):
         unbiased: Whether it is. The other is then as wrong as its distance from this one shows.
         decisive: Whether it has shown the estimate so far to be wrong.
         conflict: The part of its error that is due to the distance between what it blends.
-        common: The part of its error that the data leave open. The others have that beside theirs.
+        exposes: An error that it shows the others to have, beside those that they measured.
     """
 
     found: Estimation
@@ -34,7 +34,7 @@ class Candidate(NamedTuple):
     unbiased: bool = False
     decisive: bool = False
     conflict: float = 0.0
-    common: float = 0.0
+    exposes: float = 0.0
 
 
 # Given the blend so far, if there is one, it offers a candidate, or only findings, or nothing.
@@ -95,7 +95,7 @@ def combine(named: Mapping[str, Candidate], spread: float, shared: float = 0.0) 
     candidates, found = list(named.values()), [each.found for each in named.values()]
     answers = [each.number for each in found]
     stated = [c.error or likely_error(x, shared) for c, x in zip(candidates, answers, strict=True)]
-    missed = np.array([3 * (max(x.common for x in candidates) - c.common) for c in candidates])
+    missed = np.array([max(x.exposes for x in candidates) - c.exposes for c in candidates])
     for sure in (c.found.number for c in candidates if c.unbiased):
         gaps = [sure - each for each in answers]
         missed = np.array([beyond(gap.value, gap.stderr) for gap in gaps])

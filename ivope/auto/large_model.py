@@ -144,7 +144,8 @@ class LargeModel:
     ) -> tuple[np.ndarray, Query]:
         """Gives each row's reward in the user's units, and one draw of its noisy term."""
         dynamics, variant = self.dynamics, np.asarray(params.members).repeat(params.sizes, 0)
-        states, actions, inputs = read(dynamics, instrument)
+        states, actions = read(dynamics, instrument)
+        inputs = np.hstack([states, actions])
         each, uphill = self.motion(inputs), self.reward.slopes[: dynamics.columns]
         uphill = uphill * dynamics.change.scale
         push = variant[:, -1] * (each @ uphill).std(1, ddof=1) / (uphill @ uphill or 1)
@@ -169,7 +170,8 @@ def fit_large_model(problem: Bellman, members: int, steps: int, runner: Runner) 
     if ended.all():
         raise FitError("No episode goes on for a second step, so there is no motion to learn.")
     dynamics, (train, held) = bare.randomness, bare.folds(20, runner.seed)[0]
-    states, actions, inputs = read(dynamics, bare.rows.instrument)
+    states, actions = read(dynamics, bare.rows.instrument)
+    inputs = np.hstack([states, actions])
     with np.errstate(all="ignore"):
         after = flatten(dynamics.domain.states(after))
         change = dynamics.change(after - states)

@@ -171,10 +171,12 @@ class _Learned:
         )
         value, left_open, own = found.estimate()
         self.drift, error = self._drift(found), math.hypot(left_open, own)
+        # The others made up for none of the pessimism, and know nothing beyond the logged states.
+        exposed = math.hypot(3 * left_open, self.drift.share * (value - answer.value))
         answer = Answer(value, answer.scores, unpaired={"backtest": error})
         answer = answer.within(*found.beyond_bounds(*problem.possible_returns()))
         return Candidate(
-            Estimation(answer=answer), found.backtest.missed[0], error, common=left_open
+            Estimation(answer=answer), found.backtest.missed[0], error, exposes=exposed
         )
 
     def estimation(self) -> Estimation:

@@ -50,14 +50,10 @@ def _each_output(network: Network, members: Params, inputs: Array) -> Array:
     return jax.lax.map(lambda own: network.apply(own, (inputs,))[1][:, 0], members).swapaxes(0, 1)
 
 
-def read(dynamics: Dynamics, instrument: Query) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """A query's states, its actions, and both as the networks take them.
-
-    They take a state for the nearest one in the logged range, so no trend goes on without end.
-    """
+def read(dynamics: Dynamics, instrument: Query) -> tuple[np.ndarray, np.ndarray]:
+    """A query's states and its actions, as numbers."""
     states, weights = flatten(dynamics.domain.state_of(instrument)), instrument.weights[:, 0]
-    actions = weights if dynamics.domain.actions is None else instrument.inputs[-1][:, 0]
-    return states, actions, np.hstack([states.clip(dynamics.low, dynamics.high), actions])
+    return states, weights if dynamics.domain.actions is None else instrument.inputs[-1][:, 0]
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,7 +72,7 @@ def fit_motion(
     problem: Bellman, change: np.ndarray, split: Split, members: int, steps: int, runner: Runner
 ) -> Motion:
     """Trains networks on each row's standardised `change`. Each stops where held-out rows say."""
-    examples = read(problem.randomness, problem.rows.instrument)[2], change
+    examples = np.hstack(read(problem.randomness, problem.rows.instrument)), change
     network = Network(vectors(examples[0].shape[1]), (), change.shape[1], _gated, head_scale=0.1)
     objective, held = _AbsoluteError(network), take(examples, split.held)
     descent = Soap(objective, 6e-3, steps, 3e-2)

@@ -97,8 +97,8 @@ def check_drift(drift: Drift, gain: float, places: Callable[[], list[dict[str, A
 
     Args:
         drift: Those steps.
-        gain: How far its value lies beyond the logged returns, in their standard deviations. If far,
-            the logs hold no episode like its own, so even a small share may decide it.
+        gain: How far its value lies beyond the logged returns, in their standard deviations. If
+            far, the logs hold no episode like its own, and even a small share may decide it.
         places: Says where they are.
     """
     found = Findings(measured={"outside_share": drift.share, "outside_value": drift.value})

@@ -15,8 +15,12 @@ def _listed(names: Sequence[str]) -> str:
     return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
 
 
-def advice(estimates: Sequence[Estimate], found: Best | None) -> str:
+def advice(estimates: Sequence[Estimate], found: Best | None, shortlist: Sequence[str]) -> str:
     """Goes by the first method. An unsupported estimate is never picked."""
+    return _verdict(estimates, found) + (f" Try {_listed(shortlist)} live." if shortlist else "")
+
+
+def _verdict(estimates: Sequence[Estimate], found: Best | None) -> str:
     own = {e.policy: e for e in estimates if e.method == estimates[0].method}
     left_out = [name for name, e in own.items() if e.value is None or e.grade == "unsupported"]
     if found is None:

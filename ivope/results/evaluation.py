@@ -10,7 +10,7 @@ from ivope.results.advice import advice
 from ivope.results.base import Result, jsonable
 from ivope.results.estimate import Comparison, Estimate
 from ivope.results.segments import segment_notes, segment_rows
-from ivope.results.selection import Best, best_of
+from ivope.results.selection import Best, best_of, shortlist
 from ivope.results.text import number, span, table
 
 if TYPE_CHECKING:
@@ -92,6 +92,10 @@ class Evaluation(Result[Estimate], entry=Estimate):
         first = self.parts()[0]
         return best_of(first.results, first.comparisons, self.level, self.lower_is_better)
 
+    def shortlist(self) -> list[str]:
+        """Up to three policies to try live, best first, if the logs can't settle the pick."""
+        return shortlist(self.ranking(), self.best())
+
     def headline(self) -> str:
         """What was read, in one line."""
         numbers = {k.replace("_", " "): n for k, n in self.data.items() if isinstance(n, int)}
@@ -170,7 +174,7 @@ class Evaluation(Result[Estimate], entry=Estimate):
         """Which policy to pick by the first method, or that the data can't tell."""
         first = self.parts()[0]
         by = f"By {first.reward} alone: " if first.reward else ""
-        return by + advice(first.results, self.best())
+        return by + advice(first.results, self.best(), self.shortlist())
 
     def notes(self) -> list[str]:
         """What each method did, where it says so, and what the intervals cover."""
@@ -201,6 +205,7 @@ class Evaluation(Result[Estimate], entry=Estimate):
             "results": [estimate.to_dict() for estimate in self],
             "advice": self.advice(),
             "best": jsonable(self.best()),
+            "shortlist": self.shortlist(),
             "ranking": self.ranking(),
             "comparisons": [jsonable(c) | {"verdict": c.verdict} for c in self.comparisons],
             "logged_return": self.logged_return,

@@ -11,6 +11,7 @@ from ivope.inference.answer import LEVEL
 from ivope.results.estimate import Comparison, Estimate
 
 _Pairs = Mapping[tuple[str, str | None], Comparison]
+_SHORTLIST = 3  # About as many as a team will try live.
 _DRAWS = 4000  # Their own noise is then about 1% of a standard error.
 
 
@@ -75,6 +76,22 @@ def best_of(
     return Best(
         policy=best, tied=tuple(tied), value=value, luck=curse, interval=interval, verdict=verdict
     )
+
+
+def shortlist(ranking: Sequence[str], found: Best | None) -> list[str]:
+    """The few policies to try live, best first. It is empty if the logs settle the pick.
+
+    An unsupported policy is never picked, but one that is ranked above the pick is worth a trial.
+    """
+    if found is None:
+        return list(ranking[:_SHORTLIST]) if len(ranking) > 1 else []
+    ahead = ranking[: ranking.index(found.policy)]
+    # If the logging policy beats the pick, only those ahead of it can be worth a trial.
+    close = [] if found.verdict == "worse" else [found.policy, *found.tied]
+    if not ahead and len(close) < 2:
+        return []
+    # The pick keeps its place, since the others' values are guesses.
+    return [*ahead[: _SHORTLIST - bool(close)], *close][:_SHORTLIST]
 
 
 def _winners_curse(

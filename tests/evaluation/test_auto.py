@@ -58,9 +58,15 @@ def test_a_blend_stays_within_its_candidates_and_distance_earns_no_weight(seed):
 @pytest.mark.slow
 def test_an_interval_holds_an_outweighed_model_that_disagrees(alone, monkeypatch):
     error = 3 * max(candidate["error"] for candidate in alone.candidates[:2])
-    trial = simulation.Trial(np.full(2, TRUTH - 40 * error), np.zeros(2), 0.0, error, True)
-    monkeypatch.setattr(simulation, "try_in_models", lambda *_: trial)
-    result = evaluate(settings={"model_steps": 20})
+    real = simulation.try_in_models
+
+    def misled(*facts):
+        trial = real(*facts)
+        backtest = trial.backtest._replace(missed=np.zeros(2), unsure=error)
+        return trial._replace(values=np.full(2, TRUTH - 40 * error), backtest=backtest, noise=0.0)
+
+    monkeypatch.setattr(simulation, "try_in_models", misled)
+    result = evaluate()
     model = result.candidates[2]
     assert 0.025 < model["weight"] < 0.15
     assert result.interval[0] < model["value"] - error < TRUTH < result.interval[1]

@@ -1,5 +1,7 @@
 """Checkpoints by folder or glob, and the best of many."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -58,6 +60,32 @@ def test_a_lead_that_settles_a_pair_may_not_settle_a_crowd():
     assert "can't tell which policy is best" in crowd.advice()
     assert "winner's curse among 16" in crowd.advice()
     assert crowd.best().verdict == "unclear"
+
+
+def test_a_pick_that_the_logs_do_not_settle_comes_with_a_shortlist():
+    close, clear = contest([0.0, 9.0, 9.5, 10.0, 8.5]), contest([0.0, 1.0, 20.0])
+    assert close.shortlist() == close.to_dict()["shortlist"] == ["step_300", "step_200", "step_100"]
+    assert close.advice().endswith(" Try step_300, step_200 and step_100 live.")
+    assert contest([0.0, 1.0, 20.0], lower=True).shortlist() == ["step_0", "step_100"]
+    assert clear.shortlist() == []
+    assert "live" not in clear.advice()
+
+
+def test_an_unsupported_policy_that_may_be_better_is_tried_but_not_picked():
+    def unsupported(result, *places):
+        graded = (
+            replace(each, grade="unsupported") if k in places else each
+            for k, each in enumerate(result)
+        )
+        return replace(result, results=tuple(graded))
+
+    result = contest([0.0, 20.0, 40.0, 50.0, 60.0])
+    assert unsupported(result, 2, 3, 4).advice().startswith("Pick step_100")
+    assert unsupported(result, 2, 3, 4).shortlist() == ["step_400", "step_300", "step_100"]
+    assert unsupported(result, 0).shortlist() == []
+    assert unsupported(result, *range(5)).shortlist() == ["step_400", "step_300", "step_200"]
+    beaten = contest([0.0, 60.0], logging=Answer(30.0, {"episodes": np.zeros(2)}))
+    assert unsupported(beaten, 1).shortlist() == ["step_100"]
 
 
 def test_value_is_drawn_against_the_number_in_the_name(tmp_path):
