@@ -19,9 +19,9 @@ class AutoSettings(Config):
         batch_size: The rows in each.
         learning_rate: Its peak learning rate.
         ridge: Shrinks the solve towards the network's own last layer.
-        model: Whether to use a model of the transitions.
-        model_widths: Its hidden layers.
-        model_steps: Its number of updates.
+        model: Whether to use models of the transitions.
+        model_widths: The hidden layers of the small ones.
+        model_steps: The number of updates of each, small or large.
     """
 
     name: str = "auto"
