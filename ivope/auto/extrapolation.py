@@ -13,6 +13,7 @@ from ivope.auto import simulation
 from ivope.auto.backtest import Nearest
 from ivope.auto.clone import Clone
 from ivope.auto.large_model import LargeModel
+from ivope.core.edges import Edges
 from ivope.core.features import Function
 from ivope.inference.answer import beyond
 from ivope.methods.parts.rollouts import Visits
@@ -49,18 +50,21 @@ class Bracket(NamedTuple):
     def estimate(self) -> tuple[float, float, float]:
         """The value, the error that the logs leave open, and the error of this model alone.
 
-        The networks' spread counts in full, since they share more error than they show.
+        The networks' spread counts in full, since they share more error than they show. Half of the
+        backtest is taken off, as for the small models.
         """
         tested, noise = self.backtest, float(np.sqrt(np.mean(self.noise[2:] ** 2)))
         between = beyond(self.values[2:].std(ddof=1), noise)
         left_open = math.hypot((1 - _MADE_UP) * self.pessimism, between)
         own = math.hypot(self.noise[0], tested.missed[0] / 2, tested.unsure)
-        return float(self.values[0] + _MADE_UP * self.pessimism), left_open, own
+        value = self.values[0] + _MADE_UP * self.pessimism - tested.missed[0] / 2
+        return float(value), left_open, own
 
-    def beyond_bounds(self, low: float, high: float) -> tuple[float, float]:
-        """Drops a bound that some variant passes, as a policy that outruns the logged ones does."""
-        passed = self.values - 2 * self.noise > high, self.values + 2 * self.noise < low
-        return -np.inf if passed[1].any() else low, np.inf if passed[0].any() else high
+    def beyond_bounds(self, low: float, high: float, rewards: Edges) -> tuple[float, float]:
+        """Drops a bound that some variant passes, unless the logged rewards have a wall there."""
+        below = rewards.open_below and any(self.values + 2 * self.noise < low)
+        above = rewards.open_above and any(self.values - 2 * self.noise > high)
+        return -np.inf if below else low, np.inf if above else high
 
 
 def try_in_variants(

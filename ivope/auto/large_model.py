@@ -15,9 +15,9 @@ from scipy import special
 
 from ivope.auto.motion import ROUNDING, Motion, fit_motion, read
 from ivope.core.compiling import in_batches
+from ivope.core.edges import Edges
 from ivope.core.networks import Network, Neural, Params
 from ivope.core.rows import A, Query, chunks, count, subsample, take, vectors
-from ivope.errors import FitError
 from ivope.methods.parts.base import Plan, Stage, State
 from ivope.methods.parts.density import Ensemble, Noise
 from ivope.methods.parts.descent import NetworkLoss
@@ -32,7 +32,6 @@ from ivope.training.learner import Resident
 from ivope.training.runner import Runner
 
 _HELD_ROWS = 4096  # A budget of time.
-_MARGIN = 0.5  # States and rewards stay within their logged range, widened by so much on each side.
 _SLOW = 0.5  # A position moves less in a step, in its standard deviations. A force moves more.
 # Where the world has no noise, the mean error is 1.3 to 2.4 times the networks' disagreement.
 _NOISY = 4
@@ -76,27 +75,23 @@ def _linear_terms(states: np.ndarray, actions: np.ndarray, change: np.ndarray) -
     return np.hstack([states, actions, actions**2, change, np.ones((len(states), 1))])
 
 
-def _widened(low: np.ndarray, high: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    return low - _MARGIN * (high - low), high + _MARGIN * (high - low)
-
-
 class _Reward(NamedTuple):
     """The part of the standardised reward that is linear, and so carries on beyond the logs."""
 
     scaler: Scaler
     slopes: np.ndarray
-    bounds: tuple[np.ndarray, np.ndarray]
+    edges: Edges
 
     @classmethod
     def of(cls, terms: np.ndarray, rewards: np.ndarray, going: np.ndarray) -> "_Reward":
         scaler, x = Scaler.of(rewards), terms[going].astype(float)
         gram = x.T @ x + len(x) * ROUNDING**2 * np.eye(x.shape[1])
         slopes = np.linalg.solve(gram, x.T @ scaler(rewards[going]))
-        return cls(scaler, slopes, _widened(rewards.min(), rewards.max()))
+        return cls(scaler, slopes, Edges.of(rewards))
 
     def __call__(self, terms: np.ndarray, rest: np.ndarray) -> np.ndarray:
         """The whole reward, in the user's units."""
-        return self.scaler.undo(terms @ self.slopes + rest).clip(*self.bounds)
+        return self.scaler.undo(terms @ self.slopes + rest).clip(*self.edges.widened())
 
 
 @dataclass(frozen=True, eq=False)
@@ -104,6 +99,7 @@ class LargeModel:
     """Simulates steps. It has variants in place of parameters.
 
     Attributes:
+        edges: Those of the logged states.
         outcome: The network for all but the change of state.
         reward: The linear part of the reward.
         limits: The endings that the next state explains.
@@ -115,6 +111,7 @@ class LargeModel:
     """
 
     dynamics: Dynamics
+    edges: Edges
     motion: Motion
     outcome: Neural
     reward: _Reward
@@ -156,7 +153,7 @@ class LargeModel:
         after = states + dynamics.change.undo(change + shocks)
         ended = rng.random(len(after)) < special.expit(outputs[:, 2] + self.odds)
         ended |= self.limits.passed(after)
-        after = dynamics.unflatten(after.clip(*_widened(dynamics.low, dynamics.high)))
+        after = dynamics.unflatten(after.clip(*self.edges.widened()))
         rest = outputs[:, 0] + ended * outputs[:, 1]
         reward = self.reward(_linear_terms(states, actions, change), rest)
         return reward, dynamics.acting(after, -dynamics.discount * ~ended, rng)
@@ -167,8 +164,6 @@ def fit_large_model(problem: Bellman, members: int, steps: int, runner: Runner) 
     bare, logs = without_policy(problem), problem.episodes
     linked = ~problem.finite_horizon.unlinked if problem.finite_horizon else slice(None)
     after, rewards, ended = take((logs.next_observations, logs.rewards, logs.terminals), linked)
-    if ended.all():
-        raise FitError("No episode goes on for a second step, so there is no motion to learn.")
     dynamics, (train, held) = bare.randomness, bare.folds(20, runner.seed)[0]
     states, actions = read(dynamics, bare.rows.instrument)
     inputs = np.hstack([states, actions])
@@ -185,7 +180,8 @@ def fit_large_model(problem: Bellman, members: int, steps: int, runner: Runner) 
 
     predicted = np.vstack([motion(some).mean(1) for some in chunks(inputs)])
     after = np.where(seen[:, None], after, states + dynamics.change.undo(predicted))
-    limits = _limits(dynamics, states, after, ended)
+    going = np.vstack([states, after[~ended]])
+    limits = _limits(going, after[ended], dynamics.change.scale)
     passed = limits.passed(after) & ended
     odds = float(special.logit(ended[~passed].mean()))
     terms = _linear_terms(states, actions, predicted)
@@ -199,7 +195,7 @@ def fit_large_model(problem: Bellman, members: int, steps: int, runner: Runner) 
         np.where(passed | np.isinf(odds), np.nan, odds).astype(np.float32),
         np.abs(missed) / (usual + ROUNDING**2) + ROUNDING,
     )
-    outcome = _fit_outcome(bare, examples, Split(train, held), steps // 2, runner)
+    outcome = _fit_outcome(bare, examples, Split(train, held), members, steps // 2, runner)
     sizes = outcome.outputs((examples.inputs[usable.held],))[:, 0, 3:]
     apart = motion(inputs[usable.held]).std(1).mean(0)
     noise = (
@@ -207,19 +203,19 @@ def fit_large_model(problem: Bellman, members: int, steps: int, runner: Runner) 
         sizes.max(0),
         any(usual > _NOISY * apart + ROUNDING),
     )
-    return LargeModel(dynamics, motion, outcome, reward, limits, odds, *noise)
+    return LargeModel(dynamics, Edges.of(going), motion, outcome, reward, limits, odds, *noise)
 
 
-def _limits(dynamics: Dynamics, states: np.ndarray, after: np.ndarray, ended: np.ndarray) -> Limits:
+def _limits(going: np.ndarray, ended: np.ndarray, step: np.ndarray) -> Limits:
     """Where some positions end an episode, so are those taken to that lie far past all logged."""
-    limits = Limits.of(np.vstack([states, after[~ended]]), after[ended])
-    slow = (dynamics.change.scale < _SLOW * states.std(0)) & limits.passed(after).any()
-    low, high = _widened(dynamics.low, dynamics.high)
+    limits, edges = Limits.of(going, ended), Edges.of(going)
+    slow = (step < _SLOW * going.std(0)) & limits.passed(ended).any()
+    low, high = edges.open_only(*edges.widened())
     return limits.within(np.where(slow, low, -np.inf), np.where(slow, high, np.inf))
 
 
 def _fit_outcome(
-    problem: Bellman, examples: _Outcomes, split: Split, steps: int, runner: Runner
+    problem: Bellman, examples: _Outcomes, split: Split, members: int, steps: int, runner: Runner
 ) -> Neural:
     outputs, held = 3 + examples.missed.shape[1], take(examples, split.held)
     network = Network(vectors(examples.inputs.shape[1]), (64, 64), outputs, normalise=False)
@@ -233,4 +229,6 @@ def _fit_outcome(
 
     plan = Plan((stage,), lambda stages: min(stages[0][::-2], key=loss))
     source = Resident(problem.rows, split.train)
-    return Neural(network, jax.device_put(runner.run(plan, source, "auto: outcomes", {})))
+    return Neural(
+        network, jax.device_put(runner.run(plan, source, "auto: outcomes", {"members": members}))
+    )

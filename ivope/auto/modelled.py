@@ -79,21 +79,22 @@ class Modelled:
     def large(self, so_far: Candidate | None) -> Candidate | None:
         """Only a policy that leaves the logs is worth its time."""
         config, problem, runner = self.config, self.problem, self.runner
-        if not (so_far and self.drift):
+        if not (so_far and self.drift) or problem.episodes.terminals.all():
             return None
         earlier = so_far.found.number
         vague = earlier.half_width > 2 * material_size(earlier.value, problem.spread)
         unlike = problem.randomness.columns > _NARROW_STATE and self.clone.shift > _SHIFTED
         if not (self.drift.share > LEAVES or (vague and (unlike or config.work > 1))):
             return None
-        facts = _large_model(config, problem, runner), self.nearest, self.clone, self.tail
+        model = _large_model(config, problem, runner)
+        facts = model, self.nearest, self.clone, self.tail
         runner.progress("auto: rollouts", 0.0)
         sign, paths = 1 - 2 * self.estimand.lower_is_better, _PATHS // 2 * math.ceil(config.work)
         bracket = extrapolation.try_in_variants(*facts, sign, paths, runner.seed)
         self.bracket, self.drift = bracket, self._drift(bracket)
         value, left_open, own = bracket.estimate()
         bounds, error = (
-            bracket.beyond_bounds(*problem.possible_returns()),
+            bracket.beyond_bounds(*problem.possible_returns(), model.reward.edges),
             math.hypot(left_open, own),
         )
         # The others made up for none of the pessimism, and know nothing beyond the logged states.

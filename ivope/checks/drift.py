@@ -8,6 +8,7 @@ import numpy as np
 
 from ivope.checks.findings import MATERIAL, Findings
 from ivope.checks.regions import place_of
+from ivope.core.edges import Edges
 from ivope.core.rows import chunks, subsample
 from ivope.problems.problem import Split
 
@@ -23,9 +24,9 @@ _ROWS, _PROBES = 10_000, 1000  # Budgets of time.
 def neighbour_distances(points: np.ndarray, among: np.ndarray) -> np.ndarray:
     """How far each point is from the third nearest of some others."""
     among = among.astype(float)
-    sizes, found = (among**2).sum(1), []
+    sizes, found, k = (among**2).sum(1), [], min(NEIGHBOURS, len(among)) - 1
     for some in chunks(points.astype(float), 256):
-        nearest = np.partition(sizes - 2 * some @ among.T, NEIGHBOURS - 1)[:, NEIGHBOURS - 1]
+        nearest = np.partition(sizes - 2 * some @ among.T, k)[:, k]
         found.append(nearest + (some**2).sum(1))
     return np.sqrt(np.concatenate(found).clip(min=0))
 
@@ -65,11 +66,8 @@ class LoggedStates:
         points = states[subsample(split.train, _ROWS, rng)]
         usual = neighbour_distances(states[subsample(split.held, _PROBES, rng)], points)
         radius = max(float(np.quantile(usual, 0.99)), _NEAR * np.sqrt(states.shape[1]))
-        low, high = (
-            np.where((states == edge).mean(0) < 1e-3, edge, sign * np.inf)
-            for sign, edge in ((-1, states.min(0)), (1, states.max(0)))
-        )
-        return cls(points, radius, low, high)
+        edges = Edges.of(states)
+        return cls(points, radius, *edges.open_only(edges.low, edges.high))
 
     def outside(self, states: np.ndarray) -> np.ndarray:
         """Flags the states that are far from all of these, or have reached an edge of the logs."""

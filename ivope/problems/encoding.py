@@ -124,6 +124,8 @@ class Encoder:
                 last = first + math.prod(shape)
                 values, first = from_ranks(numbers[:, first:last], self.ids, first, leaf), last
             values = values if leaf.dtype.kind == "f" else values.round()
+            if leaf.dtype.kind in "iu" and leaf.itemsize < 8:  # A cast would wrap around.
+                values = values.clip(np.iinfo(leaf.dtype).min, np.iinfo(leaf.dtype).max)
             found[id(leaf)] = values.reshape(len(values), *shape).astype(leaf.dtype)
         return trees.map_leaves(lambda leaf: found[id(leaf)], self.example)
 

@@ -10,9 +10,11 @@ from ivope.auto.extrapolation import Bracket
 from ivope.auto.large_model import fit_large_model
 from ivope.auto.simulation import simulator_of
 from ivope.checks.drift import LoggedStates, check_drift
+from ivope.core.edges import Edges
 from ivope.data.policies.policy import bind_policy
 from ivope.methods.parts.endings import Limits
 from ivope.problems.bellman import bellman
+from ivope.problems.encoding import Encoder
 from ivope.problems.problem import Split
 from ivope.training.runner import Runner
 from tests.worlds import Throttle
@@ -54,6 +56,24 @@ def test_a_policy_within_the_logs_is_spared_the_large_model(result):
     assert "large_model" not in values(idle)
     assert idle.diagnostics["outside_share"] < 0.02
     assert idle.interval[0] < WORLD.value(0.1) < idle.interval[1]
+
+
+def test_rewards_of_0_or_1_are_not_carried_past_1():
+    logs = WORLD.logs()
+    logs["rewards"] = 1.0 * (np.random.default_rng(0).normal(logs["rewards"], 0.15) > 0)
+    found = ivope.evaluate(logs, WORLD.policy(0.9), discount=0.9, **SHORT)
+    assert 8 < values(found)["large_model"] <= found.interval[1] <= 10 + 1e-9
+
+
+def test_a_count_that_a_model_takes_below_0_does_not_wrap_around():
+    stock = {"stock": np.arange(50, dtype=np.uint8), "speed": np.linspace(0, 1, 50)}
+    encoder = Encoder.of(stock, finite=False)
+    assert encoder.decode((np.array([[-3.0, -3.0]]),))["stock"] == 0
+
+
+def test_two_rows_still_give_an_answer():
+    found = ivope.evaluate(WORLD.logs(1, 2), WORLD.policy(0.1), discount=0.9, **SHORT)
+    assert "few_episodes" in {notice.code for notice in found.warnings}
 
 
 @pytest.mark.slow
@@ -105,21 +125,26 @@ def test_limits_find_the_rule_that_ends_episodes_and_invent_none(seed):
     limits = Limits.of(states[~ended], states[ended])
     assert np.flatnonzero(np.isfinite(limits)).tolist() == [7, 12 + 2]
     assert (limits.passed(states) == ended).all()
+    flagged = np.column_stack([states, np.where(ended, rng.normal(0, 1e-6, 5000), 0)])
+    assert np.isfinite(Limits.of(flagged[~ended], flagged[ended])).sum() == 2
     at_random = rng.random(5000) < 0.02
     assert not np.isfinite(Limits.of(states[~at_random], states[at_random])).any()
 
 
 @pytest.mark.parametrize("sign", [1, -1])
 def test_pessimism_is_made_up_for_in_the_direction_that_a_policy_was_tuned(sign):
-    def bracket(values, noise=0.0):
-        backtest = SimpleNamespace(missed=[0.0], unsure=0.0)
+    def bracket(values, noise=0.0, missed=0.0):
+        backtest = SimpleNamespace(missed=[missed], unsure=0.0)
         return Bracket(sign * np.array(values), np.full(6, noise), backtest, None, sign)
 
     value, left_open, _ = bracket([100.0, 160, 90, 90, 90, 90]).estimate()
     assert (sign * value, left_open) == pytest.approx((140, 20))
+    assert bracket([100.0] * 6, missed=8.0).estimate() == (sign * 100 - 4, 0, 4)
     assert sign * bracket([100.0, 60, 90, 80, 90, 80]).estimate()[0] == 100
     assert bracket([100.0, 104, 99, 103, 98, 101], noise=3.0).estimate()[:2] == (sign * 100, 0)
-    opened = bracket([100.0, 160, 90, 90, 90, 90]).beyond_bounds(-150, 150)
+    far, smooth, flags = bracket([100.0, 160, 90, 90, 90, 90]), np.arange(9), np.arange(9) % 2
+    assert far.beyond_bounds(-150, 150, Edges.of(flags)) == (-150, 150)
+    opened = far.beyond_bounds(-150, 150, Edges.of(smooth))
     assert opened == ((-150, np.inf) if sign == 1 else (-np.inf, 150))
 
 

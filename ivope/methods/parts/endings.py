@@ -4,6 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ivope.core.edges import Edges
+
 _FEWEST = 3  # Of any two endings, one is the more extreme in many columns by chance.
 
 
@@ -21,7 +23,9 @@ class Limits(NamedTuple):
             going: The states from which an episode went on.
             ended: The states in which one ended.
         """
-        edges = np.append(-going.min(0), going.max(0))
+        # At a wall, the least error in a predicted state would pass for an ending.
+        low, high = (logged := Edges.of(going)).open_only(logged.low, logged.high)
+        edges = np.append(-low, high)
         past, chosen = np.hstack([-ended, ended]) > edges, np.full(len(edges), np.inf)
         # A state like the others is the most extreme so often, in some column.
         by_chance = _FEWEST + 2 * len(ended) / len(going)
