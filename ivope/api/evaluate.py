@@ -76,7 +76,8 @@ def evaluate(
         weights: A column of sampling weights, one for each episode.
         counts: A column that says how many equal episodes each stands for.
         level: That of every interval.
-        lower_is_better: Turns verdicts, rankings and advice round. Values keep their sign.
+        lower_is_better: Turns verdicts, rankings and advice round. Values keep their sign. A
+            policy that leaves the logs is taken to have been tuned in that direction.
         learner: A scikit-learn regressor for the Q of the doubly robust estimate, step by step.
         propensity_learner: A classifier for any propensities that it has to estimate.
         history: How many earlier steps join the state, or "auto". See docs/hidden.md.

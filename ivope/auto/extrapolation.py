@@ -50,20 +50,20 @@ class Bracket(NamedTuple):
     def estimate(self) -> tuple[float, float, float]:
         """The value, the error that the logs leave open, and the error of this model alone.
 
-        The networks' spread counts in full, since they share more error than they show. Half of the
-        backtest is taken off, as for the small models.
+        The networks' spread counts in full, since they share more error than they show. Half of a
+        backtest that flatters is taken off. One that falls short is pessimism, or a poor copy.
         """
         tested, noise = self.backtest, float(np.sqrt(np.mean(self.noise[2:] ** 2)))
         between = beyond(self.values[2:].std(ddof=1), noise)
         left_open = math.hypot((1 - _MADE_UP) * self.pessimism, between)
         own = math.hypot(self.noise[0], tested.missed[0] / 2, tested.unsure)
-        value = self.values[0] + _MADE_UP * self.pessimism - tested.missed[0] / 2
+        flattery = self.sign * max(self.sign * tested.missed[0], 0)
+        value = self.values[0] + _MADE_UP * self.pessimism - flattery / 2
         return float(value), left_open, own
 
     def beyond_bounds(self, low: float, high: float, rewards: Edges) -> tuple[float, float]:
-        """Drops a bound that some variant passes, unless the logged rewards have a wall there."""
-        below = rewards.open_below and any(self.values + 2 * self.noise < low)
-        above = rewards.open_above and any(self.values - 2 * self.noise > high)
+        """Drops the bound on the better side, which a better policy may pass, unless at a wall."""
+        below, above = self.sign < 0 and rewards.open_below, self.sign > 0 and rewards.open_above
         return -np.inf if below else low, np.inf if above else high
 
 

@@ -58,6 +58,7 @@ def test_a_policy_within_the_logs_is_spared_the_large_model(result):
     assert idle.interval[0] < WORLD.value(0.1) < idle.interval[1]
 
 
+@pytest.mark.slow
 def test_rewards_of_0_or_1_are_not_carried_past_1():
     logs = WORLD.logs()
     logs["rewards"] = 1.0 * (np.random.default_rng(0).normal(logs["rewards"], 0.15) > 0)
@@ -139,7 +140,8 @@ def test_pessimism_is_made_up_for_in_the_direction_that_a_policy_was_tuned(sign)
 
     value, left_open, _ = bracket([100.0, 160, 90, 90, 90, 90]).estimate()
     assert (sign * value, left_open) == pytest.approx((140, 20))
-    assert bracket([100.0] * 6, missed=8.0).estimate() == (sign * 100 - 4, 0, 4)
+    assert bracket([100.0] * 6, missed=sign * 8).estimate() == (sign * 96, 0, 4)
+    assert bracket([100.0] * 6, missed=-sign * 8).estimate() == (sign * 100, 0, 4)
     assert sign * bracket([100.0, 60, 90, 80, 90, 80]).estimate()[0] == 100
     assert bracket([100.0, 104, 99, 103, 98, 101], noise=3.0).estimate()[:2] == (sign * 100, 0)
     far, smooth, flags = bracket([100.0, 160, 90, 90, 90, 90]), np.arange(9), np.arange(9) % 2
