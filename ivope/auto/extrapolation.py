@@ -16,7 +16,7 @@ from ivope.auto.large_model import LargeModel
 from ivope.core.edges import Edges
 from ivope.core.features import Function
 from ivope.inference.answer import beyond
-from ivope.methods.parts.rollouts import Visits
+from ivope.methods.parts.rollouts import SampledSteps
 
 # The share of the pessimism that is added to a value. The rest remains as its error. Empirical: it
 # is about where the truth lay between the mean's value and the best variant's.
@@ -37,7 +37,7 @@ class Bracket(NamedTuple):
     values: np.ndarray
     noise: np.ndarray
     backtest: simulation.Backtest
-    visits: Visits
+    visits: SampledSteps
     sign: int
 
     @property

@@ -14,7 +14,7 @@ from ivope.core.networks import Params
 from ivope.core.rows import Query, take
 from ivope.methods.parts.base import Plan, Stage
 from ivope.methods.parts.density import DensityModel, Noise
-from ivope.methods.parts.rollouts import Model, Simulator, Visits
+from ivope.methods.parts.rollouts import Model, SampledSteps, Simulator
 from ivope.methods.parts.soap import Soap
 from ivope.problems.bellman import Bellman
 from ivope.problems.finite_horizon import TimedDynamics
@@ -42,10 +42,12 @@ class Backtest(NamedTuple):
     unsure: float
     variance: float
     noise: float
-    visits: Visits
+    visits: SampledSteps
 
     @classmethod
-    def of(cls, gaps: np.ndarray, episodes: np.ndarray, noise: float, visits: Visits) -> "Backtest":
+    def of(
+        cls, gaps: np.ndarray, episodes: np.ndarray, noise: float, visits: SampledSteps
+    ) -> "Backtest":
         """Takes the error of each model's rollout from the start of each listed episode."""
         used = np.unique(episodes, return_inverse=True)[1]
         by_episode = np.bincount(used, gaps.mean(0)) / np.bincount(used)
@@ -72,7 +74,7 @@ class Trial(NamedTuple):
     values: np.ndarray
     backtest: Backtest
     noise: float
-    visits: Visits
+    visits: SampledSteps
 
     def estimate(self) -> tuple[float, float, float]:
         """The value, the backtest and the likely error, with each model weighted by its backtest.
@@ -186,10 +188,10 @@ def backtest(
     return tested
 
 
-def visits_of(simulator: Simulator, paths: int) -> Visits:
+def visits_of(simulator: Simulator, paths: int) -> SampledSteps:
     """Samples enough steps of so many rollouts in each model to tell a share of 1% from none."""
     paths *= len(simulator.members)
-    return Visits(min(_VISITS / paths / simulator.problem.horizon, 1), paths)
+    return SampledSteps(min(_VISITS / paths / simulator.problem.horizon, 1), paths)
 
 
 def try_in_models(

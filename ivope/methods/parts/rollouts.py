@@ -28,7 +28,7 @@ class Model(Protocol):
         """Gives each row's reward in the user's units, and its simulated noisy term."""
 
 
-class Visits:
+class SampledSteps:
     """A sample of the steps of rollouts, each drawn with a chance in proportion to its discount."""
 
     def __init__(self, chance: float, paths: int) -> None:
@@ -75,7 +75,7 @@ class Simulator:
         steps: int,
         steer: Steer | None = None,
         noise: Noise = 1.0,
-        visits: Visits | None = None,
+        visits: SampledSteps | None = None,
     ) -> np.ndarray:
         """The return, in the problem's units, of a rollout from each row of Q(s, π).
 
@@ -104,7 +104,11 @@ class Simulator:
         return returns
 
     def values(
-        self, paths: int, rng: np.random.Generator, noise: float = 1.0, visits: Visits | None = None
+        self,
+        paths: int,
+        rng: np.random.Generator,
+        noise: float = 1.0,
+        visits: SampledSteps | None = None,
     ) -> np.ndarray:
         """Independent estimates of the value in the user's units, shape (models, paths)."""
         problem, starts = self.problem, count(self.problem.starts)
