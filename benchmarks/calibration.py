@@ -91,9 +91,8 @@ def summary(rows: pd.DataFrame) -> str:
 def main(first: int, worlds: int, commands: list[str], out: Path) -> None:
     done = set(pd.read_json(out, lines=True).seed) if out.exists() else set()
     for seed in range(first, first + worlds):
-        if (
-            seed % 60 == 0
-        ):  # Each world compiles its own programs, and a process can map only so many.
+        # Each world compiles its own programs, and a process can map only so many.
+        if seed % 60 == 0:
             jax.clear_caches()
         if seed not in done and Traits.draw(seed).command in commands:
             line = json.dumps(measure(seed))

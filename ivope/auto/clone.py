@@ -33,8 +33,9 @@ class _Decisions(NamedTuple, Generic[A]):
     bound: A
 
 
-def _logits(outputs: Array, chances: Array) -> Array:
-    return outputs + jnp.log(chances + 0.1 / chances.shape[1])
+def _smoothed(chances: A) -> A:
+    """The policy's probabilities, with room for the actions that it never takes."""
+    return chances + 0.1 / chances.shape[1]
 
 
 @dataclass(frozen=True)
@@ -51,7 +52,8 @@ class _Likelihood:
     def loss(self, params: Params, state: State, batch: _Decisions[Array]) -> Float[Array, ""]:
         change, own = self.network.apply(params["change"], batch.inputs)[1][:, 0], batch.inputs[-1]
         if self.discrete:
-            return -jnp.mean((batch.action * jax.nn.log_softmax(_logits(change, own))).sum(1))
+            logits = change + jnp.log(_smoothed(own))
+            return -jnp.mean((batch.action * jax.nn.log_softmax(logits)).sum(1))
         spread = _LEAST_SPREAD + jnp.exp(params["spread"])
         z = (batch.action - own - change) / spread
         # An action at a bound was clipped there, so all that is known is that it went past.
@@ -83,9 +85,7 @@ class Clone:
         if self.noise is None:
             chances = query.weights[:, 0]
             change = self.change.outputs((*query.points(), chances))[:, 0]
-            odds = np.exp(change - change.max(1, keepdims=True)) * (
-                chances + 0.1 / chances.shape[1]
-            )
+            odds = np.exp(change - change.max(1, keepdims=True)) * _smoothed(chances)
             return query._replace(weights=(odds / odds.sum(1, keepdims=True))[:, None])
         own = query.points()[-1]
         moved = (
@@ -119,7 +119,7 @@ def fit_clone(problem: Bellman, index: np.ndarray, runner: Runner) -> Clone:
     some = subsample(index, _SHIFTED_ROWS, np.random.default_rng(0))
     moved = change.outputs((*take(problem.domain.state_of(logged), some), own[some]))[:, 0]
     if discrete:
-        likeliest = (np.exp(moved) * (own[some] + 0.1 / own.shape[1])).argmax(1)
+        likeliest = (np.exp(moved) * _smoothed(own[some])).argmax(1)
         changed = own[some, likeliest] < own[some].max(1) / 2
         return Clone(change, None, low, high, float(changed.mean()))
     drawn = acted.inputs[-1][index]

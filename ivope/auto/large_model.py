@@ -176,12 +176,14 @@ def fit_large_model(problem: Bellman, members: int, steps: int, runner: Runner) 
     held = subsample(held, _HELD_ROWS, np.random.default_rng(runner.seed))
     usable = Split(*(rows[seen[rows]] for rows in (train, held)))
     usable = usable if all(map(len, usable)) else Split(*[np.flatnonzero(seen)] * 2)
-    motion = fit_motion(bare, np.where(seen[:, None], change, 0), usable, members, steps, runner)
+    steps_seen = inputs, np.where(seen[:, None], change, 0)
+    motion = fit_motion(bare, steps_seen, usable, members, steps, runner)
 
     predicted = np.vstack([motion(some).mean(1) for some in chunks(inputs)])
     after = np.where(seen[:, None], after, states + dynamics.change.undo(predicted))
     going = np.vstack([states, after[~ended]])
-    limits = _limits(going, after[ended], dynamics.change.scale)
+    edges = Edges.of(going)
+    limits = _limits(going, after[ended], edges, dynamics.change.scale)
     passed = limits.passed(after) & ended
     odds = float(special.logit(ended[~passed].mean()))
     terms = _linear_terms(states, actions, predicted)
@@ -203,12 +205,12 @@ def fit_large_model(problem: Bellman, members: int, steps: int, runner: Runner) 
         sizes.max(0),
         any(usual > _NOISY * apart + ROUNDING),
     )
-    return LargeModel(dynamics, Edges.of(going), motion, outcome, reward, limits, odds, *noise)
+    return LargeModel(dynamics, edges, motion, outcome, reward, limits, odds, *noise)
 
 
-def _limits(going: np.ndarray, ended: np.ndarray, step: np.ndarray) -> Limits:
+def _limits(going: np.ndarray, ended: np.ndarray, edges: Edges, step: np.ndarray) -> Limits:
     """Where some positions end an episode, so are those taken to that lie far past all logged."""
-    limits, edges = Limits.of(going, ended), Edges.of(going)
+    limits = Limits.of(going, ended)
     slow = (step < _SLOW * going.std(0)) & limits.passed(ended).any()
     low, high = edges.open_only(*edges.widened())
     return limits.within(np.where(slow, low, -np.inf), np.where(slow, high, np.inf))

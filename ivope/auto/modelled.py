@@ -93,10 +93,8 @@ class Modelled:
         bracket = extrapolation.try_in_variants(*facts, sign, paths, runner.seed)
         self.bracket, self.drift = bracket, self._drift(bracket)
         value, left_open, own = bracket.estimate()
-        bounds, error = (
-            bracket.beyond_bounds(*problem.possible_returns(), model.reward.edges),
-            math.hypot(left_open, own),
-        )
+        bounds = bracket.beyond_bounds(*problem.possible_returns(), model.reward.edges)
+        error = math.hypot(left_open, own)
         # The others made up for none of the pessimism, and know nothing beyond the logged states.
         exposed = math.hypot(3 * left_open, self.drift.share * (value - earlier.value))
         found = _candidate(so_far, value, float(bracket.backtest.missed[0]), error, bounds)

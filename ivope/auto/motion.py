@@ -69,11 +69,16 @@ class Motion:
 
 
 def fit_motion(
-    problem: Bellman, change: np.ndarray, split: Split, members: int, steps: int, runner: Runner
+    problem: Bellman,
+    examples: tuple[np.ndarray, np.ndarray],
+    split: Split,
+    members: int,
+    steps: int,
+    runner: Runner,
 ) -> Motion:
-    """Trains networks on each row's standardised `change`. Each stops where held-out rows say."""
-    examples = np.hstack(read(problem.randomness, problem.rows.instrument)), change
-    network = Network(vectors(examples[0].shape[1]), (), change.shape[1], _gated, head_scale=0.1)
+    """Trains networks on inputs and standardised changes. Each stops where held-out rows say."""
+    inputs, change = examples
+    network = Network(vectors(inputs.shape[1]), (), change.shape[1], _gated, head_scale=0.1)
     objective, held = _AbsoluteError(network), take(examples, split.held)
     descent = Soap(objective, 6e-3, steps, 3e-2)
     stage = Stage("motion", descent, steps, 256, lambda *_: examples, on_host=True)
