@@ -12,7 +12,7 @@ import pandas as pd
 import pyarrow.parquet as pq
 
 from ivope.data import masks
-from ivope.data.formats import arrays, columns, integers, observations
+from ivope.data.formats import arrays, clock, columns, integers, observations
 from ivope.data.logs import propensities, proxies, stamp
 from ivope.data.logs.schema import Schema, action_names
 from ivope.data.logs.steps import Steps, StepTable
@@ -177,10 +177,10 @@ def _masks(frame: pd.DataFrame, names: list[str], schema: Schema) -> Any:
 
 
 def _refuse_repeats(frame: pd.DataFrame, found: dict[str, Any]) -> None:
-    clock = found.get("step", found.get("time"))
-    if "episode" not in found or clock is None:
+    when = found.get("step", found.get("time"))
+    if "episode" not in found or when is None:
         return
-    if (again := pd.DataFrame({0: found["episode"], 1: clock}).duplicated()).any():
+    if (again := pd.DataFrame({0: found["episode"], 1: when}).duplicated()).any():
         raise InputError(
             "An episode has the same step or time twice, the second in "
             f"{cells.first_row(frame, again)} ({again.sum():,} such row(s)). Remove "
@@ -228,7 +228,7 @@ def _large_integers(
 def _marks(frame: pd.DataFrame, name: str, role: str) -> dict[str, Any]:
     """A column that orders the rows, flags them or weighs them, under its role."""
     if role in ("step", "time"):
-        return _clock(frame, name, role)
+        return clock.read(frame, name, role)
     if role != "episode":
         return {role: observations.read_values(frame, [name])}
     codes = pd.factorize(frame[name])[0]
@@ -238,30 +238,6 @@ def _marks(frame: pd.DataFrame, name: str, role: str) -> dict[str, Any]:
             f"Column `{name}` is empty or NA in {row}. Give every row its episode's id."
         )
     return {role: codes}
-
-
-def _clock(frame: pd.DataFrame, name: str, role: str) -> dict[str, np.ndarray]:
-    column, example = frame[name], "Dates must be written as 2024-01-31 09:30:00."
-    if column.dtype.kind in "iu" and not column.hasnans:
-        return {role: column.to_numpy(np.int64)}
-    if column.dtype.kind not in "fb":
-        times = column
-        if column.dtype.kind not in "mM":
-            times = pd.to_datetime(column.astype(str), format="ISO8601", utc=True, errors="coerce")
-        if not times.hasnans:
-            return {"time": times.rank(method="dense").to_numpy()}
-        day_first = column.astype(str).str.match(r"\s*\d{1,2}[-./ ]\w+[-./ ]\d{2,4}\b")
-        if times.isna().mean() <= 0.5 or day_first.mean() > 0.5:
-            row = int(times.isna().argmax())
-            held = "is empty" if column.isna().iloc[row] else f"holds {str(column.iloc[row])!r}"
-            raise InputError(
-                f"Column `{name}` {held} in {cells.where(frame, row)}, where a date is needed "
-                f"({times.isna().sum():,} such row(s)). {example}"
-            )
-    try:
-        return {role: cells.numeric_column(frame, name)}
-    except InputError as error:
-        raise InputError(f"{error} {example}") from error
 
 
 def _stamp(source: Any) -> bytes | None:

@@ -78,7 +78,7 @@ def _chosen(options: dict[str, Any]) -> dict[str, Any]:
 def _from_file(kind: str, path: Path, options: dict[str, Any], one_step: bool) -> Steps:
     names_columns = any("_column" in key for key in _chosen(options))
     as_table = path.suffix.lower() in (".parquet", ".pq") and names_columns
-    if kind in ("CSV", "Parquet", "LeRobot") or as_table:
+    if kind in ("CSV", "Parquet", "Excel", "Stata", "LeRobot") or as_table:
         return _from_table(path, kind, options, one_step)
     options = _chosen(options)
     if kind == "NPZ":
@@ -97,7 +97,8 @@ def _from_file(kind: str, path: Path, options: dict[str, Any], one_step: bool) -
 
 def _from_memory(source: Any, options: dict[str, Any], one_step: bool) -> Steps:
     names_columns = any("_column" in key for key in _chosen(options))
-    if hasattr(source, "iloc") or (isinstance(source, Mapping) and names_columns):
+    is_table = hasattr(source, "iloc") or hasattr(source, "__arrow_c_stream__")
+    if is_table or (isinstance(source, Mapping) and names_columns):
         return _from_table(source, "a table in memory", options, one_step)
     options, own = _chosen(options), _ARRAY_OPTIONS if isinstance(source, Mapping) else ()
     _check_options(options, f"a {type(source).__name__}", own)
