@@ -123,8 +123,8 @@ def evaluate(
     logs = usable.for_horizon(archive.sample, horizon)
     if horizon is None:
         check_discount(discount, logs)
-    data = archive.counts | ({} if archive.complete else {"sampled": len(archive.sample)})
-    if logs.schema and (missing := logs.schema.missing(logs.with_last_steps()[0].observations)):
+    data = archive.counts | ({} if archive.complete else {"sampled": logs.counts()["transitions"]})
+    if logs.schema and (missing := logs.schema.missing(logs.observations)):
         data["missing_cells"] = sum(missing.values())
 
     starts = None if starts is None else load_starts(starts, logs, **log_options)
@@ -142,7 +142,7 @@ def evaluate(
         discount=discount,
         horizon=None if horizon is None else int(horizon),
         starts=starts,
-        states=states.settled(usable.with_fair_endings(logs, runner.seed)),
+        states=states.settled(logs),
         segments=segments,
         choices=choices,
         reference=auto if checks else None,

@@ -23,6 +23,7 @@ from ivope.estimands.policy_value import PolicyValue
 from ivope.estimators.run import estimate
 from ivope.nuisance import Learners
 from ivope.problems.bellman import bellman
+from ivope.problems.dropout import completed
 from ivope.problems.horizon import up_to_horizon
 from ivope.training.runner import Runner
 from ivope.training.sweep import Sweep
@@ -60,11 +61,14 @@ class Job:
     def _steps(self, policy: Policy) -> tuple[Callable[[Logs], Logs], ...]:
         """What makes the sample, or any other piece of the logs, fit to value a policy on."""
         weights = self.archive.sample.weights
+        # Workers get these, so none may hold the job.
+        donors: dict[str, Any] = {"by": self.segments and self.segments.column, "seed": self.seed}
+        donors |= {"lags": self.states.lags(policy), "new_states": not policy.logged}
         return (
             partial(usable.for_horizon, horizon=self.horizon),
             partial(usable.with_weights_over, mean=1.0 if weights is None else weights.mean()),
             partial(usable.for_policy, policy=policy),
-            partial(usable.with_fair_endings, seed=self.seed),
+            partial(completed, **donors),
         )
 
     def logs_for(self, policy: Policy) -> Logs:

@@ -64,10 +64,15 @@ class States:
         """Whether the observation is taken for a policy's whole state."""
         return self.history == 0 and not (self.outcome or policy.remembers)
 
+    def lags(self, policy: Policy) -> int:
+        """How many earlier steps bear on what follows a step, as far as is known."""
+        return 0 if self.are_plain(policy) else self.history or 1
+
     def settled(self, logs: Logs) -> "States":
         """These states, with the history's length chosen if it was left open."""
         if self.history is not None:
             return self
+        logs = logs.without(logs.unlinked())
         return replace(self, history=shortest_history(noting_unknown_past(logs, 0, "--history")))
 
     def usable(self, logs: Logs, policy: Policy) -> Logs:

@@ -19,8 +19,8 @@ _CEILINGS: dict[Grade, str] = {
         out_of_range policy_reads_logs unlogged_action weak_instrument weak_proxies""",
     # The interval should hold, but something that it rests on is in question.
     "rough": """candidate_failed constant_effect covariate_after_action dropped_rows
-        estimated_propensities few_clusters few_episodes fitted_tail imbalance large_weight
-        leaves_logs methods_disagree moment_violation not_converged observe_failed
+        estimated_propensities few_clusters few_episodes fitted_tail imbalance irregular_steps
+        large_weight leaves_logs methods_disagree moment_violation not_converged observe_failed
         overidentification policy_reads_more pooled_labels propensities_unused rare_rewards
         repeated_rows stage1_underfit step_matters unchecked unlogged_confounder""",
 }

@@ -11,6 +11,7 @@ import numpy as np
 from ivope.checks.agreement import check_agreement
 from ivope.checks.convergence import check_convergence
 from ivope.checks.coverage import check_coverage
+from ivope.checks.dropout import check_dropout, design_effect
 from ivope.checks.few_groups import check_episodes
 from ivope.checks.findings import Findings, material_size
 from ivope.checks.first_stage import check_first_stage
@@ -88,7 +89,11 @@ class PolicyValue(Estimand):
         )
 
     def check(self, runner: Runner) -> Findings:
-        return self.given + self.coverage(runner)[0]
+        return self.given + self.coverage(runner)[0] + check_dropout(self.problem, self._occupancy)
+
+    def widened(self, found: Estimation, given: Findings, runner: Runner) -> Estimation:
+        answer = found.number.inflated(design_effect(self.problem, self._occupancy))
+        return super().widened(replace(found, answer=answer), given, runner)
 
     def coverage(self, runner: Runner) -> tuple[Findings, dict[str, Any]]:
         """What the logs lack of the policy's steps, and points that show it."""
@@ -207,9 +212,10 @@ class PolicyValue(Estimand):
 
     def behaviour_value(self, runner: Runner) -> Answer[float] | None:
         try:
-            return runner.once("behaviour", lambda: behaviour_value(self.problem))
+            found = runner.once("behaviour", lambda: behaviour_value(self.problem))
         except FitError:
             return None
+        return found.inflated(design_effect(self.problem))
 
     def function(self, fitted: Fitted) -> QFunction | None:
         return QFunction.of(fitted) if self.plain_states else None

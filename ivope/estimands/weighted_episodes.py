@@ -27,10 +27,10 @@ _TRIAL_ROWS = 20_000  # A budget of time.
 
 
 def _started(problem: Bellman) -> tuple[Logs, np.ndarray]:
-    """The episodes that are logged from their start, with all of any horizon, and their groups."""
+    """The episodes that are logged from their start, up to any gap, and their groups."""
     logs = problem.logs
     kept = np.isin(np.arange(logs.num_episodes), logs.start_episode)
-    return logs.only(kept), problem.groups[logs.steps() == 0][kept]
+    return logs.only(kept).until_gaps(), problem.groups[logs.steps() == 0][kept]
 
 
 def likelihood(

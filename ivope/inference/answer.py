@@ -85,6 +85,12 @@ class Answer(Generic[Value]):
         """This answer with more unpaired errors."""
         return replace(self, unpaired=_in_quadrature([self.unpaired, sizes]))
 
+    def inflated(self, design_effect: float) -> "Answer[Value]":
+        """This answer, and its alternatives, with so many times their sampling variance."""
+        scores = {name: each * np.sqrt(design_effect) for name, each in self.scores.items()}
+        others = {name: each.inflated(design_effect) for name, each in self.alternatives.items()}
+        return replace(self, scores=scores, alternatives=others)
+
     def holding(self, name: str, other: "Answer[Value]") -> "Answer[Value]":
         """This answer with one more alternative, whose sampling noise it borrows if needed."""
         noise = self if self.has_errors else other

@@ -14,14 +14,16 @@ from ivope.problems.bellman import Bellman
 def behaviour_value(problem: Bellman) -> Answer[float]:
     """The logged return of each start, and a fitted value for whatever was not logged of it.
 
-    That is what follows a time limit, or everything for a start that belongs to no episode.
+    That is what follows a cut or a gap, or everything for a start that belongs to no episode.
     """
     logs, episode = problem.logs, problem.start_groups
     if problem.finite_horizon and (episode >= 0).any():
         episode = logs.start_episode
     logged = episode >= 0
-    last = np.searchsorted(logs.episode, episode, side="right") - 1
-    earned = np.where(logged, logs.returns(problem.discount)[episode], 0.0)
+    unbroken = logs.until_gaps()
+    last = np.searchsorted(logs.episode, episode) + np.bincount(unbroken.episode)[episode] - 1
+    last = np.where(logged, last, -1)
+    earned = np.where(logged, unbroken.returns(problem.discount)[episode], 0.0)
     carried = problem.discount * problem.rows.noisy.weights[last].any((1, 2))
     left = np.where(logged, problem.discount ** logs.steps()[last] * carried, 1.0)
     returns = (earned + left * problem.level - problem.level) / problem.spread

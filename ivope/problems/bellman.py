@@ -106,7 +106,7 @@ class Bellman(Problem):
             self.rows.instrument,
             self.acted,
             self.policy.discrete,
-            _follows(self.blocks, self.rows) & _follows(self.logs.episode, self.rows),
+            _follows(self.logs, self.rows) & (np.diff(self.blocks, prepend=-1) == 0),
             self.discount,
             known_ratios(self.policy, self.logs, self.rows.instrument, self.acted),
         )
@@ -278,16 +278,16 @@ def reweighted(problem: Weighted, plain: Bellman) -> Weighted:
     return replace(problem, rows=rows, target=scaled(problem.target, plain.start_weights))
 
 
-def _follows(groups: np.ndarray, rows: Rows) -> np.ndarray:
+def _follows(logs: Logs, rows: Rows) -> np.ndarray:
     """Marks the rows that are the step after the row before them."""
-    return np.append(False, (groups[1:] == groups[:-1]) & rows.noisy.weights[:-1].any((1, 2)))
+    return logs.follows() & np.roll(rows.noisy.weights.any((1, 2)), 1)
 
 
 def _acted(
     domain: Domain, policy: Policy, logs: Logs, rows: Rows, rng: np.random.Generator
 ) -> Query:
     """The row before has already asked the policy, so only first steps need it again."""
-    first = np.flatnonzero(~_follows(logs.episode, rows))
+    first = np.flatnonzero(~_follows(logs, rows))
     states = take(domain.state_of(rows.instrument), first)
     observations = trees.take(logs.observations, first)
     asked = domain.under(policy, observations, states, np.ones(len(first)), NEXT_DRAWS, rng)

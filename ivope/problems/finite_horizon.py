@@ -177,7 +177,7 @@ def timed_logs(
 ) -> Logs:
     """The copies as logs of their own, in which an episode terminates where its count runs out."""
     terminals, source = logs.terminals[row] | (left == 1), logs.episode[row]
-    ends = terminals | np.append((np.diff(source) != 0) | (np.diff(copy) != 0), True)
+    ends = terminals | np.append(~logs.follows()[row[1:]] | (np.diff(row) != 1), True)
     episode = np.cumsum(ends) - ends
     first = episode[np.searchsorted(source[copy == 0], logs.start_episode)]
     return Logs(

@@ -18,10 +18,11 @@ def episode_steps(problem: Bellman) -> tuple[np.ndarray, np.ndarray]:
 def from_starts(problem: Bellman) -> np.ndarray:
     """Flags the runs that begin as the policy does: with a horizon, those that have all of it."""
     first, finite_horizon = np.flatnonzero(problem.traces.first), problem.finite_horizon
-    if finite_horizon is None:
-        return np.ones(len(first), bool)
-    taken = finite_horizon.steps_taken(take(problem.rows.instrument, first))
     begins = np.diff(problem.groups, prepend=-1)[first] != 0
+    if finite_horizon is None:
+        gaps = problem.logs.after_gap
+        return np.ones(len(first), bool) if gaps is None else begins | ~gaps[first]
+    taken = finite_horizon.steps_taken(take(problem.rows.instrument, first))
     whole = (taken == 0) & begins & (first < finite_horizon.first_copy)
     return whole if whole.any() else taken == taken.min()
 

@@ -39,9 +39,8 @@ class Past:
         rows = np.arange(len(logs))
         before = trees.take(logs.next_observations, slice(-1))
         linked = trees.equal_rows(trees.take(logs.observations, slice(1, None)), before)
-        follows = np.append(False, linked & (np.diff(logs.episode) == 0))
+        follows = np.append(False, linked) & logs.follows()
         unbroken = np.ones(len(logs), bool) if logs.after_gap is None else ~logs.after_gap
-        follows &= unbroken
         first = np.maximum.accumulate(rows * ~follows)
         leading = np.searchsorted(logs.episode, logs.start_episode)
         starts = trees.equal_rows(trees.take(logs.observations, leading), logs.start_observations)

@@ -44,7 +44,7 @@ class Archive:
     @property
     def complete(self) -> bool:
         """Whether the sample is all there is."""
-        return len(self.sample) == self.counts["transitions"]
+        return self.sample.counts() == self.counts
 
 
 class _OtherLevels(Exception):

@@ -17,7 +17,7 @@ from ivope.data.logs import (
     weighting,
 )
 from ivope.data.logs.propensities import check_propensities
-from ivope.data.logs.steps import LOGGED, Steps
+from ivope.data.logs.steps import LOGGED, LostSteps, Steps
 from ivope.errors import InputError, Problems
 
 ACTION_TYPES = ("discrete", "continuous")
@@ -83,9 +83,13 @@ def assemble(
         columns["after_gap"] = np.roll(gaps, 1)
     columns = {name: column for name, column in columns.items() if column is not None}
     last = ends & ~usable & (renumbered[numbers] >= 0)
+    lost = None
+    if (~usable & ~last).any():
+        lost = LostSteps(trees.take(columns, ~usable), ~usable, numbers, numbers[start_rows])
     return trees.take(columns, rows) | {
         "timeouts": kept_ends & ~steps.terminals[rows],
         "last_steps": trees.take(columns | {"timeouts": last}, last) if last.any() else None,
+        "lost_steps": lost,
         "start_observations": trees.take(steps.observations, start_rows),
         "start_episode": renumbered[numbers[start_rows]],
         "start_weights": None if steps.weights is None else steps.weights[start_rows],

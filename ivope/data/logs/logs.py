@@ -12,7 +12,7 @@ from ivope.data.heads import Sizes, joint_names, joint_numbers
 from ivope.data.logs.assembly import assemble
 from ivope.data.logs.choices import shift
 from ivope.data.logs.episodes import renumbering, run_ends
-from ivope.data.logs.steps import LOGGED, StepTable, make_steps
+from ivope.data.logs.steps import LOGGED, LostSteps, StepTable, make_steps
 from ivope.data.trees import Tree
 from ivope.errors import InputError, Notice
 
@@ -21,9 +21,9 @@ if TYPE_CHECKING:
 
     from ivope.data.logs.schema import Schema
 
-_COLUMNS = (*LOGGED, "after_gap")
+_COLUMNS = (*LOGGED, "after_gap", "next_uses")
 # What stands for a column in logs that lack it, once they are joined to others that have it.
-_NEUTRAL = {"after_gap": False, "weights": 1.0, "copies": 1.0}
+_NEUTRAL = {"after_gap": False, "weights": 1.0, "copies": 1.0, "next_uses": 1}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -64,6 +64,10 @@ class Logs:
         start_weights: The `weights` of the starts.
         action_masks: Flags the actions that were legal in each row, if that was logged.
         heads: If the actions are several columns of choices, how many choices each has.
+        lost_steps: All rows that have no next observation, if `last_steps` can't hold them: some
+            come before a gap, or are all of their episode.
+        next_uses: How many rows have each row's next observation, unless that is 1 for all. It is
+            0 in `with_every_step` for a row that has none, and above 1 where one was borrowed.
     """
 
     observations: Tree
@@ -92,6 +96,8 @@ class Logs:
     start_weights: np.ndarray | None = None
     action_masks: np.ndarray | None = None
     heads: Sizes = ()
+    lost_steps: LostSteps | None = None
+    next_uses: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.rewards)
@@ -132,11 +138,9 @@ class Logs:
                 "A part of the logs has actions that the sample of them lacks. If they are "
                 "amounts, pass --action-type continuous, or else give fewer logs."
             )
-        last = self.last_steps
+        last, actions = self.last_steps, joint_numbers(self.actions, heads)
         last = last and last | {"actions": joint_numbers(last["actions"], heads)}
-        return replace(
-            self, actions=joint_numbers(self.actions, heads), last_steps=last, heads=heads
-        )
+        return replace(self, actions=actions, last_steps=last, lost_steps=None, heads=heads)
 
     @property
     def action_type(self) -> str | None:
@@ -149,8 +153,9 @@ class Logs:
         def swapped(columns: dict[str, Tree]) -> dict[str, Tree]:
             return columns | {"rewards": columns["metrics"][name]}
 
-        last_steps = self.last_steps and swapped(self.last_steps)
-        return replace(self, **swapped(self._columns()), last_steps=last_steps)
+        last, lost = self.last_steps and swapped(self.last_steps), self.lost_steps
+        lost = lost and lost._replace(columns=swapped(lost.columns))
+        return replace(self, **swapped(self._columns()), last_steps=last, lost_steps=lost)
 
     def with_last_steps(self) -> "tuple[Logs, np.ndarray]":
         """The logs with `last_steps` put back, and a mask of those rows."""
@@ -161,13 +166,57 @@ class Logs:
         order = np.argsort(columns["episode"], kind="stable")
         return replace(self, **trees.take(columns, order), last_steps=None), order >= len(self)
 
+    def with_every_step(self) -> "Logs":
+        """The logs with every row that was read. `unlinked` flags those that are no transitions."""
+        lost = self.lost_steps
+        if lost is None or np.sum(~lost.flagged) != len(self):
+            whole, unlinked = self.with_last_steps()
+            return whole.unlinking(unlinked)
+        own = self._columns()
+        columns = trees.concatenate([own, {name: lost.columns[name] for name in own}])
+        columns = trees.take(columns, np.argsort(np.argsort(lost.flagged, kind="stable")))
+        cut = run_ends(lost.episode) & ~columns["terminals"]
+        return replace(
+            self,
+            **columns | {"episode": lost.episode, "timeouts": cut},
+            start_episode=lost.start_episode,
+            last_steps=None,
+            lost_steps=None,
+        ).unlinking(lost.flagged)
+
+    def unlinked(self) -> np.ndarray:
+        """Flags the rows whose next observation is a mere placeholder."""
+        return np.zeros(len(self), bool) if self.next_uses is None else self.next_uses == 0
+
+    def unlinking(self, rows: np.ndarray) -> "Logs":
+        """The logs with more rows flagged as `unlinked`."""
+        return replace(self, next_uses=1 * ~(rows | self.unlinked())) if rows.any() else self
+
+    def follows(self) -> np.ndarray:
+        """Flags the rows that are the step after the row before them."""
+        inside = np.append(False, np.diff(self.episode) == 0)
+        return inside if self.after_gap is None else inside & ~self.after_gap
+
+    def until_gaps(self) -> "Logs":
+        """Each episode up to its first gap, where it then counts as cut."""
+        if self.after_gap is None:
+            return self
+        run = np.cumsum(~self.follows())
+        later = run > run[np.arange(len(self)) - self.steps()]
+        return replace(self, last_steps=None).without(later, later)
+
     def without(self, rows: np.ndarray, useless: np.ndarray | None = None) -> "Logs":
         """The logs less some rows. Those that end their episodes join `last_steps`.
 
         `useless` flags the rows of `with_last_steps` that must not even be there.
         """
+        if not rows.any():
+            return self
         whole, unlinked = self.with_last_steps()
         unlinked[~unlinked] = rows
+        if (gaps := np.roll(unlinked & ~run_ends(whole.episode), 1) & ~unlinked).any():
+            whole = whole._having("after_gap")
+            whole = replace(whole, after_gap=gaps | whole.after_gap)
         left = np.bincount(whole.episode, ~unlinked) > 0
         number = renumbering(left)
         columns = whole._columns() | {"episode": number[whole.episode]}
@@ -179,6 +228,7 @@ class Logs:
             **kept | {"timeouts": run_ends(kept["episode"]) & ~kept["terminals"]},
             last_steps=trees.take(columns, last) if last.any() else None,
             start_episode=number[self.start_episode],
+            lost_steps=None,
         )
 
     def _columns(self) -> dict[str, Tree]:
@@ -199,6 +249,7 @@ class Logs:
             self,
             **some(self._columns()),
             last_steps=self.last_steps and some(self.last_steps),
+            lost_steps=None,
             start_cells=None if self.start_cells is None else self.start_cells[starts >= 0],
             start_observations=trees.take(self.start_observations, starts >= 0),
             start_episode=starts[starts >= 0],
@@ -258,12 +309,13 @@ class Logs:
 
     def counts(self) -> dict[str, int]:
         """The numbers of episodes and transitions, and how the episodes ended."""
-        terminated = int(self.terminals.sum())
+        terminated, linked = int(self.terminals.sum()), self.episode[~self.unlinked()]
+        episodes = int(np.count_nonzero(np.diff(linked, prepend=-1)))
         return {
-            "episodes": self.num_episodes,
-            "transitions": len(self),
+            "episodes": episodes,
+            "transitions": len(linked),
             "terminated": terminated,
-            "truncated": self.num_episodes - terminated,
+            "truncated": episodes - terminated,
         }
 
     def steps(self) -> np.ndarray:
@@ -277,7 +329,8 @@ class Logs:
     def mean_return(self, discount: float, horizon: int | None = None) -> float | None:
         """The weighted mean return, over at most `horizon` steps, of those with a true start."""
         logs = self if horizon is None else self.with_last_steps()[0]
-        counted = replace(logs, rewards=logs.rewards * (logs.steps() < (horizon or np.inf)))
+        within = logs.steps() < horizon if horizon else ~logs.unlinked()
+        counted = replace(logs, rewards=logs.rewards * within)
         logged = self.start_episode >= 0
         returns = counted.returns(discount)[self.start_episode[logged]]
         weights = None if self.start_weights is None else self.start_weights[logged]
@@ -358,7 +411,8 @@ class Logs:
         kept = trees.equal_rows(trees.take(self.observations, rows), self.start_observations)
         is_first = np.isin(np.arange(len(self)), rows[kept & (self.start_episode >= 0)])
         actions = self.actions + shift(self.choices)
-        columns = replace(self, metrics=None, treatment_proxies=None, after_gap=None)._columns()
+        derived = ("metrics", "treatment_proxies", "after_gap", "next_uses")
+        columns = {name: x for name, x in self._columns().items() if name not in derived}
         return columns | {"actions": actions, "is_first": is_first}
 
 

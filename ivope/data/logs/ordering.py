@@ -1,10 +1,11 @@
-"""Rows put in time order within their episodes, and what step numbers say of starts and gaps."""
+"""Rows put in time order within their episodes, and what step numbers say of their starts."""
 
 from dataclasses import replace
 
 import numpy as np
 
 from ivope.data.logs import episodes
+from ivope.data.logs.gaps import with_gaps
 from ivope.data.logs.steps import Steps
 from ivope.errors import InputError
 
@@ -30,17 +31,24 @@ def in_time_order(steps: Steps) -> Steps:
                 f"An episode has the same step or time twice, the second in "
                 f"{steps.where(repeated)}. Remove repeated rows, and give each episode its own id."
             )
-    return steps if steps.step is None else _with_starts_and_gaps(steps, steps.step)
+    if clock is None:
+        return steps
+    step, inside = clock[order], ~steps.label_ends()
+    strides = np.diff(step, append=step[-1])[inside]
+    counts = steps.step is not None and not np.any(step % 1) and (1 in strides or not inside.any())
+    steps = with_gaps(steps, step, counts)
+    return _with_starts(steps, step) if counts else steps
 
 
 def _sorted_stream(steps: Steps, time: np.ndarray) -> Steps:
     """Without labels, a time may restart after an ending but must not run back otherwise."""
     backwards = np.r_[False, (time[1:] <= time[:-1]) & ~steps.ends()[:-1]]
-    if not backwards.any():
-        return steps
-    if len(np.unique(time)) < len(time):
-        raise _needs_episodes(steps, backwards)
-    return steps.take(np.argsort(time))
+    if backwards.any():
+        if len(np.unique(time)) < len(time):
+            raise _needs_episodes(steps, backwards)
+        steps, time = steps.take(np.argsort(time)), np.sort(time)
+    runs = replace(steps, episode=episodes.numbering(steps.ends()))
+    return replace(with_gaps(runs, time, False), episode=None)
 
 
 def _episodes_from_steps(steps: Steps, step: np.ndarray) -> np.ndarray:
@@ -74,15 +82,16 @@ def _trusting_row_order(steps: Steps) -> Steps:
     )
 
 
-def _with_starts_and_gaps(steps: Steps, step: np.ndarray) -> Steps:
-    inside = ~steps.label_ends()
-    strides = np.diff(step, append=step[-1])
-    if np.any(step % 1) or (inside.any() and strides[inside].min() != 1):
-        return steps  # These are times rather than counts.
-    before_gap = inside & (strides > 1)
-    steps = replace(steps, before_gap=before_gap)
-    first = episodes.first_rows(~inside)
+def _with_starts(steps: Steps, step: np.ndarray) -> Steps:
+    first = episodes.first_rows(steps.label_ends())
     one_count = len(first) > 1 and len(np.unique(step)) == len(step) == np.ptp(step) + 1
     if steps.is_first is not None or one_count:
         return steps
-    return replace(steps, is_first=step == min(step.min(), 1))
+    if step.min() <= 1:
+        return replace(steps, is_first=step == step.min())
+    return steps.noting(
+        "starts_assumed",
+        f"The steps begin at {step.min():g}, and not at 0 or 1. They were taken for periods of a "
+        "calendar, and each episode's first row for its start. If episodes began earlier, and "
+        "you want the value from there, give those states with --starts.",
+    )

@@ -42,9 +42,9 @@ def pieces(source: Any, options: Mapping[str, Any]) -> Iterator[Logs]:
         with reading(path, kind), contextlib.ExitStack() as stack:
             stored = _opened(path, kind, stack) if kind == "NPZ" or not named else {}
             if columns := _streamable(stored, named.values()):
-                yield from _stream(columns, kind, given, named)
+                yield from map(Logs.with_every_step, _stream(columns, kind, given, named))
                 return
-    logs = load_logs(source, **options)
+    logs = load_logs(source, **options).with_every_step()
     first_rows = np.searchsorted(logs.episode, np.arange(logs.num_episodes))
     piece = first_rows // piece_rows(logs.row_bytes)
     for number in np.unique(piece):

@@ -32,6 +32,22 @@ class StepTable(NamedTuple):
     observations: Tree
 
 
+class LostSteps(NamedTuple):
+    """The rows that have no next observation, and where they stood among all rows.
+
+    Attributes:
+        columns: Their columns.
+        flagged: Marks them among all rows.
+        episode: The episode of each of all rows, counting those that have no other kind.
+        start_episode: That of each start.
+    """
+
+    columns: dict[str, Tree]
+    flagged: np.ndarray
+    episode: np.ndarray
+    start_episode: np.ndarray
+
+
 @dataclass(frozen=True, eq=False)
 class Steps:
     """Columns of equal length. `Logs.from_arrays` describes those that a user can give.

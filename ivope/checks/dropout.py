@@ -1,0 +1,46 @@
+"""What borrowed next observations cost an estimate: precision, and at worst its support."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from ivope.checks.findings import MATERIAL, Findings
+from ivope.problems.bellman import Bellman
+
+_NOTABLE = 0.01  # Of the steps. With fewer lost, even a wrong assumption about them moves little.
+_MOST_USES = 20  # Past this, under 5% of like steps were followed up.
+
+
+def _uses(problem: Bellman) -> np.ndarray | None:
+    uses, timed = problem.episodes.next_uses, problem.finite_horizon
+    if uses is None or timed is None:
+        return uses
+    return np.where(problem.logs.terminals, 1, uses[timed.source])
+
+
+def design_effect(problem: Bellman, occupancy: Callable[[], np.ndarray] | None = None) -> float:
+    """By how much a variance grows at most, since some next observations are used many times.
+
+    It is Kish's design effect, with the rows weighted by a policy's `occupancy`.
+    """
+    if (uses := _uses(problem)) is None:
+        return 1.0
+    return float(np.average(uses, weights=occupancy() ** 2 + 1e-300 if occupancy else None))
+
+
+def check_dropout(problem: Bellman, occupancy: Callable[[], np.ndarray]) -> Findings:
+    """Measures how many of the policy's steps go on as another row's did."""
+    if (uses := _uses(problem)) is None:
+        return Findings()
+    shares = occupancy() / (occupancy().sum() or 1)
+    borrowed, lone = float(shares @ (1 - 1 / uses)), float(shares @ (uses > _MOST_USES))
+    found = Findings(
+        measured={"imputed_share": borrowed}, ceiling="rough" if borrowed > _NOTABLE else "solid"
+    )
+    if lone > MATERIAL:
+        found.warn(
+            "low_coverage",
+            f"About {lone:.0%} of the policy's steps are of a kind after which nearly everyone "
+            "was lost, so what follows them is a guess. Follow some of those people up.",
+        )
+    return found
