@@ -22,6 +22,7 @@ _PUBLIC = {
         "save_logs",
         "transitions",
     ),
+    "ivope.data.tables.durations": ("steps_from_durations",),
     "ivope.simulators": (
         "Recorder",
         "from_gymnasium",

@@ -126,7 +126,7 @@ def evaluate_bandit(
         {data.outcome.name: valued(data, runner.afresh()) for data in tables},
         BanditValue.unit,
         data=tables[0].facts(),
-        logged_return=[Units.of(data).mean(data.outcome.values).value for data in tables],
+        logged_return=[Units.of(x.with_outcomes()).mean(x.outcomes).value for x in tables],
         by=tables[0].by,
         seed=runner.seed,
     )

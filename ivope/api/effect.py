@@ -11,6 +11,7 @@ from ivope.api import arguments
 from ivope.api.compatibility import refuse_conflicts, refuse_unknown
 from ivope.auto.tables import reference_for
 from ivope.data.logs.loading import CSV_OPTIONS
+from ivope.data.tables.gaps import unflagged
 from ivope.data.tables.points import default_points, read_points
 from ivope.data.tables.table import Table, read_tables
 from ivope.errors import FitError, InputError
@@ -24,10 +25,11 @@ from ivope.methods.regression import Naive
 from ivope.methods.two_sls import TwoSLS
 from ivope.problems import tables
 from ivope.results.assembly import Reporting, refuse_all_failed
-from ivope.results.effect import Effect
+from ivope.results.effect import Curve, Effect
 from ivope.training.runner import Grid, Progress, Runner
 
 _NAIVE_ROWS = 10_000  # A budget of time.
+_KEEP_ROWS = ("auto", "dr")  # The other methods keep to complete rows, as their peers do.
 
 
 def estimate_effect(
@@ -118,45 +120,74 @@ def estimate_effect(
         "absorb": absorb,
         "by": by,
     }
-    read = read_tables(table, roles, categorical, table_options)
-    choices = arguments.choose_table_methods(read[0], method, settings, grid)
-    features = roles | {"learner": learner, "propensity_learner": propensity_learner}
-    features |= {"treated": treated, **arguments.table_features(read[0])}
-    refuse_conflicts("effect", arguments.listed(method), features)
+    names, features = arguments.listed(method), roles | {"treated": treated}
+    features |= {"learner": learner, "propensity_learner": propensity_learner}
+    read = {
+        keeps: read_tables(table, roles, categorical, table_options, incomplete=keeps)
+        for keeps in dict.fromkeys(name in _KEEP_ROWS for name in names or ["auto"])
+    }
+    lead = next(iter(read.values()))
+    if len(read) > 1 and not any(each.dropped for each in read[False]):
+        read = dict.fromkeys(read, lead)  # Nothing is missing, so the methods can share their work.
+    choices = arguments.choose_table_methods(lead[0], method, settings, grid)
+    refuse_conflicts("effect", names, features | arguments.table_features(lead[0]))
 
-    first = _estimand(read[0], at, treated, control, table_options, level)
+    first = _estimand(lead[0], at, treated, control, table_options, level)
     points = first.at or Interventions({}, {})
-    shown = {name: points.shown(name) for name in points.points}
-    same = shown if at is None and not read[0].has_images else at
-    others = [_estimand(data, same, treated, control, table_options, level) for data in read[1:]]
+    shown = {name: points.shown(name) for name, c in points.points.items() if not c.flags}
+    same = shown if at is None and not lead[0].has_images else at
+    estimands = {
+        id(data): replace(
+            _estimand(data, same, treated, control, table_options, level), chosen=first.chosen
+        )
+        for tables in read.values()
+        for data in tables
+        if data is not lead[0]
+    } | {id(lead[0]): first}
     curves, facts = [], dict[str, dict[str, Any]]()
-    for estimand in (first, *(replace(each, chosen=first.chosen) for each in others)):
-        data, own = estimand.table, runner.afresh()
-        found = estimate(estimand, [c.estimator for c in choices], reference_for(estimand), own)
-        curves += (listed := [reporting.curve(estimand, each) for each in found])
+    for k, data in enumerate(lead):
+        posed = [estimands[id(read[name in _KEEP_ROWS][k])] for name in names]
+        curves += (listed := _curves(posed, choices, reporting, runner))
         naive = next((each.effect for each in listed if each.method == "naive"), None)
+        own = posed[0].at or points
         facts[data.outcome.name] = {
             "data": data.facts(),
-            "extrapolated": estimand.extrapolated,
-            "naive": _naive(data, estimand.at or points, own) if naive is None else naive,
+            "extrapolated": posed[0].extrapolated,
+            "naive": _naive(data.with_outcomes(), own, runner.afresh()) if naive is None else naive,
         }
     refuse_all_failed(curves)
     return Effect(
-        design=read[0].design,
+        design=lead[0].design,
         at=shown,
         treated={name: Interventions(points.treated, {}).shown(name)[0] for name in points.treated},
         results=tuple(curves),
         seed=runner.seed,
-        by=read[0].by,
-        outcomes=facts if others else {},
-        **facts[read[0].outcome.name] | vars(reporting),
+        by=lead[0].by,
+        outcomes=facts if len(lead) > 1 else {},
+        **facts[lead[0].outcome.name] | vars(reporting),
     )
+
+
+def _curves(
+    posed: Sequence[TreatmentEffect],
+    choices: Sequence[arguments.Choice],
+    reporting: Reporting,
+    runner: Runner,
+) -> list[Curve]:
+    """Each method's curve for its own estimand. Methods that have the same one share their work."""
+    curves: dict[int, Curve] = {}
+    for estimand in dict.fromkeys(posed):
+        own = {k: choice.estimator for k, choice in enumerate(choices) if posed[k] is estimand}
+        found = estimate(estimand, [*own.values()], reference_for(estimand), runner.afresh())
+        curves |= {k: reporting.curve(estimand, x) for k, x in zip(own, found, strict=True)}
+    return [curves[k] for k in range(len(choices))]
 
 
 def _estimand(
     table: Table, at: Any, treated: Any, control: Any, options: Mapping[str, Any], level: float
 ) -> TreatmentEffect:
     points, notices = (default_points(table), []) if at is None else read_points(at, table, options)
+    points |= unflagged(table["covariates"], points)
     given = {c.name: points[c.name] for c in table["covariates"] if c.name in points}
     asked = Interventions(points, given)
     if treated is not None:

@@ -17,6 +17,7 @@ from ivope.estimands.q_function import QFunction
 from ivope.methods.parts.base import Fit
 from ivope.methods.registry import BELLMAN_METHODS
 from ivope.problems.bellman import Bellman, bellman
+from ivope.problems.dropout import completed
 from ivope.training.learner import Learner, Resident, Stream
 
 
@@ -66,7 +67,7 @@ def make_learner(
         logger: Hears the loss after each call of `step`. By default nothing is logged.
     """
     config, seed = choose_methods(BELLMAN_METHODS, [method], settings)[0].config, check_seed(seed)
-    logs = usable.for_horizon(load_logs(logs), None)
+    logs = completed(usable.for_horizon(load_logs(logs), None).with_every_step(), seed=seed)
     starts = None if starts is None else load_starts(starts, logs)
     bound = bind_policy(policy, logs, starts=starts)
     if bound.remembers:

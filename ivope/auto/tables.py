@@ -16,6 +16,7 @@ from ivope.estimands.effect import TreatmentEffect
 from ivope.estimands.tables import FittedAverage, can_drift
 from ivope.estimators import back_door
 from ivope.estimators.fitted import Searched
+from ivope.inference.response import respondents
 from ivope.methods.parts.base import Fit, Method
 from ivope.methods.parts.criterion import Criterion, Score
 from ivope.methods.parts.partial import Partial
@@ -99,15 +100,32 @@ def partially_linear(
     # An instrument with two levels shows one effect, the compliers', unless more is asked.
     varying = bool(given) or not table.has_two_levels("instruments")
     line = PartiallyLinear(varying=varying, modifiers=given, learner=runner.learners.outcome)
-    found = estimand.solve(line, {}, runner)
+    found = _on_respondents(line, estimand, runner)
     # With nothing to take out, a kernel or a network suits a curved bridge better.
     bare, fit = (
-        table.design == "proxies" and problem.plain and not table["covariates"],
+        table.design == "proxies"
+        and problem.plain
+        and table.seen.all()
+        and not table["covariates"],
         found.solved.fit,
     )
     if bare and isinstance(fit, Partial) and not fit.straight:
         return None
     return _offer(found, line.name, "a partially linear fit, cross-fitted")
+
+
+def _on_respondents(line: PartiallyLinear, estimand: FittedAverage, runner: Runner) -> Estimation:
+    """Where outcomes are missing, the rows that have one are weighted to stand for all."""
+    table = estimand.table
+    if table.seen.all():
+        return estimand.solve(line, {}, runner)
+    some = respondents(table, runner)
+    found = replace(estimand, table=some).solve(line, {}, runner.within("respondents"))
+    scores = dict(found.number.scores)
+    if "rows" in scores:
+        scores["rows"] = np.bincount(some.unit_ids, scores["rows"], table.groups.max() + 1)
+    answer = replace(found.number, scores=scores)
+    return replace(found, answer=answer, others=found.others | {next(iter(found.others)): answer})
 
 
 def kernel_or_network(
@@ -129,6 +147,12 @@ def kernel_or_network(
     )
     why = f", the simplest of {', '.join(scores)} that fits held-out rows" * bool(scores)
     found = estimand.solve(method, {}, runner, rivals).noting(Findings(measured={"scores": scores}))
+    if not estimand.table.seen.all():
+        found.findings.warn(
+            "dropped_rows",
+            f"{method.name} can't weight rows, so those without an outcome were left out after "
+            "all. The answer holds for rows like the others.",
+        )
     return _offer(found, method.name, method.name + why)
 
 

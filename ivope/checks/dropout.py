@@ -5,9 +5,9 @@ from collections.abc import Callable
 import numpy as np
 
 from ivope.checks.findings import MATERIAL, Findings
+from ivope.checks.missing import NOTABLE
 from ivope.problems.bellman import Bellman
 
-_NOTABLE = 0.01  # Of the steps. With fewer lost, even a wrong assumption about them moves little.
 _MOST_USES = 20  # Past this, under 5% of like steps were followed up.
 
 
@@ -35,7 +35,7 @@ def check_dropout(problem: Bellman, occupancy: Callable[[], np.ndarray]) -> Find
     shares = occupancy() / (occupancy().sum() or 1)
     borrowed, lone = float(shares @ (1 - 1 / uses)), float(shares @ (uses > _MOST_USES))
     found = Findings(
-        measured={"imputed_share": borrowed}, ceiling="rough" if borrowed > _NOTABLE else "solid"
+        measured={"imputed_share": borrowed}, ceiling="rough" if borrowed > NOTABLE else "solid"
     )
     if lone > MATERIAL:
         found.warn(

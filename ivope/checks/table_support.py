@@ -34,12 +34,13 @@ def _sample(table: Table, width: int, seed: int) -> tuple[np.ndarray, Columns, n
 
 def _states(table: Table, rows: np.ndarray) -> pd.DataFrame:
     columns = [column for column in table["covariates"] if column.kind != "image"]
+    columns = [column for column in columns if not column.flags]
     frame = table.frame.iloc[rows][[column.name for column in columns]]
     return frame.astype({column.name: object for column in columns if column.levels})
 
 
 def _size(table: Table) -> float:
-    return _UNSEEN_SIZE * float(table.outcome.values.std())
+    return _UNSEEN_SIZE * float(table.outcomes.std())
 
 
 def check_policy(table: Table, policy: TablePolicy, seed: int) -> Findings:
@@ -73,7 +74,8 @@ def check_policy(table: Table, policy: TablePolicy, seed: int) -> Findings:
         chances = np.vstack([policy.chances(some, rng)[:, :-1].astype("f4") for some in every])
         found += support.check_masks(table.masks, chances, lambda x: _states(table, x), names)
     if isinstance(policy.source, str):
-        found += check_leak(policy.name, columns, taken, table.outcome.values[rows], chosen)
+        outcomes = np.nan_to_num(table.outcome.values[rows], nan=table.outcomes.mean())
+        found += check_leak(policy.name, columns, taken, outcomes, chosen)
     return found
 
 

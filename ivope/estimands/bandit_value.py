@@ -20,6 +20,7 @@ from ivope.inference.answer import Answer
 from ivope.inference.arms import Arms
 from ivope.inference.bandit import policy_value
 from ivope.inference.importance import ImportanceSample, Residuals
+from ivope.inference.response import response_weights
 from ivope.inference.sampling import Errors
 from ivope.inference.units import Units, outcome_range, within_range
 from ivope.methods.parts.base import Fit
@@ -40,8 +41,17 @@ class _TableValue(TableEstimand):
         return replace(super().on(table), policy=self.policy.on(table))
 
     def behaviour_value(self, runner: Runner) -> Answer[float]:
-        units, outcomes = Units.of(self.table), self.table.outcome.values
-        return within_range(units.mean(outcomes), outcome_range(outcomes), units.effective_size())
+        table, units, weights = (
+            self.table,
+            Units.of(self.table),
+            response_weights(self.table, runner),
+        )
+        if table.seen.all():
+            mean = units.mean(table.outcomes)
+        else:
+            model, errors = (arms := Arms.of(table, runner)).outcomes
+            mean = units.mean(model.at(arms.heads)) + units.mean(errors, weights)
+        return within_range(mean, outcome_range(table.outcomes), units.effective_size(weights))
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -99,10 +109,11 @@ class _WeightedRows(Weighting):
                 "--outcome-proxies. If it chose at random, pass --set estimate_propensities=true."
             )
         likely = self.memo.once(width, lambda: self._likelihood(width, runner))
+        recorded = response_weights(table, runner)
         sample = ImportanceSample(
-            ratios=likely.values / propensities,
-            coarse=None if likely.coarse is None else likely.coarse / propensities,
-            rewards=table.outcome.values,
+            ratios=recorded * likely.values / propensities,
+            coarse=None if likely.coarse is None else recorded * likely.coarse / propensities,
+            rewards=self.rewards(runner).errors,
             step=np.zeros(len(table), int),
             units=units,
         )
@@ -135,7 +146,8 @@ class _WeightedRows(Weighting):
         return ratios.of_amounts(policy.sample, draws, actions, actions, width, rng, policy.density)
 
     def rewards(self, runner: Runner) -> Residuals:
-        return Residuals(0.0, self.table.outcome.values)
+        # A row without an outcome has no weight, so any that was earned can stand in.
+        return Residuals(0.0, np.nan_to_num(self.table.outcome.values, nan=self.table.outcomes[0]))
 
     def residuals(self, runner: Runner) -> Residuals:
         return self.memo.once("residuals", lambda: self._residuals(runner))

@@ -51,6 +51,9 @@ class BridgedValue(Estimand):
     def check(self, runner: Runner) -> Findings:
         return self.plain.check(runner)
 
+    def widened(self, found: Estimation, given: Findings, runner: Runner) -> Estimation:
+        return self.plain.widened(found, given, runner)
+
     def segments(self) -> Iterator[Segment]:
         for each in self.plain.segments():
 

@@ -7,7 +7,8 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from ivope.checks import balance, extrapolation
+from ivope.checks import balance, extrapolation, missing
+from ivope.checks.adoption import check_adoption
 from ivope.checks.few_groups import ClusterNoise
 from ivope.checks.findings import Findings
 from ivope.data.tables.columns import Column, label
@@ -151,6 +152,7 @@ class TreatmentEffect(FittedAverage):
 
     def check(self, runner: Runner) -> Findings:
         found, table = super().check(runner), self.table
+        found += missing.check_covariates(table) + check_adoption(table)
         if self.at is not None:
             # The ends of a default grid may be thin, while the mean slope is over logged rows.
             decisive = self.chosen or any(term.arms for term in self.terms)
@@ -183,7 +185,7 @@ class TreatmentEffect(FittedAverage):
 
     def _cluster_noise(self) -> dict[str, ClusterNoise]:
         """That of each average effect, as a line would weigh the rows."""
-        table, problem = self.table, self.problem
+        table, problem = self.table.with_outcomes(), self.problem
         if table.groups.max() + 1 == len(table) or table.has_images:
             return {}
         values = {column.name: column.values[:, None] for column in table["treatment"]}
@@ -241,7 +243,7 @@ class TreatmentEffect(FittedAverage):
         bounded: bool = True,
     ) -> Estimation:
         """Makes the answers from an estimator's curve, its means of arms and its mean slopes."""
-        risks = bool(np.isin(self.table.outcome.values, (0, 1)).all())
+        risks = bool(np.isin(self.table.outcomes, (0, 1)).all())
         others: dict[Hashable, Answer[Any]] = {}
 
         def keep(key: Hashable, answer: Answer[float]) -> None:

@@ -7,6 +7,7 @@ import numpy as np
 
 from ivope.core.features import Function
 from ivope.core.rows import count, point_query
+from ivope.data.tables.gaps import unflagged
 from ivope.data.tables.points import read_like
 from ivope.estimands.base import Fitted
 from ivope.methods.parts.adjusted import Latent
@@ -39,10 +40,14 @@ class FittedFunction:
     @property
     def columns(self) -> list[str]:
         """The columns that it reads."""
-        return [column.name for block in self.blocks for column in block.columns]
+        return [
+            column.name for block in self.blocks for column in block.columns if not column.flags
+        ]
 
     def __call__(self, rows: Any) -> np.ndarray:
         """Gives its value at each row of a table that has all of `columns`."""
-        points = read_like(rows, [column for block in self.blocks for column in block.columns])
+        columns = [column for block in self.blocks for column in block.columns]
+        points = read_like(rows, [column for column in columns if not column.flags])
+        points |= unflagged(columns, points)
         inputs = encode(self.blocks, points, count([c.values for c in points.values()]))[0]
         return self.level + self.spread * self.function(point_query(*inputs))

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from ivope.checks import missing
 from ivope.checks.agreement import check_agreement
 from ivope.checks.few_groups import check_clusters
 from ivope.checks.findings import Findings
@@ -23,6 +24,7 @@ from ivope.estimands.fitted_function import FittedFunction
 from ivope.inference import linear
 from ivope.inference.answer import Answer
 from ivope.inference.cross_fitting import cross_fitted
+from ivope.inference.response import response_chances
 from ivope.inference.sampling import Errors
 from ivope.methods.cevae import CEVAE
 from ivope.methods.dfiv import DFIV
@@ -49,12 +51,13 @@ class TableEstimand(Estimand):
 
     @property
     def spread(self) -> float:
-        return float(self.table.outcome.values.std())
+        return float(self.table.outcomes.std())
 
     def check(self, runner: Runner) -> Findings:
         notices = (*(self.whole.notices if self.whole else ()), *self.table.notices)
         repeats = runner.once(check_repeats, lambda: check_repeats(self.table))
-        return Findings.of(notices) + check_clusters(self.table.groups) + repeats
+        empty = missing.check_outcomes(self.table, response_chances(self.table, runner))
+        return Findings.of(notices) + check_clusters(self.table.groups) + repeats + empty
 
     def on(self, table: Table) -> Self:
         """The same estimand on a segment's table."""
@@ -96,7 +99,7 @@ class FittedAverage(TableEstimand):
 
     @functools.cached_property
     def problem(self) -> TableProblem:
-        return identify(self.table)
+        return identify(self.table.with_outcomes())
 
     @abc.abstractmethod
     def read(self, problem: TableProblem, fit: Fit, errors: Errors) -> Estimation:

@@ -15,6 +15,7 @@ from ivope.estimands.effect import TreatmentEffect
 from ivope.inference.answer import Answer, Variance
 from ivope.inference.arms import Arms
 from ivope.inference.averaging import Interventions, cells_of
+from ivope.inference.response import response_weights
 from ivope.methods.parts.settings import Config
 from ivope.training.runner import Runner
 
@@ -34,6 +35,7 @@ class BackDoorDR(Config):
             raise InputError(reason)
         table, arms, treated = estimand.table, Arms.of(estimand.table, runner), estimand.treated
         (model, residuals), ratios, units = arms.outcomes, arms.ratios(treated), arms.units
+        ratios = ratios * response_weights(table, runner)
         predicted, balances = model.table(), dict[str, Balance]()
         left = dict[int, dict[str, Answer[float]]]()
         population = np.ones(len(table)) if treated is None else 1.0 * (table.actions == treated)

@@ -138,6 +138,8 @@ def _given(logs: Logs, summed: dict[str, Any]) -> Given:
     optional = {name: getattr(logs, name) for name in ("propensities", "weights", "copies")}
     arrays |= {name: values for name, values in optional.items() if values is not None}
     arrays |= {"last_steps": logs.last_steps} if logs.last_steps and "horizon" in summed else {}
+    if lost := logs.lost_steps:
+        arrays["lost_steps"] = {name: lost.columns[name] for name in _ARRAYS.split()[:3]}
     if logs.schema and (logs.schema.coded or logs.schema.actions):
         arrays["schema"] = np.frombuffer(repr(logs.schema).encode(), np.uint8)
     return Given(logs, digest_arrays(arrays))

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ivope.data.tables.table import Table
+from ivope.inference.response import least_chance
 from ivope.inference.units import Units
 from ivope.nuisance import CrossFitted, outcome_model, propensity_model
 from ivope.training.runner import Runner
@@ -44,10 +45,9 @@ class Arms:
     def least(self) -> np.ndarray:
         """Each action's least chance.
 
-        It is 5 / (√n log n), as Gruber and others (2022) advise, or a tenth of a rare one's share.
+        For a rare action, it is a tenth of its share.
         """
-        rows = len(self.table)
-        return np.minimum(5 / (np.sqrt(rows) * np.log(rows)), self.frequencies / 10).clip(1e-12)
+        return np.minimum(least_chance(len(self.table)), self.frequencies / 10).clip(1e-12)
 
     @functools.cached_property
     def taken(self) -> np.ndarray:
@@ -65,14 +65,21 @@ class Arms:
             return 1 / self.taken
         return np.maximum(self.chances[:, treated], self.least[treated]) / self.taken
 
+    @property
+    def heads(self) -> np.ndarray:
+        """Which of the outcome model's predictions is each row's own."""
+        return self.table.actions if self.table.labels else np.zeros(len(self.table), int)
+
     @functools.cached_property
     def outcomes(self) -> tuple[CrossFitted, np.ndarray]:
-        """The outcome model, and its residuals. A continuous action is its last column."""
+        """The outcome model, and its residuals, which are 0 where there is no outcome.
+
+        A continuous action is its last column.
+        """
         table, runner = self.table, self.runner
         runner.progress("modelling the outcome", 0.0)
-        columns, actions, outcomes = table.inputs(), table.actions, table.outcome.values
-        if not table.labels:
-            columns, actions = [*columns, actions], np.zeros(len(table), int)
+        columns, actions, outcomes = table.inputs(), self.heads, table.outcome.values
+        columns = columns if table.labels else [*columns, table.actions]
         facts = columns, actions, len(table.labels) or 1, outcomes, table.groups, runner.seed
         model = outcome_model(*facts, weights=self.units.weights, learner=runner.learners.outcome)
-        return model, outcomes - model.at(actions)
+        return model, np.nan_to_num(outcomes - model.at(actions))

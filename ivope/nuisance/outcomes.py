@@ -41,34 +41,37 @@ def outcome_model(
 
     A continuous action goes among the columns, with `actions` all 0 and `num_actions` 1. With
     sampling `weights` the model is the population's. A `learner` replaces the built-in model.
+    Rows whose outcome is NaN are predicted, and not learned from.
     """
+    seen = ~np.isnan(outcomes)
 
     def fit(rows: np.ndarray, rng: np.random.Generator) -> Model:
+        rows = rows[seen[rows]] if seen[rows].any() else np.flatnonzero(seen)
         return fit_outcome(
             columns, actions, num_actions, outcomes, rows, rng, weights=weights, learner=learner
         )
 
     model = cross_fit(columns, groups, seed, fit)
-    low, high = outcomes.min(), outcomes.max()
-    if learner is None and low < high and np.isin(outcomes, (low, high)).all():
-        return _linked(model, actions, outcomes == high, weights, low, high)
+    low, high = outcomes[seen].min(), outcomes[seen].max()
+    if learner is None and low < high and np.isin(outcomes[seen], (low, high)).all():
+        return _linked(model, actions, outcomes, weights, low, high)
     return model
 
 
 def _linked(
     model: CrossFitted,
     actions: np.ndarray,
-    events: np.ndarray,
+    outcomes: np.ndarray,
     weights: np.ndarray | None,
     low: float,
     high: float,
 ) -> CrossFitted:
     """Passes predictions through a logistic curve (Platt, 1999), if that plainly improves them."""
     held = [np.flatnonzero(model.fold == k) for k in range(len(model.models))]
-    held = [rows[:: 1 + len(rows) // _LINK_ROWS] for rows in held]
-    pairs = zip(model.models, held, strict=True)
+    held = [rows[~np.isnan(outcomes[rows])][:: 1 + len(rows) // _LINK_ROWS] for rows in held]
+    pairs = ((m, rows) for m, rows in zip(model.models, held, strict=True) if len(rows))
     plain = np.concatenate([m(model.columns, r)[np.arange(len(r)), actions[r]] for m, r in pairs])
-    seen, center, scale = events[np.concatenate(held)], plain.mean(), plain.std() or 1.0
+    seen, center, scale = outcomes[np.concatenate(held)] == high, plain.mean(), plain.std() or 1.0
     design = np.column_stack([np.ones(len(plain)), (plain - center) / scale]).astype(np.float32)
     weights = effective(weights, np.concatenate(held))
     theta = softmax_regression(design, seen.astype(int), weights, np.zeros(2), np.full(2, 0.5))

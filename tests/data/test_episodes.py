@@ -206,7 +206,9 @@ def test_logs_that_begin_in_mid_episode():
     frame = table(one_two_three(3))
     some = load_logs(frame[1:])
     assert (codes(some), some.start_episode.tolist()) == (["mid_episode_starts"], [1, 2])
-    none = load_logs(frame[frame.step > 1])
+    late = load_logs(frame[frame.step > 1])
+    assert (codes(late), late.start_episode.tolist()) == (["starts_assumed"], [0, 1, 2])
+    none = load_logs(frame.assign(is_first=0))
     assert (codes(none), trees.num_rows(none.start_observations)) == (["no_start_states"], 0)
     assert len(load_logs(frame.assign(step=frame.step + 1)).start_episode) == 3
 

@@ -56,7 +56,7 @@ def test_shuffled_rows_of_unequal_episodes_with_text_ids():
 
 def test_logs_that_begin_in_mid_episode_need_start_states():
     frame = samples.table(one_two_three(20))
-    frame = frame.assign(step=frame.step + 40)
+    frame = frame.assign(step=frame.step + 40, is_first=0)
     with pytest.raises(ivope.InputError, match="starts"):
         value(frame)
     assert value(frame, starts=np.eye(4)[1:2]) == pytest.approx(2 + 3 / 2, rel=1e-3)

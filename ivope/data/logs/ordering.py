@@ -93,5 +93,6 @@ def _with_starts(steps: Steps, step: np.ndarray) -> Steps:
         "starts_assumed",
         f"The steps begin at {step.min():g}, and not at 0 or 1. They were taken for periods of a "
         "calendar, and each episode's first row for its start. If episodes began earlier, and "
-        "you want the value from there, give those states with --starts.",
+        "you want the value from there, give those states with --starts. Name the column with "
+        "--time-column to confirm that they didn't.",
     )

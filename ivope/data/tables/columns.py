@@ -36,6 +36,7 @@ class Column:
         levels: The labels of a category's codes.
         dummies: The codes that get a coefficient in a linear model.
         pixels: The flat columns that an image was gathered from, if it was.
+        flags: The columns whose empty cells it marks, if it was added for that.
     """
 
     name: str
@@ -43,6 +44,7 @@ class Column:
     levels: tuple[str, ...] = ()
     dummies: tuple[int, ...] = ()
     pixels: tuple[str, ...] = ()
+    flags: tuple[str, ...] = ()
 
     @property
     def kind(self) -> Literal["number", "category", "image"]:

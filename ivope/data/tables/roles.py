@@ -143,7 +143,7 @@ def read_roles(
             given[role] = tuple(data.single(name, role, is_label) for name in listed)
         else:
             given[role] = tuple(data.columns(listed, categories, squares=role in _IMAGE_ROLES))
-    for role in ("outcome", "cluster", "weights") if decisions else ():
+    for role in ("cluster", "weights") if decisions else ():
         _refuse_gaps(data, given.get(role, ()))
     return given
 

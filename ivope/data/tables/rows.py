@@ -1,5 +1,6 @@
 """Which rows of a table are used: the complete ones, less those that can tell nothing."""
 
+from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
@@ -7,7 +8,7 @@ import pandas as pd
 
 from ivope.data.counts import check_amounts
 from ivope.data.tables.cells import first_row
-from ivope.data.tables.columns import ByRole
+from ivope.data.tables.columns import ByRole, Column, label
 from ivope.errors import InputError, Notice
 
 MIN_ROWS = 10  # A convention.
@@ -34,6 +35,23 @@ def complete_rows(given: ByRole, stands_for: np.ndarray) -> tuple[np.ndarray, li
         f"out: {where}. The answer holds for rows like the complete ones."
     )
     return complete, [Notice("dropped_rows", message)] if worst else []
+
+
+def check_recorded(outcome: Column, treatments: Sequence[Column]) -> None:
+    """Refuses an outcome that is empty in nearly all rows, or in all those of an arm."""
+    if (seen := ~outcome.missing()).all():
+        return
+    if seen.sum() < MIN_ROWS:
+        raise InputError(
+            f"Only {seen.sum()} of {len(seen):,} rows are complete (`{outcome.name}` lacks "
+            f"{np.sum(~seen):,}), and at least {MIN_ROWS} are needed. Add rows."
+        )
+    for column in (c for c in treatments if c.levels or len(np.unique(c.values)) == 2):
+        for row in np.flatnonzero(~np.isin(column.values, column.values[seen]))[:1]:
+            raise InputError(
+                f"`{outcome.name}` is empty in every row with `{column.name}` = "
+                f"{label(column.raw()[row])}, so nothing shows its effect. Leave those rows out."
+            )
 
 
 def informative_rows(

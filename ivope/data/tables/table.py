@@ -16,10 +16,11 @@ from ivope.data.names import flag
 from ivope.data.tables.cells import first_row
 from ivope.data.tables.columns import MAX_LEVELS, ByRole, Column, label, places_of, similar_labels
 from ivope.data.tables.copies import check_copies
+from ivope.data.tables.gaps import with_gaps_filled
 from ivope.data.tables.matching import match_actions
 from ivope.data.tables.redundancy import Redundant, prune
 from ivope.data.tables.roles import DESIGN_ROLES, expand, name_roles, read_roles
-from ivope.data.tables.rows import MIN_ROWS, complete_rows, informative_rows
+from ivope.data.tables.rows import MIN_ROWS, check_recorded, complete_rows, informative_rows
 from ivope.data.tables.segments import segment_masks
 from ivope.errors import InputError, Notice
 
@@ -41,7 +42,7 @@ class Table:
         frame: Those rows of the source, with all its columns, which may hold policies.
         given: The columns of every role in those rows, as they were read. Under `counts` is how
             many rows each stands for.
-        outcome: The outcome's column.
+        outcome: The outcome's column. It is NaN in any row that was kept without one.
         roles: The columns of `treatment`, `covariates` and the roles that identify an effect,
             without redundant ones.
         groups: Each row's independent unit, numbered from 0: its cluster, or else itself.
@@ -99,6 +100,20 @@ class Table:
         if self["instruments"]:
             return "instruments"
         return "mediators" if self["mediators"] else "covariates"
+
+    @cached_property
+    def seen(self) -> np.ndarray:
+        """Flags the rows that have an outcome."""
+        return ~self.outcome.missing()
+
+    @property
+    def outcomes(self) -> np.ndarray:
+        """The outcomes of those rows."""
+        return np.asarray(self.outcome.values[self.seen])
+
+    def with_outcomes(self) -> "Table":
+        """Those rows alone."""
+        return self if self.seen.all() else self.only(np.flatnonzero(self.seen))
 
     @property
     def has_images(self) -> bool:
@@ -199,12 +214,16 @@ class Table:
     def facts(self) -> dict[str, Any]:
         """What was read, as JSON can hold it."""
         rows, clusters = round(_stands_for(self.given).sum()), len(self.unit_ids)
-        named = {role: [column.name for column in self[role]] for role in self.roles}
+        named = {role: [c.name for c in self[role] if not c.flags] for role in self.roles}
         facts: dict[str, Any] = {"rows": rows}
         if self.decisions:
             facts |= {"actions": len(self.labels)} if self.labels else {}
         else:
             facts["dropped_rows"] = self.dropped
+        empty = {"missing_outcomes": [~self.seen]}
+        empty["missing_cells"] = [gap.values for gap in self.given.get("gaps", ())]
+        counted = {k: round(np.sum(x @ _stands_for(self.given))) for k, x in empty.items() if x}
+        facts |= {name: count for name, count in counted.items() if count}
         facts |= {"clusters": clusters} if "cluster" in self.given and clusters < rows else {}
         facts["outcome"] = self.outcome.name
         facts |= {role: names for role, names in named.items() if names or self.decisions}
@@ -224,6 +243,7 @@ def read_tables(
     *,
     decisions: bool = False,
     action_type: str | None = None,
+    incomplete: bool = False,
 ) -> list[Table]:
     """Reads the columns that each role names, or takes its array. Gives a table for each outcome.
 
@@ -236,6 +256,8 @@ def read_tables(
         options: How to read a CSV file.
         decisions: Whether this is a bandit without proxies, which loses no row to a missing value.
         action_type: For such a table, "discrete" or "continuous", if its values would mislead.
+        incomplete: Whether to keep the rows that lack a covariate and, where weights can make up
+            for it, those that lack the outcome.
 
     Raises:
         InputError: If a role is missing or misplaced, or the values can't identify an answer.
@@ -247,10 +269,14 @@ def read_tables(
     by = next((column.name for column in given.pop("by", ())), None)
     legal, parts = given.pop("mask_columns", ()), given.pop("heads", ())
     logged, stands_for, tables = given.pop("propensity_column", ()), _stands_for(given), []
+    given = with_gaps_filled(given) if incomplete else given
+    images = any(column.kind == "image" for columns in given.values() for column in columns)
+    weighable = incomplete and not (images or given.keys() & {"absorb", "mediators"})
     for outcome in given["outcome"]:
         own = given | {"outcome": (outcome,)}
+        needed = own | {"outcome": ()} if weighable else own
         everything = np.arange(len(data.frame)), list[Notice]()
-        complete, notices = everything if decisions else complete_rows(own, stands_for)
+        complete, notices = everything if decisions else complete_rows(needed, stands_for)
         rows, idle = informative_rows(data.frame, own, complete)
         table = _of_rows(data.frame, own, rows, decisions)
         checked = tuple(_propensity(column.take(rows), table) for column in logged)
@@ -306,6 +332,7 @@ def _of_rows(
     categories = [column for role in (*roles.values(), absorbed) for column in role]
     redundant: Redundant = ()
     notices: list[Notice] = []
+    check_recorded(outcome, () if decisions else roles["treatment"])
     if not decisions:
         roles, redundant = _without_constant(roles, by)
         _check_values(outcome, roles, sum(len(c.levels) - 1 for c in absorbed))
@@ -395,7 +422,7 @@ def _context(table: Table, names: Sequence[str]) -> tuple[Column, ...]:
 
 def _check_values(outcome: Column, roles: ByRole, effects: int) -> None:
     rows = len(outcome.values)
-    for role, columns in {"outcome": (outcome,), **roles}.items():
+    for role, columns in {"outcome": (outcome.take(~outcome.missing()),), **roles}.items():
         for column in columns:
             if role != "covariates" and not np.ptp(column.values, axis=0).any():
                 raise InputError(
