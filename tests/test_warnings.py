@@ -19,6 +19,7 @@ from sklearn.dummy import DummyClassifier
 from sklearn.linear_model import LinearRegression
 
 import ivope
+from benchmarks import missing
 from tests.codes import in_source
 from tests.promises.releases import RELEASES, recorded
 from tests.weights.journeys import Journeys
@@ -152,7 +153,24 @@ def mid_episode_starts(faulty):
 
 @case
 def no_start_states(faulty):
+    return ivope.load_logs(step_table().assign(is_first=(ROWS % 10 == 0) & (not faulty)))
+
+
+@case
+def starts_assumed(faulty):
     return ivope.load_logs(step_table().query("step > 1" if faulty else "step < 8"))
+
+
+@case
+def irregular_steps(faulty):
+    time = ROWS + faulty * np.random.default_rng(0).random(60)
+    return ivope.load_logs(step_table().assign(time=time).drop(columns=["step", *NEXT]))
+
+
+@case
+def drop_out(faulty):
+    table = missing.Cohort().table(300, leave=0.5 * faulty)
+    return ivope.evaluate(table, missing.treat, horizon=6, **missing.STEPS)
 
 
 @case
@@ -634,6 +652,30 @@ def imbalance(faulty):
     table = {"x": x, "a": 1 * (x + 2 * other > 0), "y": x + noise}
     blind = {"propensity_learner": DummyClassifier()} if faulty else {}
     return ivope.estimate_effect(table, outcome="y", treatment="a", covariates="x", **blind)
+
+
+def with_an_empty(column):
+    table = missing.patients(0, rows=300)[0]
+    table.loc[:20, column] = np.nan
+    return ivope.estimate_effect(table, outcome="y", treatment="a", covariates="old")
+
+
+@case
+def missing_outcomes(faulty):
+    return with_an_empty("y" if faulty else "other")
+
+
+@case
+def missing_covariates(faulty):
+    return with_an_empty("old" if faulty else "other")
+
+
+@case
+def staggered_adoption(faulty):
+    unit, year = np.divmod(np.arange(240), 6)
+    on = (year >= 2 + faulty * (unit % 3)) & (unit < 30)
+    table = {"unit": unit, "year": year, "x": 1 * on, "y": draws(1, 240)[0]}
+    return effect(table, instruments=None, covariates=None, absorb="unit,year", method="linear")
 
 
 @case

@@ -4,7 +4,7 @@ import itertools
 
 import numpy as np
 
-from ivope.checks.findings import Findings
+from ivope.checks.findings import MATERIAL, Findings
 from ivope.data.tables.columns import Column
 from ivope.data.tables.table import Table
 
@@ -22,6 +22,8 @@ def check_adoption(table: Table) -> Findings:
     factors = [*table.absorbed, *(c for c in table["covariates"] if c.levels)][:_MOST_CATEGORIES]
     for treatment in (c for c in table["treatment"] if c.kind != "image" and table.absorbed):
         on = treatment.values != treatment.values.min()
+        if on.mean() > 1 - MATERIAL:  # A dose that nearly everyone has is not taken up.
+            continue
         for unit, period in itertools.permutations(factors, 2):
             if any(unit is c for c in table.absorbed) and (cohorts := _cohorts(on, unit, period)):
                 found.warn(

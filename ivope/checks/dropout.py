@@ -5,7 +5,6 @@ from collections.abc import Callable
 import numpy as np
 
 from ivope.checks.findings import MATERIAL, Findings
-from ivope.checks.missing import NOTABLE
 from ivope.problems.bellman import Bellman
 
 _MOST_USES = 20  # Past this, under 5% of like steps were followed up.
@@ -21,11 +20,12 @@ def _uses(problem: Bellman) -> np.ndarray | None:
 def design_effect(problem: Bellman, occupancy: Callable[[], np.ndarray] | None = None) -> float:
     """By how much a variance grows at most, since some next observations are used many times.
 
-    It is Kish's design effect, with the rows weighted by a policy's `occupancy`.
+    It is Kish's design effect, over the steps that go on, weighted by a policy's `occupancy`.
     """
     if (uses := _uses(problem)) is None:
         return 1.0
-    return float(np.average(uses, weights=occupancy() ** 2 + 1e-300 if occupancy else None))
+    weights = ~problem.logs.terminals * (occupancy() ** 2 if occupancy else 1)
+    return float(np.average(uses, weights=weights)) if weights.any() else 1.0
 
 
 def check_dropout(problem: Bellman, occupancy: Callable[[], np.ndarray]) -> Findings:
@@ -34,9 +34,9 @@ def check_dropout(problem: Bellman, occupancy: Callable[[], np.ndarray]) -> Find
         return Findings()
     shares = occupancy() / (occupancy().sum() or 1)
     borrowed, lone = float(shares @ (1 - 1 / uses)), float(shares @ (uses > _MOST_USES))
-    found = Findings(
-        measured={"imputed_share": borrowed}, ceiling="rough" if borrowed > NOTABLE else "solid"
-    )
+    found = Findings(measured={"imputed_share": borrowed})
+    if borrowed * problem.horizon > MATERIAL:  # The share of episodes that rest on the assumption.
+        found.ceiling = "rough"
     if lone > MATERIAL:
         found.warn(
             "low_coverage",

@@ -10,7 +10,7 @@ from ivope.data.tables.table import Table
 from ivope.inference.units import Units
 from ivope.nuisance.basis import common_levels, one_hot
 
-NOTABLE = 0.01  # Of the rows. With fewer lost, even a wrong assumption about them moves little.
+_NOTABLE = 0.01  # Of the rows. With fewer lost, even a wrong assumption about them moves little.
 _HARDLY_SEEN = 0.05
 _ROWS, _MOST_COLUMNS = 10_000, 12  # Budgets of time.
 
@@ -30,7 +30,7 @@ def check_outcomes(table: Table, chances: np.ndarray) -> Findings:
         "were kept, and taken to be like the rows with the same treatment and covariates that have "
         "one. That fails if the outcome itself decides who is missing. Add whatever predicts that "
         "to the covariates or, if empty means 0, fill those cells in.",
-        "rough" if lost > NOTABLE else "solid",
+        "rough" if lost > _NOTABLE else "solid",
     )
     if lacking > MATERIAL:
         found.warn(

@@ -48,9 +48,9 @@ def _refuse_mixed_zones(frame: pd.DataFrame, name: str) -> None:
 
 
 def _elapsed(times: pd.Series) -> np.ndarray:
-    """The time since the first. Daily rows that never fall on a weekend count working days."""
+    """The time since the first. Where no row falls on a weekend, weekends don't count."""
     elapsed = (times - times.min()).to_numpy().astype("m8[ns]").astype(np.int64)
-    if times.dtype.kind == "M" and times.dt.day_of_week.nunique() == 5 > times.dt.day_of_week.max():
+    if times.dtype.kind == "M" and times.dt.day_of_week.max() < 5:
         days = times.dt.tz_localize(None).to_numpy().astype("M8[D]")
         weekends = (days - days.min()).astype(np.int64) - np.busday_count(days.min(), days)
         return np.asarray(elapsed - weekends * pd.Timedelta(days=1).value)

@@ -308,12 +308,17 @@ class Logs:
         return replace(self, **filled, last_steps=last)
 
     def counts(self) -> dict[str, int]:
-        """The numbers of episodes and transitions, and how the episodes ended."""
-        terminated, linked = int(self.terminals.sum()), self.episode[~self.unlinked()]
-        episodes = int(np.count_nonzero(np.diff(linked, prepend=-1)))
+        """The numbers of episodes and transitions, and how the episodes ended.
+
+        An episode counts even if none of its rows has a next observation.
+        """
+        terminated, episodes = (
+            int(self.terminals.sum()),
+            int((self.lost_steps or self).episode[-1]) + 1,
+        )
         return {
             "episodes": episodes,
-            "transitions": len(linked),
+            "transitions": int(np.sum(~self.unlinked())),
             "terminated": terminated,
             "truncated": episodes - terminated,
         }
