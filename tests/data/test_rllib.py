@@ -1,6 +1,9 @@
 """RLlib's offline data, laid out as its writers do."""
 
+import base64
+import io
 import json
+import zlib
 
 import msgpack
 import numpy as np
@@ -62,7 +65,7 @@ def packed(value):
     return found | ({b"kind": b"", b"shape": value.shape} if value.ndim else {})
 
 
-def chunk(index, start, stop):
+def chunk(index, start, stop, **more):
     each, back = EPISODES[index], min(start, 1)
     state = {
         key: {"data": list(each[key][start - back : stop + extra]), "lookback": back}
@@ -71,7 +74,7 @@ def chunk(index, start, stop):
     state |= {"id_": str(index), "t_started": start, "infos": {b"nd": True, b"kind": b"O"}}
     state["is_terminated"] = bool(each["terminations"][stop - 1])
     state["is_truncated"] = bool(each["truncations"][stop - 1])
-    return msgpack.packb(state, default=packed)
+    return msgpack.packb(state | more, default=packed)
 
 
 def test_episodes_packed_in_chunks(tmp_path):
@@ -81,6 +84,64 @@ def test_episodes_packed_in_chunks(tmp_path):
     logs = load_logs(tmp_path / "a.parquet")
     assert_holds(logs, EPISODES)
     assert codes(logs) == []
+
+
+@pytest.mark.parametrize("form", ["episodes", "steps"])
+def test_run_folders_that_repeat_the_earlier_ones(form, tmp_path):
+    """Worker 1 has the first four episodes, and worker 2 the others."""
+    offsets = np.cumsum([0, *LENGTHS])
+    for worker, number, first, stop in [(1, 1, 0, 1), (1, 2, 0, 3), (1, 10, 0, 4), (2, 1, 4, 7)]:
+        (run := tmp_path / f"task/run-{worker:06}-{number:05}").mkdir(parents=True)
+        table = tensor_table(trees.take(STEPS, slice(offsets[first], offsets[stop])))
+        if form == "episodes":
+            table = pa.table({"item": [chunk(k, 0, LENGTHS[k]) for k in range(first, stop)]})
+        pq.write_table(table[:2], run / "0_000000.parquet")
+        pq.write_table(table[2:], run / "0_000001.parquet")
+    logs = load_logs(tmp_path)
+    assert_holds(logs, EPISODES)
+    assert (logs.dropped, codes(logs)) == ({"repeat of an earlier run folder": 3 + 9}, [])
+
+
+def bound(value):
+    np.save(file := io.BytesIO(), np.array([value], np.float32))
+    return base64.b64encode(zlib.compress(file.getvalue())).decode()
+
+
+def continuous(path, actions, space):
+    """One episode of three steps, each with a density of 0.5."""
+    more = {
+        "actions": {"data": list(np.float32(actions)[:, None]), "lookback": 0},
+        "extra_model_outputs": {"action_logp": {"data": [np.log(0.5)] * 3, "lookback": 0}},
+        "_action_space": space
+        and {"space": "box", "dtype": "<f4", "low": bound(space[0]), "high": bound(space[1])},
+    }
+    pq.write_table(pa.table({"item": [chunk(0, 0, 3, **more)]}), path / "a.parquet")
+    return path / "a.parquet"
+
+
+@pytest.mark.parametrize(
+    ("stored", "space", "told", "taken", "density", "said"),
+    [
+        ([-1, 0, 0.5], (0, 10), None, [0, 5, 7.5], 0.1, ["actions_rescaled"]),
+        (
+            [-3, 0, 0.5],
+            (-1, 1),
+            None,
+            [-1, 0, 0.5],
+            0,
+            ["propensities_ignored", "actions_rescaled"],
+        ),
+        ([-1, 0, 0.5], (-1, 1), None, [-1, 0, 0.5], 0.5, []),
+        ([-3, 0, 0.5], (0, np.inf), None, [-3, 0, 0.5], 0.5, []),
+        ([-3, 0, 0.5], (-5, 5), "none", [-3, 0, 0.5], 0.5, []),
+        ([-3, 0, 0.5], None, None, [-3, 0, 0.5], 0.5, ["action_scale_unknown"]),
+        ([-1, 0, 0.5], None, "0,10", [0, 5, 7.5], 0.1, []),
+    ],
+)
+def test_normalised_actions(stored, space, told, taken, density, said, tmp_path):
+    logs = load_logs(continuous(tmp_path, stored, space), action_bounds=told)
+    assert (logs.actions[:, 0].tolist(), codes(logs)) == (taken, said)
+    assert (0 if logs.propensities is None else logs.propensities[0]) == pytest.approx(density)
 
 
 def test_pickled_observations_are_refused_with_the_setting_that_avoids_them(tmp_path):

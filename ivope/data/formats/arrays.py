@@ -1,5 +1,6 @@
 """Named arrays with D4RL's keys, in memory or in an .npz file."""
 
+import fnmatch
 import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -8,31 +9,34 @@ from typing import Any
 import numpy as np
 
 from ivope.data import masks, trees
-from ivope.data.formats import buffers, experts
+from ivope.data.formats import buffers, experts, scales, torchrl
 from ivope.data.logs import propensities, proxies, stamp
 from ivope.data.logs.steps import Steps, make_steps
+from ivope.data.names import listed
 from ivope.errors import InputError, Notice
 
-# Each role, and the names that stand for it in order of preference.
+# Each role, and the names that stand for it in order of preference. TorchRL keeps what a step
+# led to under `next`, and what led to it at the root, so the former come first.
 KEYS = {
     "observations": ("observations", "observation", "obs", "states", "state"),
     "actions": ("actions", "action", "acts", "act"),
-    "rewards": ("rewards", "reward", "rews", "rew", "next.reward"),
+    "rewards": ("rewards", "next.reward", "reward", "rews", "rew"),
     "next_observations": (
         *("next_observations", "next_observation", "next_obs", "obs_next", "new_obs"),
-        *("next_states", "next_state"),
+        *("next_states", "next_state", "next.observation"),
     ),
     "terminals": (
-        *("terminals", "terminal", "terminations", "termination", "terminated", "terminateds"),
-        *("is_terminal", "dones", "done", "next.done", "discounts", "discount"),
+        *("terminals", "terminal", "terminations", "termination", "next.terminated"),
+        *("terminated", "terminateds", "is_terminal", "dones", "next.done", "done"),
+        *("discounts", "discount"),
     ),
     "timeouts": (
-        *("timeouts", "timeout", "truncations", "truncation", "truncated", "truncateds"),
-        *("next.truncated", "is_last", "episode_terminals"),
+        *("timeouts", "timeout", "truncations", "truncation", "next.truncated"),
+        *("truncated", "truncateds", "is_last", "episode_terminals"),
     ),
     "episode": (
         *("episode", "episode_id", "episode_ids", "episode_index", "eps_id"),
-        *("trajectory", "trajectory_id"),
+        *("trajectory", "trajectory_id", "collector.traj_ids"),
     ),
     "step": ("step", "step_id", "step_index", "timestep", "time_step", "t"),
     "time": ("time", "timestamp"),
@@ -65,13 +69,23 @@ BOOKKEEPING = (stamp.KEY, "indices", "pos", "full")
 
 
 def read_mapping(
-    arrays: Mapping[str, Any], treatment_proxies: Sequence[str] = (), **known: Any
+    arrays: Mapping[str, Any],
+    treatment_proxies: Sequence[str] = (),
+    reward_column: Any = None,
+    action_bounds: Any = None,
+    **known: Any,
 ) -> Steps:
     """Reads the arrays that have a role. Keys such as `observations/cart` nest.
 
     `known` may name the keys of `weights` and `counts`, and otherwise sets fields of `Steps`.
     """
-    columns, keys = pick(arrays)
+    columns, keys = pick(arrays, reward_column)
+    for key, values in columns.get("metrics", {}).items():
+        if (found := np.size(values)) != (size := np.size(columns["rewards"])):
+            raise InputError(
+                f"`{key}` has {found} rows but `{keys['rewards'][0]}` has {size}. Give each "
+                "reward one number a step."
+            )
     is_buffer = buffers.is_vectorised(columns, keys)
     for role in (role for role in AMOUNTS if role in known):
         if (key := known.pop(role)) not in arrays:
@@ -83,34 +97,58 @@ def read_mapping(
         known["treatment_proxies"] = proxies.from_arrays(arrays, treatment_proxies)
     known |= stamp.read(arrays[stamp.KEY].item() if stamp.KEY in arrays else None)
     if is_buffer:
-        return buffers.read(columns, arrays, origin=keys)
-    if is_marked(keys) and (ends := experts.episode_ends(columns, arrays)) is not None:
-        return experts.read(columns, ends, origin=keys, **known)
-    return buffers.without_unfilled(with_roles(columns, keys, **known))
+        steps = buffers.read(columns, arrays, keys)
+        if action_bounds is None and keys["terminals"] == ["dones"]:
+            steps = buffers.on_the_task_scale(steps, arrays.get("action_space"))
+    elif is_marked(keys) and (ends := experts.episode_ends(columns, arrays)) is not None:
+        steps = experts.read(columns, ends, origin=keys, **known)
+    else:
+        steps = buffers.without_unfilled(with_roles(columns, keys, **known))
+    return steps if action_bounds is None else scales.as_told(steps, action_bounds)
 
 
-def used(names: Iterable[str], also: Iterable[str | None] = ()) -> list[str]:
+def used(
+    names: Iterable[str], also: Iterable[str | None] = (), reward_column: Any = None
+) -> list[str]:
     """The keys that are read. Names alone settle that, so other arrays can stay on disk."""
     names = list(names)
-    heads = {key for (key,) in pick({name: name for name in names})[1].values()}
-    return [
-        name for name in names if {name, name.partition("/")[0]} & {*heads, *also, *BOOKKEEPING}
-    ]
+    keys = pick({name: name for name in names}, reward_column)[1]
+    return under(names, [*(key for each in keys.values() for key in each), *also, *BOOKKEEPING])
 
 
-def pick(arrays: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, list[str]]]:
-    """The array or tree for each role, and the key that it came from."""
+def under(names: Iterable[str], heads: Iterable[str | None]) -> list[str]:
+    """The names that are one of `heads`, or a part of one."""
+    starts = tuple(f"{head}/" for head in heads if head)
+    return [name for name in names if f"{name}/".startswith(starts)]
+
+
+def pick_rewards(arrays: Mapping[str, Any], reward_column: Any) -> tuple[dict[str, Any], list[str]]:
+    """The `rewards` that are named, with `metrics` if there are several, and their keys."""
+    paths = {
+        path: leaf for key in arrays for path, leaf in trees.named_leaves(arrays[key], str(key))
+    }
+    named = {key: paths[key] for key in _matching(list(paths), reward_column)}
+    if not named:
+        raise InputError("--reward-column names nothing. Give a key, or leave it out.")
+    first = {"rewards": next(iter(named.values()))}
+    return first | ({"metrics": named} if len(named) > 1 else {}), list(named)
+
+
+def pick(
+    arrays: Mapping[str, Any], reward_column: Any = None
+) -> tuple[dict[str, Any], dict[str, list[str]]]:
+    """The array or tree for each role, and the keys that it came from."""
     columns, keys = {}, {}
+    heads = {re.split(r"[./]", str(key))[0].lower() for key in arrays}
     for role, names in KEYS.items():
-        for name in names:
-            if "/" in name and (found := _nested(arrays, name)) is not None:
-                columns[role], keys[role] = found, [name]
+        likely = (name for name in names if name.partition(".")[0].partition("/")[0] in heads)
+        for path in (path for name in likely for path in (name, name.replace(".", "/"))):
+            if found := _find(arrays, path):
+                columns[role], keys[role] = found[0], [found[1]]
                 break
-            parts = [key for key in arrays if str(key).partition("/")[0].lower() == name]
-            if parts := [key for key in parts if arrays[key] is not None]:
-                columns[role] = trees.from_paths({p.partition("/")[2]: arrays[p] for p in parts})
-                keys[role] = [parts[0].partition("/")[0]]
-                break
+    if reward_column is not None:
+        named, keys["rewards"] = pick_rewards(arrays, reward_column)
+        columns |= named
     for role in REQUIRED:
         if role not in columns:
             raise InputError(
@@ -136,14 +174,37 @@ def refuse_counted_roles(names: Mapping[str, Sequence[str]]) -> None:
             )
 
 
-def _nested(arrays: Mapping[str, Any], path: str) -> Any:
-    head, _, rest = path.partition("/")
-    group = arrays.get(head)
-    return group.get(rest) if isinstance(group, Mapping) else arrays.get(path)
+def _find(arrays: Mapping[str, Any], path: str) -> tuple[Any, str] | None:
+    """The array or tree at a path in any letter case, and that path as the arrays spell it."""
+    depth, parts, spelt = path.count("/") + 1, {}, ""
+    for key, value in arrays.items():
+        steps = str(key).split("/")
+        head = "/".join(steps[:depth])
+        if value is not None and head.lower() == path.lower() and spelt in ("", head):
+            parts["/".join(steps[depth:])], spelt = value, head
+        leads_there = isinstance(value, Mapping) and path.lower().startswith(f"{head.lower()}/")
+        if leads_there and (found := _find(value, path[len(head) + 1 :])):
+            return found[0], f"{head}/{found[1]}"
+    return (trees.from_paths(parts), spelt) if parts else None
+
+
+def _matching(names: Sequence[str], wanted: Any) -> list[str]:
+    """The keys that names and globs stand for, in a list or in text with commas."""
+    found: list[str] = []
+    for name in [wanted] if isinstance(wanted, str) and wanted in names else proxies.listed(wanted):
+        like = [key for key in names if fnmatch.fnmatchcase(key.lower(), name.lower())]
+        if not (matches := [name] if name in names else like):
+            raise InputError(
+                f"--reward-column names `{name}`, which is none of the arrays "
+                f"({listed(names, 30)}). Give a key."
+            )
+        found += matches
+    return list(dict.fromkeys(found))
 
 
 def with_roles(columns: dict[str, Any], names: dict[str, list[str]], **known: Any) -> Steps:
     """`make_steps`, with `terminals` read as its name says: a discount, a `done` or a flag."""
+    columns = torchrl.as_rows(columns, names)
     name = names.get("terminals", [""])[0].lower()
     if not name:
         message = (

@@ -1,4 +1,4 @@
-"""Replay buffers, as Stable-Baselines3 keeps them: rings of shape (capacity, environments, …)."""
+"""Arrays of shape (steps, environments, …): Stable-Baselines3's rings, and vector environments."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -7,11 +7,13 @@ from typing import Any
 import numpy as np
 
 from ivope.data import trees
+from ivope.data.formats import scales
 from ivope.data.logs import endings, episodes
 from ivope.data.logs.steps import Steps, make_steps
 from ivope.errors import InputError
 
 _ROLES = ("observations", "next_observations", "actions", "rewards", "terminals", "timeouts")
+_SCALED = "Stable-Baselines3 stores actions scaled to [-1, 1]"
 
 
 def is_buffer(source: Any) -> bool:
@@ -20,21 +22,27 @@ def is_buffer(source: Any) -> bool:
 
 
 def is_vectorised(columns: Mapping[str, Any], keys: Mapping[str, list[str]]) -> bool:
-    """Whether named arrays have a buffer's keys, and its axis of environments."""
-    if keys.get("terminals") != ["dones"] or not columns.keys() <= set(_ROLES):
+    """Whether named arrays have a buffer's keys or gymnasium's, and an axis of environments."""
+    if not ("terminals" in keys and columns.keys() <= {*_ROLES, "metrics"}):
         return False
-    shapes = {role: getattr(column, "shape", ()) for role, column in columns.items()}
+    shape: tuple[int, ...] = getattr(columns["rewards"], "shape", ())
     axes = {getattr(leaf, "shape", ())[:2] for leaf in trees.leaves(dict(columns))}
-    return len(shapes["actions"]) == 3 and axes == {shapes["rewards"]}
+    if len(shape) != 2 or axes != {shape}:
+        return False
+    if keys["terminals"] == ["dones"] and len(getattr(columns["actions"], "shape", ())) == 3:
+        return True
+    # Only next observations can show which of the two axes is time.
+    has_next = "next_observations" in columns
+    return shape[-1] > 1 and has_next and "discount" not in keys["terminals"][0].lower()
 
 
-def read(columns: dict[str, Any], state: Mapping[str, Any], **known: Any) -> Steps:
+def read(columns: dict[str, Any], state: Mapping[str, Any], keys: dict[str, list[str]]) -> Steps:
     """Reads the filled rows, oldest first and an environment at a time.
 
     Args:
         columns: The arrays, by role.
         state: The buffer's attributes, as far as they were kept.
-        **known: Other fields of `Steps`.
+        keys: The name of each role.
     """
     capacity, count = columns["rewards"].shape
     has_next, has_position = "next_observations" in columns, "pos" in state and "full" in state
@@ -50,20 +58,27 @@ def read(columns: dict[str, Any], state: Mapping[str, Any], **known: Any) -> Ste
         lambda leaf: leaf[rows].swapaxes(0, 1).reshape(len(rows) * count, *leaf.shape[2:]), columns
     )
     done, cut = flat["terminals"] == 1, flat.get("timeouts", 0) == 1
+    is_done = "done" in keys["terminals"][0].lower()  # Such a flag is set at time limits too.
     position = np.tile(np.arange(len(rows)), count)
     steps = make_steps(
         **flat
-        | {"terminals": done & np.logical_not(cut), "timeouts": cut | (position == len(rows) - 1)},
-        is_first=np.where(position == 0, not wrapped, np.roll(done, 1)),
-        after_termination="restart",
-        **known,
+        | {
+            "terminals": done & np.logical_not(cut & is_done),
+            "timeouts": cut | (position == len(rows) - 1),
+        },
+        is_first=np.where(position == 0, not wrapped, np.roll(done | cut, 1)),
+        origin=keys,
     )
     if not has_position:
         _check_axes(steps)
         steps = _noting_unfilled(steps, (capacity - len(rows)) * count)
-    if done.any() and not state.get("handle_timeout_termination", "timeouts" in columns):
+    if (
+        is_done
+        and done.any()
+        and not state.get("handle_timeout_termination", "timeouts" in columns)
+    ):
         steps = steps.assuming_terminations("The buffer marks time limits as `dones` alone")
-    return _on_the_task_scale(steps, state.get("action_space"))
+    return steps
 
 
 def without_unfilled(steps: Steps) -> Steps:
@@ -121,17 +136,11 @@ def _check_axes(steps: Steps) -> None:
         )
 
 
-def _on_the_task_scale(steps: Steps, space: Any) -> Steps:
+def on_the_task_scale(steps: Steps, space: Any) -> Steps:
     """Undoes the scaling to [−1, 1] with which off-policy algorithms store their actions."""
+    is_scaled = np.abs(steps.actions).max() <= 1 + 1e-6  # Or else the user filled the buffer.
     if not hasattr(space, "low"):
-        return steps
-    steps = replace(steps, action_type="continuous")
-    low, high = np.ravel(space.low), np.ravel(space.high)
-    is_unit = np.all(low == -1) and np.all(high == 1)
-    if is_unit or not np.isfinite(high - low).all() or np.abs(steps.actions).max() > 1 + 1e-6:
-        return steps
-    return replace(steps, actions=low + (steps.actions + 1) / 2 * (high - low)).noting(
-        "actions_rescaled",
-        "Stable-Baselines3 stores actions scaled to [-1, 1], so they were put back on the scale of "
-        "the action space. If you filled the buffer yourself, pass its arrays in a dict.",
-    )
+        return scales.noting_unknown(steps, _SCALED) if is_scaled else steps
+    if not is_scaled:
+        return replace(steps, action_type="continuous")
+    return scales.as_declared(steps, space.low, space.high, _SCALED)

@@ -6,17 +6,17 @@ from typing import Any
 import numpy as np
 
 from ivope.data import limits, trees
-from ivope.data.formats import arrays
+from ivope.data.formats import arrays, torchrl
 from ivope.data.logs.steps import Steps, make_steps
 from ivope.errors import InputError
 
 Episode = dict[str, Any]
 
 
-def read_iterable(source: Iterable[Any]) -> Steps:
+def read_iterable(source: Iterable[Any], reward_column: Any = None) -> Steps:
     """Reads Minari or d3rlpy episodes, or a mapping of arrays for each episode."""
     names: dict[str, list[str]] = {}
-    columns = join(_picked(item, names) for item in source)
+    columns = join(_picked(torchrl.plain(item), names, reward_column) for item in source)
     return arrays.with_roles(columns, names)
 
 
@@ -76,16 +76,26 @@ def d3rlpy_episode(observations: Any, actions: Any, rewards: Any, terminated: An
     }
 
 
-def _picked(item: Any, names: dict[str, list[str]]) -> Episode:
+def rewards_of_steps(columns: Episode, size: int) -> Episode:
+    """The rewards and metrics of `size` steps. Minari's `infos` begin with that of the reset."""
+    found = {role: columns[role] for role in ("rewards", "metrics") if role in columns}
+    return dict(trees.map_leaves(lambda x: x[1:] if np.shape(x)[:1] == (size + 1,) else x, found))
+
+
+def _picked(item: Any, names: dict[str, list[str]], reward_column: Any) -> Episode:
     fields = item if isinstance(item, Mapping) else getattr(item, "__dict__", {})
     if not fields:
         raise InputError(
             f"An item of type {type(item).__name__} is not an episode. Give RLDS, Minari or "
             "d3rlpy episodes, or a dict of arrays for each episode."
         )
-    if not isinstance(item, Mapping) and "terminated" in fields:
+    if not isinstance(item, Mapping) and hasattr(item, "terminated"):
+        # An episode that d3rlpy collected itself has these as properties.
         fields = d3rlpy_episode(item.observations, item.actions, item.rewards, item.terminated)
-    columns, keys = arrays.pick(fields)
+    columns, keys = arrays.pick(fields, reward_column)
+    columns = torchrl.as_rows(columns, keys)
+    if reward_column is not None:
+        columns |= rewards_of_steps(columns, trees.num_rows(columns["actions"]))
     if np.ndim(columns["rewards"]) and np.ndim(columns.get("terminals", ())) == 0:
         last = np.arange(len(columns["rewards"])) == len(columns["rewards"]) - 1
         columns["terminals"] = last & bool(columns["terminals"])  # As imitation has it.
@@ -98,7 +108,7 @@ def _picked(item: Any, names: dict[str, list[str]]) -> Episode:
         masks = trees.map_leaves(np.asarray, columns["action_masks"])
         columns["action_masks"] = trees.take(masks, slice(len(columns["rewards"])))
     names.update({role: key for role, key in keys.items() if role != "episode"})
-    return {role: columns[role] for role in names if role in columns}
+    return {role: columns[role] for role in (*names, "metrics") if role in columns}
 
 
 def _checked(episodes: Iterable[Episode]) -> Iterator[Episode]:

@@ -34,10 +34,10 @@ class Datasets:
         group = self.file.get("data")
         return hasattr(group, "keys") and any(name.startswith("demo_") for name in group)
 
-    def used(self) -> list[str]:
+    def used(self, reward_column: Any = None) -> list[str]:
         """The paths of the flat arrays that are read."""
-        nested = [key for key in arrays.KEYS["propensities"] if "/" in key and key in self.file]
-        return [path for key in arrays.used([*self.file, *nested]) for path in self.under(key)]
+        paths = [path for name in self.file for path in self.under(name)]
+        return arrays.used(paths, reward_column=reward_column)
 
     def dataset(self, name: str) -> Any:
         """One dataset, unread."""
@@ -56,8 +56,8 @@ class Datasets:
 
     def under(self, name: str) -> list[str]:
         """The paths of a dataset, or of all those in a group."""
-        item = self.file[name]
-        if hasattr(item, "shape"):
+        item = self.file.get(name)  # None for a link that leads nowhere.
+        if not hasattr(item, "keys"):
             return [name]
         return [path for child in item for path in self.under(f"{name}/{child}")]
 
@@ -69,12 +69,18 @@ def open_datasets(path: Path) -> Iterator[Datasets]:
         yield Datasets(file)
 
 
-def read(path: Path) -> Steps:
+def read(path: Path, reward_column: Any = None, **options: Any) -> Steps:
     """Reads a D4RL or d3rlpy file, which is told by its keys."""
     with open_datasets(path) as data:
         if data.is_d3rlpy:
+            if reward_column is not None or options:
+                raise InputError(
+                    "A d3rlpy file has one reward, and its actions as they were taken. Leave out "
+                    "--reward-column and --action-bounds."
+                )
             return episodic.read_episodes(_d3rlpy_episodes(data), origin={"format": "d3rlpy"})
-        steps = arrays.read_mapping({path: data.read(path) for path in data.used()})
+        found = {path: data.read(path) for path in data.used(reward_column)}
+        steps = arrays.read_mapping(found, reward_column=reward_column, **options)
         return replace(steps, origin={"format": "D4RL"} | steps.origin)
 
 

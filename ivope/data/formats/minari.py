@@ -1,5 +1,6 @@
 """Minari datasets, stored as HDF5, Arrow or Parquet."""
 
+import contextlib
 import functools
 import json
 import re
@@ -11,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from ivope.data import limits, trees
-from ivope.data.formats import episodic, hdf5, images
+from ivope.data.formats import arrays, episodic, hdf5, images
 from ivope.data.logs import choices
 from ivope.data.logs.steps import Steps
 
@@ -22,7 +23,7 @@ _JPEG = b"\xff\xd8\xff"
 _PLAIN = {"rewards": "rewards", "terminals": "terminations", "timeouts": "truncations"}
 
 
-def read(folder: Path) -> Steps:
+def read(folder: Path, reward_column: Any = None) -> Steps:
     """Reads the `data` folder of a dataset."""
     if (folder / "metadata.json").exists():
         about = json.loads((folder / "metadata.json").read_bytes())
@@ -38,6 +39,7 @@ def read(folder: Path) -> Steps:
     episodes = (
         {key: _decode(spaces[key], get(key), key, skipped) for key in _SPACES}
         | {role: get(key) for role, key in _PLAIN.items()}
+        | ({} if reward_column is None else _named_rewards(get, reward_column))
         for get in stored(folder, storage, int(about["total_episodes"]))
     )
     steps = episodic.read_episodes(episodes, origin={"format": "Minari"})
@@ -50,6 +52,14 @@ def read(folder: Path) -> Steps:
         steps = episodic.noting_flat(steps, "The metadata has no observation space")
     episodic.check_total(steps, about["total_steps"])
     return episodic.noting_skipped(steps, skipped)
+
+
+def _named_rewards(get: Getter, reward_column: Any) -> episodic.Episode:
+    offered = {"rewards": get("rewards")}
+    with contextlib.suppress(KeyError):
+        offered["infos"] = get("infos")
+    named = arrays.pick_rewards(offered, reward_column)[0]
+    return episodic.rewards_of_steps(named, len(offered["rewards"]))
 
 
 def _from_hdf5(folder: Path, storage: str, count: int) -> Iterator[Getter]:
@@ -69,8 +79,8 @@ def _from_arrow(folder: Path, storage: str, count: int) -> Iterator[Getter]:
 
     def get(table: Any, key: str) -> trees.Tree:
         column = table[key].combine_chunks()
-        # All columns have T + 1 rows, and only the observations use the last.
-        return from_arrow(column if key == "observations" else column[:-1])
+        # All columns have T + 1 rows, and only the observations and infos use the last.
+        return from_arrow(column if key in ("observations", "infos") else column[:-1])
 
     for part in (folder / str(index) for index in range(count)):
         table = dataset(part, format=storage, ignore_prefixes=["metadata.json", "."]).to_table()

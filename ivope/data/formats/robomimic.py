@@ -1,11 +1,12 @@
 """robomimic's HDF5 files: a group `data/demo_N` for each episode."""
 
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from ivope.data import trees
-from ivope.data.formats import episodic, hdf5
+from ivope.data.formats import arrays, episodic, hdf5
 from ivope.data.logs.steps import Steps
 from ivope.errors import InputError
 
@@ -18,12 +19,12 @@ _ROLES = {
 }
 
 
-def read(path: Path, split: str | None = None) -> Steps:
+def read(path: Path, split: str | None = None, reward_column: Any = None) -> Steps:
     """Reads all demonstrations, or those that a filter key under `mask` lists."""
     with hdf5.open_datasets(path) as data:
         names = sorted(_demos(data, split), key=lambda name: (len(name), name))
         # `dones` is set on every step that ends in success, and the demonstration goes on.
-        episodes = (_episode(data, f"data/{name}") for name in names)
+        episodes = (_episode(data, f"data/{name}", reward_column) for name in names)
         steps = episodic.read_episodes(episodes, after_termination="ignore")
         if split is None:
             episodic.check_total(steps, data.file["data"].attrs.get("total", len(steps)))
@@ -46,10 +47,15 @@ def _demos(data: hdf5.Datasets, split: str | None) -> list[str]:
     return [name.decode() for name in data.read(f"mask/{split}")]
 
 
-def _episode(data: hdf5.Datasets, demo: str) -> episodic.Episode:
+def _episode(data: hdf5.Datasets, demo: str, reward_column: Any) -> episodic.Episode:
     found = {}
+    if reward_column is not None:
+        paths = {path[len(demo) + 1 :]: path for path in data.under(demo)}
+        found = trees.map_leaves(data.read, arrays.pick_rewards(paths, reward_column)[0])
     for role, key in _ROLES.items():
         name = f"{demo}/{key}"
+        if role in found:
+            continue
         if name in data.file:
             parts = {path[len(name) + 1 :]: data.read(path) for path in data.under(name)}
             found[role] = trees.from_paths(parts)

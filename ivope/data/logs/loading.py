@@ -3,13 +3,24 @@
 import difflib
 import itertools
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence, Sized
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from ivope.data.files import reading
-from ivope.data.formats import arrays, buffers, episodic, hdf5, minari, npz, rlds, robomimic, tfds
+from ivope.data.formats import (
+    arrays,
+    buffers,
+    episodic,
+    hdf5,
+    minari,
+    npz,
+    rlds,
+    robomimic,
+    tfds,
+    torchrl,
+)
 from ivope.data.formats.detection import identify
 from ivope.data.logs import propensities, proxies
 from ivope.data.logs.assembly import assemble
@@ -23,9 +34,18 @@ COMMON_OPTIONS = (
     *("action_type", "endings_are_time_limits", "time_limit"),
     *("layout", "after_termination"),
 )
-_ARRAY_OPTIONS = ("treatment_proxies", *arrays.AMOUNTS)
+_ARRAY_OPTIONS = ("reward_column", "action_bounds", "treatment_proxies", *arrays.AMOUNTS)
+_FORMAT_OPTIONS = {
+    "NPZ": _ARRAY_OPTIONS,
+    "HDF5": ("reward_column", "action_bounds"),
+    "Minari": ("reward_column",),
+    "robomimic": ("reward_column", "split"),
+    "RLDS": ("split",),
+    "RLlib": ("action_bounds",),
+    "imitation": (),
+}
 _TABLE_OPTIONS = (*arrays.OPTIONS.values(), "categorical", "treatment_proxies")
-LOG_OPTIONS = (*COMMON_OPTIONS, "split", *_TABLE_OPTIONS, *CSV_OPTIONS)
+LOG_OPTIONS = (*COMMON_OPTIONS, "split", "action_bounds", *_TABLE_OPTIONS, *CSV_OPTIONS)
 
 
 def load_logs(source: Any, *, one_step: bool = False, **options: Any) -> Logs:
@@ -43,6 +63,9 @@ def load_logs(source: Any, *, one_step: bool = False, **options: Any) -> Logs:
             `reward_column="profit"`, and `categorical`. For CSV, `delimiter`, `decimal`,
             `thousands`, `encoding` and `skip_rows`. For tables and named arrays,
             `treatment_proxies`, and the column or key of the episodes' `weights` or `counts`.
+            For named arrays, Minari, robomimic and episodes in memory, `reward_column` names keys.
+            For named arrays, buffers and RLlib, `action_bounds` gives the task's LOW,HIGH for
+            actions that are stored in [−1, 1], or "none" to take them as they are.
 
     Raises:
         InputError: If the logs can't be read or used. The message names the file.
@@ -62,7 +85,7 @@ def load_logs(source: Any, *, one_step: bool = False, **options: Any) -> Logs:
         return Logs(**assemble(steps, **common, one_step=one_step and not isinstance(source, Logs)))
 
     if not isinstance(source, str | os.PathLike):
-        return assembled(_from_memory(source, options, one_step))
+        return assembled(_from_memory(torchrl.plain(source), options, one_step))
     path = Path(source).expanduser()
     with reading(path, "logs"):
         kind, location = identify(path)
@@ -81,36 +104,37 @@ def _from_file(kind: str, path: Path, options: dict[str, Any], one_step: bool) -
     if kind in ("CSV", "Parquet", "Excel", "Stata", "LeRobot") or as_table:
         return _from_table(path, kind, options, one_step)
     options = _chosen(options)
+    _check_options(options, kind, _FORMAT_OPTIONS[kind])
     if kind == "NPZ":
-        _check_options(options, kind, _ARRAY_OPTIONS)
         named = [*options.get("treatment_proxies", ()), *map(options.get, arrays.AMOUNTS)]
-        read = npz.read_arrays(path, lambda keys: arrays.used(keys, named))
+        rewards = options.get("reward_column")
+        read = npz.read_arrays(path, lambda keys: arrays.used(keys, named, rewards))
         return arrays.read_mapping(read, **options)
-    _check_options(options, kind, ["split"] if kind in ("RLDS", "robomimic") else [])
     if kind in ("RLlib", "imitation"):
         from ivope.data.formats import imitation, rllib  # They import pandas, which is slow.
 
-        return (rllib if kind == "RLlib" else imitation).read(path)
+        return rllib.read(path, **options) if kind == "RLlib" else imitation.read(path)
     reader = {"HDF5": hdf5, "Minari": minari, "RLDS": tfds, "robomimic": robomimic}[kind]
     return reader.read(path, **options)
 
 
 def _from_memory(source: Any, options: dict[str, Any], one_step: bool) -> Steps:
-    names_columns = any("_column" in key for key in _chosen(options))
     is_table = hasattr(source, "iloc") or hasattr(source, "__arrow_c_stream__")
-    if is_table or (isinstance(source, Mapping) and names_columns):
+    if is_table or (isinstance(source, Mapping) and _holds_columns(source, _chosen(options))):
         return _from_table(source, "a table in memory", options, one_step)
-    options, own = _chosen(options), _ARRAY_OPTIONS if isinstance(source, Mapping) else ()
-    _check_options(options, f"a {type(source).__name__}", own)
+    options, kind = _chosen(options), f"a {type(source).__name__}"
     if isinstance(source, Logs):
+        _check_options(options, kind, ())
         kept = ("dropped", "origin", "choices", "schema", "metrics", "treatment_proxies")
         known = {name: getattr(source, name) for name in kept}
         known["action_type"] = source.action_type
         return make_steps(**source.to_arrays(), **known)
-    if buffers.is_buffer(source):
-        return arrays.read_mapping(vars(source))
-    if isinstance(source, Mapping) or hasattr(source, "_asdict"):
-        named = source if isinstance(source, Mapping) else source._asdict()
+    if isinstance(source, Mapping):
+        _check_options(options, kind, _ARRAY_OPTIONS)
+        return arrays.read_mapping(source, **options)
+    if buffers.is_buffer(source) or hasattr(source, "_asdict"):
+        _check_options(options, kind, _FORMAT_OPTIONS["HDF5"])
+        named = vars(source) if buffers.is_buffer(source) else source._asdict()
         return arrays.read_mapping(named, **options)
     episodes = getattr(source, "episodes", source)  # As d3rlpy's buffers hold them.
     if not isinstance(episodes, Iterable):
@@ -121,7 +145,26 @@ def _from_memory(source: Any, options: dict[str, Any], one_step: bool) -> Steps:
     items = iter(episodes)
     head = list(itertools.islice(items, 1))
     is_rlds = head and isinstance(head[0], Mapping) and "steps" in head[0]
-    return (rlds.read_episodes if is_rlds else episodic.read_iterable)(itertools.chain(head, items))
+    _check_options(options, kind, () if is_rlds else ("reward_column",))
+    items = itertools.chain(head, items)
+    return rlds.read_episodes(items) if is_rlds else episodic.read_iterable(items, **options)
+
+
+def _holds_columns(source: Mapping[str, Any], options: dict[str, Any]) -> bool:
+    """Whether a mapping is read as a table. Rewards can also be named among other arrays."""
+    named = {key for key in options if "_column" in key}
+    if named != {"reward_column"}:
+        return bool(named)
+    is_flat = all(
+        isinstance(each, Sized)
+        and not isinstance(each, Mapping)
+        and getattr(each, "ndim", 1) in (1, 2)
+        for each in source.values()
+    )
+    if not is_flat or "action_bounds" in options or len(set(map(len, source.values()))) > 1:
+        return False
+    # Vector environments give every array a second axis, and TorchRL most.
+    return any(getattr(each, "ndim", 1) == 1 for each in source.values())
 
 
 def _from_table(source: Any, kind: str, options: dict[str, Any], one_step: bool) -> Steps:
