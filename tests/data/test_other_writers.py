@@ -1,6 +1,7 @@
 """Files of Stable-Baselines, imitation, robomimic and LeRobot, laid out as they write them."""
 
 import json
+from collections.abc import Mapping
 from types import SimpleNamespace
 
 import h5py
@@ -133,6 +134,24 @@ def test_a_buffers_actions_return_to_the_scale_of_the_task():
     assert codes(logs) == ["actions_rescaled"]
 
 
+def test_a_buffers_arrays_need_the_bounds_to_be_given():
+    held = buffer(ENVIRONMENTS[:1], 13)
+    assert codes(load_logs(held)) == []
+    quarters = flat(ENVIRONMENTS[0])["actions"] / 4
+    held["actions"] = np.dstack([held["actions"] / 4] * 2)
+    assert codes(load_logs(held)) == ["action_scale_unknown"]
+    assert codes(load_logs(held | {"actions": held["actions"] + 1})) == []
+    for told, expected in [
+        ("none", [quarters] * 2),
+        ([[0, 2], [-4, 4]], [quarters + 1, 4 * quarters]),
+    ]:
+        logs = load_logs(held, action_bounds=told)
+        assert (logs.actions.T.tolist(), codes(logs)) == (np.array(expected).tolist(), [])
+    for told in ("2", "2,-2", "a,b", "0,inf", "0,1,0,1,0,1"):
+        with pytest.raises(InputError, match="pair"):
+            load_logs(held, action_bounds=told)
+
+
 def test_episodes_along_the_first_axis_are_not_taken_for_a_buffer():
     held = without(buffer(ENVIRONMENTS, 12), "pos", "full", "n_envs")
     with pytest.raises(InputError, match="don't follow each other"):
@@ -202,3 +221,104 @@ def test_lerobot(tmp_path):
     for logs in (load_logs(frame), load_logs(tmp_path)):
         assert logs.counts() == {"episodes": 7, "transitions": 19, "terminated": 4, "truncated": 3}
     assert codes(logs) == ["done_includes_time_limits", "parts_skipped"]
+
+
+@pytest.mark.parametrize("as_limits", [False, True])
+def test_pushts_last_frame_is_a_final_observation(as_limits):
+    """Its converter moves rewards and flags up a row, and repeats the last of each."""
+    frames = [
+        {
+            "observation.state": list(each["observations"]),
+            "action": np.append(each["actions"], 0),
+            "episode_index": index,
+            "next.reward": np.append(each["rewards"], each["rewards"][-1]),
+            "next.done": np.arange(len(each["observations"])) >= len(each["rewards"]) - 1,
+        }
+        for index, each in enumerate(EPISODES)
+    ]
+    frame = pd.concat(map(pd.DataFrame, frames), ignore_index=True)
+    logs = load_logs(frame, endings_are_time_limits=as_limits)
+    assert_holds(logs, random_episodes(0, terminated=[1] * 6 + [not as_limits]))
+    assert codes(logs) == []
+
+
+def test_a_d3rlpy_buffer_that_was_filled_online():
+    class Active:
+        def __init__(self, each):
+            self._each = each
+
+        observations = property(lambda self: self._each["observations"][:-1])
+        actions = property(lambda self: self._each["actions"])
+        rewards = property(lambda self: self._each["rewards"][:, None])
+        terminated = property(lambda self: self._each["terminations"][-1])
+
+    logs = load_logs(SimpleNamespace(episodes=[Active(each) for each in EPISODES]))
+    assert logs.counts() == {"episodes": 7, "transitions": 19, "terminated": 4, "truncated": 3}
+    assert logs.rewards.tolist() == ARRAYS["rewards"][~ARRAYS["timeouts"]].tolist()
+
+
+class TensorDict(Mapping):
+    """Unlike other mappings, it iterates over its rows."""
+
+    def __init__(self, parts):
+        self.to_dict = self.flatten_keys = lambda: parts
+
+    def __getitem__(self, key):
+        return self.to_dict()[key]
+
+    def __iter__(self):
+        return (trees.take(self.to_dict(), row) for row in range(len(self)))
+
+    def __len__(self):
+        return len(self["action"])
+
+
+class TensorBuffer(dict):
+    storage = sampler = append_transform = None
+
+    def __getitem__(self, rows):
+        return TensorDict(trees.take(dict(self.items()), rows))
+
+
+def torchrl(episodes):
+    """The flags at the root are those of the state before the step, and actions are one-hot."""
+    steps = flat(episodes)
+    flags = {"terminated": steps["terminals"][:, None], "truncated": steps["timeouts"][:, None]}
+    flags["done"] = flags["terminated"] | flags["truncated"]
+    return trees.map_leaves(np.zeros_like, flags) | {
+        "observation": steps["observations"],
+        "action": np.eye(3, dtype=int)[steps["actions"]],
+        "collector": {"traj_ids": load_logs(steps).episode},
+        "next": flags
+        | {"observation": steps["next_observations"], "reward": steps["rewards"][:, None]},
+    }
+
+
+@pytest.mark.parametrize(
+    "form", ["tensordict", "buffer", "batch", "episodes", "npz", "hdf5", "table"]
+)
+def test_torchrl_keeps_a_steps_outcome_under_next(form, tmp_path):
+    held = torchrl(EPISODES)
+    paths = dict(trees.named_leaves(held))
+    dotted = {path.replace("/", "."): leaf for path, leaf in paths.items()}
+    np.savez(tmp_path / "a.npz", **dotted)
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        file.update(paths)
+    sources = {
+        "tensordict": TensorDict(held),
+        "buffer": TensorBuffer(held),
+        "batch": trees.map_leaves(lambda leaf: leaf.reshape(2, 11, *leaf.shape[1:]), held),
+        "episodes": [TensorDict(torchrl([each])) for each in EPISODES],
+        "npz": tmp_path / "a.npz",
+        "hdf5": tmp_path / "a.h5",
+        "table": pd.DataFrame({name: list(leaf.squeeze()) for name, leaf in dotted.items()}),
+    }
+    logs = load_logs(sources[form])
+    assert_holds(logs, EPISODES)
+    assert codes(logs) == []
+
+
+def test_torchrls_binary_heads_are_not_taken_for_one_hot():
+    held = torchrl(EPISODES)
+    held["action"][0] = 1
+    assert load_logs(held).heads == (2, 2, 2)

@@ -1,28 +1,55 @@
-"""Episodes that run on after a termination, as in D4RL's antmaze, which resets only on time."""
+"""What follows an ending and is no new episode.
+
+D4RL's antmaze resets only on time, so it runs on after a termination. LeRobot's pusht adds a frame,
+and gymnasium's vector environments a row for the reset.
+"""
 
 from dataclasses import replace
 
 import numpy as np
 
-from ivope.data.logs import endings, episodes
+from ivope.data.logs import endings, episodes, layouts
+from ivope.data.logs import resets as reset_rows
 from ivope.data.logs.steps import Steps
 from ivope.errors import InputError
 
-CHOICES = ("restart", "ignore")
+CHOICES = ("restart", "ignore", reset_rows.SKIP)
 DROPPED = "step after a terminal step"
 _CERTAIN, _SUSPECT = 1e-3, 0.05  # Conventional levels of the exact test: to drop rows, and to warn.
 
 
 def resolve(steps: Steps, choice: str | None, time_limit: int | None) -> Steps:
-    """Leaves out the rows between a termination and the next reset, if they are no new episode.
+    """Leaves out the rows between an ending and the next start.
 
     Args:
         steps: Transitions in time order.
-        choice: One of `CHOICES`, or None to tell from the rows.
+        choice: One of `CHOICES`, or None to go by the format, and then by the rows.
         time_limit: The number of rows between resets, where the logs don't mark them.
     """
     if choice not in (None, *CHOICES):
-        raise InputError(f"`after_termination` is {choice!r}. Use 'restart' or 'ignore'.")
+        raise InputError(f"`after_termination` is {choice!r}. Use 'restart', 'ignore' or 'skip'.")
+    steps = _without_final_frames(steps)
+    if choice == reset_rows.SKIP:
+        return reset_rows.resolve(steps, True, time_limit)
+    if choice is None and steps.after_termination != "ignore":
+        steps = reset_rows.resolve(steps, False, time_limit)
+    return _up_to_terminations(steps, choice or steps.after_termination, time_limit)
+
+
+def _without_final_frames(steps: Steps) -> Steps:
+    """Where `next.done` and `next.reward` were moved up a row, the last frame repeats them both."""
+    if steps.origin.get("terminals") != ["next.done"] or steps.next_observations is not None:
+        return steps
+    last = steps.label_ends()
+    before = np.r_[last[1:], False] & ~last
+    doubled = before.any() and np.array_equal(steps.terminals, last | before)
+    if not (doubled and np.all((steps.rewards == np.roll(steps.rewards, -1))[before])):
+        return steps
+    padded = replace(steps, rewards=np.where(last, 0, steps.rewards))
+    return layouts.as_transitions(padded, "final-row")
+
+
+def _up_to_terminations(steps: Steps, choice: str | None, time_limit: int | None) -> Steps:
     resets = replace(steps, terminals=np.zeros(len(steps), bool)).ends()
     inside = steps.terminals & ~resets
     if choice == "restart" or not inside.any():
