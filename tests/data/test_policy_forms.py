@@ -1,6 +1,7 @@
 """The ways of giving a policy: files, modules, ONNX, Acme actors and Haiku functions."""
 
 import sys
+from types import SimpleNamespace
 
 import acme
 import haiku as hk
@@ -11,8 +12,9 @@ import pytest
 from scipy.special import softmax
 
 from ivope.data import bind_policy, haiku_policy, load_logs
+from ivope.data.policies.replay import Visits, replay
 from ivope.errors import InputError
-from tests.data.samples import random_episodes
+from tests.data.samples import codes, episode, random_episodes
 
 EPISODES = random_episodes(0)
 LOGS = load_logs(EPISODES)
@@ -161,6 +163,96 @@ def test_rllibs_onnx_export(tmp_path):
     export(path, "float[n, 2] x, float[n, 8] state_ins")
     with pytest.raises(InputError, match="recurrent"):
         bind_policy(path, LOGS)
+
+
+def rllib_export(path, body, width):
+    inputs = "float[n, 2] obs, double[m] state_ins"
+    outputs = f"float[n, {width}] output, double[m] state_outs"
+    return export(
+        path, inputs, outputs, f"x = Identity(obs) {body} state_outs = Identity(state_ins)"
+    )
+
+
+def test_rllibs_means_need_the_tasks_bounds(tmp_path):
+    path = rllib_export(tmp_path / "p.onnx", "output = MatMul(x, w)", 3)
+    logs = load_logs(EPISODES, action_type="continuous")
+    assert "action_scale_unknown" in codes(bind_policy(f"{path}:mean", logs))
+    assert "action_scale_unknown" not in codes(bind_policy(f"{path}:mean:none", logs))
+    bound = bind_policy(f"{path}:mean:0,2", logs)
+    seen = np.array([[-3, 0], [-0.5, 0], [0.25, 0], [2, 0]])
+    assert (bound.sample(seen, None)[:, 0].tolist(), codes(bound)) == ([0, 0.5, 1.25, 2], [])
+
+
+@pytest.mark.parametrize("head", ["", ":mean", ":argmax", ":output:softmax"])
+def test_rllibs_export_of_sac_returns_the_observation(head, tmp_path):
+    path = rllib_export(tmp_path / "p.onnx", "output = Identity(obs)", 2)
+    with pytest.raises(InputError, match="the observation itself"):
+        bind_policy(path + head, LOGS)
+
+
+def test_rllibs_export_of_dqn_stops_at_a_hidden_layer(tmp_path):
+    def with_layers(*names):
+        model = onnx.load(path := rllib_export(tmp_path / "p.onnx", "output = MatMul(x, w)", 3))
+        for name in names:
+            model.graph.initializer.append(onnx.numpy_helper.from_array(WEIGHTS, name))
+        onnx.save(model, path)
+        return path
+
+    hidden, greedy = "_hidden_layers.0._model.0.weight", np.eye(3)[EXPECTED.argmax(1)]
+    with pytest.raises(InputError, match="a hidden layer"):
+        bind_policy(f"{with_layers(hidden)}:argmax", LOGS)
+    assert (probabilities(f"{with_layers(hidden)}:output:argmax") == greedy).all()
+    assert (
+        probabilities(f"{with_layers(hidden, '_logits._model.0.weight')}:argmax") == greedy
+    ).all()
+
+
+class Baseline:
+    """A model of Stable-Baselines3 for `Discrete` observations. It takes their parity."""
+
+    observation_space = action_space = SimpleNamespace(shape=())
+
+    def predict(self, observation, state=None, episode_start=None, deterministic=False):
+        assert deterministic
+        if observation.ndim != 1:
+            raise ValueError("Unexpected observation shape")
+        return observation.astype(int) % 2, state
+
+
+class RecurrentBaseline(Baseline):
+    """It takes the parity of their sum so far. Its states are (layers, environments, units)."""
+
+    def predict(self, observation, state=None, episode_start=None, deterministic=False):
+        total = (np.zeros((2, len(observation), 4)) if state is None else state[0]) + observation[
+            :, None
+        ]
+        return total[0, :, 0].astype(int) % 2, (total, total)
+
+
+NUMBERED = load_logs(
+    [episode(np.c_[x], np.ones(len(x) - 1), True) for x in ([1, 2, 3, 0], [3, 1, 0])]
+)
+
+
+@pytest.mark.parametrize(
+    ("model", "actions"), [(Baseline, [1, 0, 1, 1, 1]), (RecurrentBaseline, [1, 1, 0, 1, 0])]
+)
+def test_a_model_of_stable_baselines(model, actions):
+    bound = bind_policy(model(), NUMBERED)
+    assert bound.remembers == (model is RecurrentBaseline)
+    assert replay(bound.function, Visits.of(NUMBERED), None)[0][:, 0].tolist() == actions
+
+
+def test_a_model_of_stable_baselines_is_not_run_without_its_normaliser_or_masks():
+    model = Baseline()
+    model.rollout_buffer, model._last_original_obs = None, np.zeros(1)
+    with pytest.raises(InputError, match="VecNormalize"):
+        bind_policy(model, NUMBERED)
+    model.get_vec_normalize_env = lambda: SimpleNamespace(normalize_obs=lambda seen: seen + 1)
+    assert probabilities(model, NUMBERED).argmax(1).tolist() == [0, 1, 0, 0, 0]
+    model.predict = lambda observation, episode_start=None, action_masks=None: None
+    with pytest.raises(InputError, match="action_masks"):
+        bind_policy(model, NUMBERED)
 
 
 def test_a_truncated_onnx_file_and_a_missing_runtime(tmp_path, monkeypatch):

@@ -10,6 +10,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from ivope.data.policies import baselines
 from ivope.data.policies.haiku import haiku_policy
 from ivope.data.policies.memory import Recurrent, SteppedActor
 from ivope.data.policies.onnx import load_onnx
@@ -29,6 +30,8 @@ def load_function(policy: Any) -> Callable[..., Any]:
         return SteppedActor(policy)
     if isinstance(policy, tuple) and len(policy) in (2, 3) and hasattr(policy[0], "apply"):
         return haiku_policy(*policy)
+    if baselines.is_model(policy):
+        return Recurrent.around(baselines.deterministic(policy))
     if not callable(policy) and hasattr(policy, "predict") and hasattr(policy, "fit"):
         return getattr(policy, "predict_proba", policy.predict)  # As scikit-learn's estimators.
     if not callable(policy):

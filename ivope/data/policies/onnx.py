@@ -1,7 +1,9 @@
 """A policy from an ONNX file."""
 
 import math
+import re
 from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -9,17 +11,34 @@ import numpy as np
 
 from ivope.data import limits, trees
 from ivope.data.files import reading, require
-from ivope.errors import InputError
+from ivope.data.formats import scales
+from ivope.errors import InputError, Notice
 
 _USUAL_OUTPUTS = ("probabilities", "probs", "action_probabilities", "actions", "action")
 _TYPES = {"float": "float32", "double": "float64"}
 
 
-def load_onnx(path: Path, output: str | None = None) -> Callable[[trees.Tree], np.ndarray]:
+@dataclass(frozen=True)
+class OnnxPolicy:
+    """A model as a batched function, and what is in doubt about it."""
+
+    run: Callable[[trees.Tree], np.ndarray]
+    notices: tuple[Notice, ...] = ()
+
+    def __call__(self, observations: trees.Tree) -> np.ndarray:
+        return self.run(observations)
+
+
+def load_onnx(path: Path, output: str | None = None) -> OnnxPolicy:
     """A batched function that runs the model on the CPU and returns one of its outputs.
 
-    `output` may name that output, one of `_HEADS` to apply to it, or both as OUTPUT:HEAD.
+    `output` may name that output, one of `_HEADS` to apply to it, or both as OUTPUT:HEAD. The
+    head `mean` may be followed by the task's bounds, as in mean:LOW,HIGH.
     """
+    scale = None
+    if found := re.fullmatch(r"((?:.*:)?mean):(none|.*,.*)", output or ""):
+        output, scale = found.groups()
+    bounds = None if scale in (None, scales.NONE) else scales.ActionBounds.parse(scale)
     with reading(path, "an ONNX model"):
         limits.check_size(nbytes=path.stat().st_size)
         runtime = require("onnxruntime", "onnx")
@@ -39,11 +58,15 @@ def load_onnx(path: Path, output: str | None = None) -> Callable[[trees.Tree], n
         inputs = [each for each in inputs if each.name not in empty]
         if not inputs:
             raise InputError("The model has no input. Export it as a function of observations.")
+    if empty and not wanted and _ends_in_a_hidden_layer(path):
+        raise _no_policy(path, "a hidden layer, as it is for DQN", "name it as :output")
     # A model exported without a dynamic first axis takes batches of one size only.
     fixed = next((i.shape[0] for i in inputs if i.shape and isinstance(i.shape[0], int)), None)
 
     def run(feed: dict[str, np.ndarray]) -> np.ndarray:
         result = np.asarray(session.run([output], feed | empty)[0])
+        if empty and result.any() and np.array_equal(result, feed[inputs[0].name]):
+            raise _no_policy(path, "the observation itself, as it is for SAC")
         if head:
             return _HEADS[head](result.astype(np.float64))
         if empty and not wanted and output == "output":
@@ -63,7 +86,31 @@ def load_onnx(path: Path, output: str | None = None) -> Callable[[trees.Tree], n
         results = [run(trees.take(feed, rows)).reshape(fixed, -1) for rows in batches]
         return np.concatenate(results)[:size]
 
-    return policy
+    if bounds:
+        return OnnxPolicy(lambda observations: bounds.stretch(policy(observations)))
+    if not (empty and head == "mean" and scale is None):
+        return OnnxPolicy(policy)
+    message = (
+        f"{path} is RLlib's export, whose means are by default normalised to [-1, 1], and not yet "
+        f"clipped. Give the task's bounds as {path.name}:mean:LOW,HIGH, or write :mean:none if "
+        "they are on the scale of the logs."
+    )
+    return OnnxPolicy(policy, (Notice("action_scale_unknown", message),))
+
+
+def _ends_in_a_hidden_layer(path: Path) -> bool:
+    """The weights of RLlib's networks keep the names of their layers, and `_logits` is the last."""
+    stored = path.read_bytes()
+    return b"_hidden_layers." in stored and b"_logits." not in stored
+
+
+def _no_policy(path: Path, found: str, override: str = "") -> InputError:
+    return InputError(
+        f"{path} is RLlib's export, which holds only the network that an algorithm's heads "
+        f"share. Its output is {found}, and not the policy. Load the checkpoint in a Python file "
+        "and give a function that calls `compute_actions`, or export the policy's own network."
+        + (f" If the output does describe the actions, {override}." if override else "")
+    )
 
 
 def _split_head(given: str | None, names: list[str]) -> tuple[str | None, str | None]:

@@ -16,6 +16,7 @@ from ivope.data.logs.logs import Logs
 from ivope.data.names import listed
 from ivope.data.policies.loading import PolicyFault, load_function
 from ivope.data.policies.memory import Cue, Cued, SteppedActor
+from ivope.data.policies.onnx import OnnxPolicy
 from ivope.data.policies.replay import no_action, remembers
 from ivope.data.printing import printing_to_stderr
 from ivope.data.trees import Tree
@@ -52,6 +53,9 @@ class PolicyFunction:
         self.name: str = name or str(getattr(policy, "__name__", type(policy).__name__))
         function = load_function(policy)
         self._call, self.density = _with_rng(function), getattr(function, "density", None)
+        self.notices: tuple[Notice, ...] = (
+            function.notices if isinstance(function, OnnxPolicy) else ()
+        )
         self._given, self._folder, self._table = policy, Path.cwd(), (schema, actions)
         adapter = inspect.unwrap(function, stop=lambda each: isinstance(each, Cued))
         self.cued: Cued | None = adapter if isinstance(adapter, Cued) else None
@@ -266,7 +270,7 @@ def bind_policy(policy: Any, logs: Logs, name: str | None = None, starts: Tree =
     facts: dict[str, Any] = {"stochastic": stochastic, "remembers": remembers(function, logs, rng)}
     if not logs.discrete:
         bound = continuous_policy(function, output, logs.actions.shape[1])
-        notices = _range_notices(function.name, output, logs.actions)
+        notices = _range_notices(function.name, output, logs.actions) + function.notices
         return replace(bound, notices=notices + _actor_notices(function), **facts)
 
     bound = discrete_policy(function, output, len(logs.action_names()))
