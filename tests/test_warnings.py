@@ -198,6 +198,19 @@ def actions_rescaled(faulty):
 
 
 @case
+def action_scale_unknown(faulty):
+    return ivope.load_logs(replay_buffer(60), action_bounds=None if faulty else "-2,2")
+
+
+@case
+def reset_rows(faulty):
+    """A corridor of three steps. After each ending, the faulty logs spend a row on the reset."""
+    states = np.tile([0, 1, 2, 3] if faulty else [0, 1, 2], 20)
+    rest = {"actions": 0 * states, "rewards": -1.0 * (states < 3), "terminals": states == 2}
+    return ivope.load_logs(rest | {"observations": states})
+
+
+@case
 def actions_joined(faulty):
     parts = {"left": LOGS["actions"], "right": LOGS["actions"]}
     return ivope.load_logs(LOGS | {"actions": parts if faulty else np.hstack([*parts.values()])})

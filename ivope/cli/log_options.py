@@ -23,7 +23,7 @@ _TABLE_FLAGS: dict[str, dict[str, Any]] = {
 _COLUMN_HELP = {
     "observation_columns": "what was seen before acting",
     "action_columns": "what was done",
-    "reward_column": "what the action earned; or several, as A,B",
+    "reward_column": "what the action earned; or several, as A,B. In arrays, their keys",
     "next_observation_columns": "what was seen after acting",
     "terminal_column": "whether the task ended",
     "timeout_column": "whether the episode was cut",
@@ -55,9 +55,14 @@ _LOG_FLAGS: dict[str, dict[str, Any]] = {
         "reward, or the action too, stands one row late.",
     },
     "after_termination": {
-        "type": click.Choice(["restart", "ignore"]),
+        "type": click.Choice(["restart", "ignore", "skip"]),
         "help": "Whether the row after a termination begins a new episode, or the rows up to the "
-        "time limit are left out. [default: as the rows show]",
+        "time limit are left out, or the row after any ending is a vector environment's reset. "
+        "[default: as the rows show]",
+    },
+    "action_bounds": {
+        "metavar": "LOW,HIGH",
+        "help": "Arrays and RLlib: the task's bounds, for actions stored in [-1, 1]; or `none`.",
     },
     "split": {"metavar": "NAME", "help": "RLDS or robomimic: the split to read."},
     **{

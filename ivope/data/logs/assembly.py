@@ -47,8 +47,8 @@ def assemble(
     steps = _complete(layouts.as_transitions(ordering.in_time_order(steps), layout))
     if time_limit is not None:
         limits.check_whole("time_limit", time_limit, 1)
-    after_termination = after_termination or ("restart" if endings_are_time_limits else None)
-    steps = overruns.resolve(steps, after_termination or steps.after_termination, time_limit)
+    steps = replace(steps, after_termination="restart") if endings_are_time_limits else steps
+    steps = overruns.resolve(steps, after_termination, time_limit)
     action_type = action_type or steps.action_type
     steps = _with_actions(steps, action_type)
     sizes = () if action_type == "continuous" else heads.sizes_of(steps.actions)

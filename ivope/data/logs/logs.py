@@ -390,7 +390,8 @@ class Logs:
                 are padding, "late-reward" if rewards and flags stand one row after their action,
                 "late-action" if that action does too.
             after_termination: "restart" if the row after a termination begins a new episode, or
-                "ignore" if the episode runs on to its time limit. By default, as the rows show.
+                "ignore" if the episode runs on to its time limit, or "skip" if the row after any
+                ending is spent on a reset. By default, as the rows show.
             propensities: The behaviour policy's probability, or density, of each logged action.
             weights: Each episode's sampling weight, repeated on its rows.
             counts: How many equal episodes each stands for, repeated on its rows.

@@ -15,6 +15,7 @@ from ivope.data.files import reading
 from ivope.data.formats import arrays, buffers, hdf5, npz
 from ivope.data.formats.detection import identify
 from ivope.data.logs import overruns
+from ivope.data.logs import resets as reset_rows
 from ivope.data.logs.assembly import assemble
 from ivope.data.logs.loading import COMMON_OPTIONS, load_logs
 from ivope.data.logs.logs import Logs
@@ -34,15 +35,16 @@ def pieces(source: Any, options: Mapping[str, Any]) -> Iterator[Logs]:
     """Streams large .npz and D4RL files. Any other logs are loaded, and then cut."""
     given = {key: v for key, v in options.items() if v is not None and v is not False}
     named = {role: given.pop(role) for role in arrays.AMOUNTS if isinstance(given.get(role), str)}
+    rewards = given.pop("reward_column", None)
     plain = given.keys() <= {*COMMON_OPTIONS, "one_step"} - {"layout"}
     if plain and isinstance(source, str | os.PathLike):
         path = Path(source).expanduser()
         with reading(path, "logs"):
             kind = identify(path)[0]
         with reading(path, kind), contextlib.ExitStack() as stack:
-            stored = _opened(path, kind, stack) if kind == "NPZ" or not named else {}
-            if columns := _streamable(stored, named.values()):
-                yield from map(Logs.with_every_step, _stream(columns, kind, given, named))
+            stored = _opened(path, kind, stack, rewards) if kind == "NPZ" or not named else {}
+            if columns := _streamable(stored, named.values(), rewards):
+                yield from map(Logs.with_every_step, _stream(columns, kind, given, named, rewards))
                 return
     logs = load_logs(source, **options).with_every_step()
     first_rows = np.searchsorted(logs.episode, np.arange(logs.num_episodes))
@@ -51,24 +53,26 @@ def pieces(source: Any, options: Mapping[str, Any]) -> Iterator[Logs]:
         yield logs.only(piece == number)
 
 
-def _opened(path: Path, kind: str, stack: contextlib.ExitStack) -> _Stored:
+def _opened(path: Path, kind: str, stack: contextlib.ExitStack, rewards: Any) -> _Stored:
     if kind == "HDF5" and not (data := stack.enter_context(hdf5.open_datasets(path))).is_d3rlpy:
-        return {name: data.dataset(name) for name in data.used()}
+        return {name: data.dataset(name) for name in data.used(rewards)}
     return stack.enter_context(npz.open_arrays(path)) if kind == "NPZ" else {}
 
 
-def _streamable(columns: _Stored, named: Iterable[str]) -> _Stored:
+def _streamable(columns: _Stored, named: Iterable[str], rewards: Any) -> _Stored:
     """The columns that have a role, if they are large and their episodes lie end to end."""
     if not columns:
         return {}
-    keys = {role: key for role, (key,) in arrays.pick({name: name for name in columns})[1].items()}
-    heads = {*keys.values(), *named}
-    used = {n: c for n, c in columns.items() if {n, n.partition("/")[0]} & heads}
+    keys = arrays.pick({name: name for name in columns}, rewards)[1]
+    heads = [*(key for each in keys.values() for key in each), *named]
+    used = {name: columns[name] for name in arrays.under(columns, heads)}
     lengths = {column.shape[:1] for column in used.values()}
     by_columns = any(getattr(column, "by_columns", False) for column in used.values())
     if len(lengths) > 1 or lengths == {()} or by_columns:
         return {}
-    if arrays.is_marked(keys) != ("terminals" in keys) or buffers.is_vectorised(*arrays.pick(used)):
+    if arrays.is_marked(keys) != ("terminals" in keys) or buffers.is_vectorised(
+        *arrays.pick(used, rewards)
+    ):
         return {}
     (rows,) = lengths.pop()
     if rows <= piece_rows(_row_bytes(used)):
@@ -76,8 +80,8 @@ def _streamable(columns: _Stored, named: Iterable[str]) -> _Stored:
     limits.check_size(rows=rows, most_rows=limits.MAX_STREAMED_ROWS)
     if "episode" not in keys:
         return {} if "terminals" in keys and keys.keys() & {"step", "time"} else used
-    limits.check_size(nbytes=rows * used[keys["episode"]].dtype.itemsize)
-    labels = used[keys["episode"]][:]
+    limits.check_size(nbytes=rows * used[keys["episode"][0]].dtype.itemsize)
+    labels = used[keys["episode"][0]][:]
     return used if (labels[1:] >= labels[:-1]).all() else {}
 
 
@@ -86,7 +90,7 @@ def _row_bytes(columns: _Stored) -> int:
 
 
 def _stream(
-    columns: _Stored, kind: str, options: dict[str, Any], named: dict[str, Any]
+    columns: _Stored, kind: str, options: dict[str, Any], named: dict[str, Any], rewards: Any
 ) -> Iterator[Logs]:
     total, step = next(iter(columns.values())).shape[0], piece_rows(_row_bytes(columns))
     held, first = {name: column[:0] for name, column in columns.items()}, 0
@@ -96,23 +100,31 @@ def _stream(
         limits.check_size(nbytes=(stop - first) * _row_bytes(columns))
         held = {name: np.concatenate([held[name], columns[name][done:stop]]) for name in held}
         after = options.get("after_termination")
-        if cut := total - first if stop == total else _last_ending(held, after):
+        if cut := total - first if stop == total else _last_ending(held, after, rewards):
             whole = {name: values[:cut] for name, values in held.items()}
             if first and stop == total and not any(values.any() for values in whole.values()):
                 return  # The unfilled part of a replay buffer.
-            steps = arrays.read_mapping(whole, rows=np.arange(first, first + cut), **named)
+            steps = arrays.read_mapping(
+                whole, reward_column=rewards, rows=np.arange(first, first + cut), **named
+            )
             steps = replace(steps, origin={"format": kind} | steps.origin)
             # A piece may hold only episodes of no weight, though the whole source must not.
             if all(whole[key].any() for key in named.values()) or (stop == total and not piece):
                 yield (piece := Logs(**assemble(steps, **options, share=cut / total)))
             if piece and overruns.DROPPED in piece.dropped:  # A short last piece may not show it.
                 options = options | {"after_termination": "ignore"}
+            if (
+                piece and reset_rows.DROPPED in piece.dropped
+            ):  # The next piece begins with such a row.
+                options = options | {"after_termination": reset_rows.SKIP}
             held, first = {name: values[cut:].copy() for name, values in held.items()}, first + cut
 
 
-def _last_ending(held: Mapping[str, np.ndarray], after_termination: str | None) -> int:
+def _last_ending(
+    held: Mapping[str, np.ndarray], after_termination: str | None, rewards: Any
+) -> int:
     """The number of rows up to the last that is known to end an episode."""
-    columns, keys = arrays.pick(held)
+    columns, keys = arrays.pick(held, rewards)
     if not arrays.is_marked(keys):
         return len(columns["rewards"])
     if "episode" in columns:
