@@ -10,7 +10,7 @@ from ivope.data import heads
 from ivope.data.names import listed
 from ivope.data.tables import cells
 from ivope.data.tables.columns import label, places_of
-from ivope.data.tables.matching import match_actions
+from ivope.data.tables.matching import match_actions, numbers_in
 from ivope.errors import InputError
 
 PREFIX = "columns:"
@@ -38,7 +38,39 @@ def read_head_columns(frame: pd.DataFrame, policy: str, levels: heads.Levels) ->
         by_head = heads.joint_chances(values, sizes)
     except InputError as error:
         raise InputError(f"The policy {policy} doesn't fit the actions. {error}") from error
-    return _probabilities(frame, names) if by_head is values else by_head
+    if by_head is values:
+        return _probabilities(frame, names)[:, np.argsort(_places(names, levels, False))]
+    return heads.joint_chances(values[:, np.argsort(_places(names, levels, True))], sizes)
+
+
+def _places(names: Sequence[str], levels: heads.Levels, by_head: bool) -> list[int]:
+    """Each column's place among the choices of the heads in turn, or among the joint actions."""
+    if (numbers := numbers_in(names)) and (np.diff(numbers) == 1).all():
+        return list(range(len(names)))
+    if not by_head:
+        return match_actions(names, heads.joint_names(levels))
+    places: list[int] = []
+    for choices in levels:
+        own = names[len(places) : len(places) + len(choices)]
+        places += [len(places) + k for k in match_actions(own, choices)]
+    return places
+
+
+def column_actions(
+    frame: pd.DataFrame, policy: str, actions: Sequence[str], levels: heads.Levels = ()
+) -> dict[str, str]:
+    """The action that each column of probabilities is read for. Empty for chosen actions."""
+    names = policy_columns(frame, policy) if levels else _in_order(frame, policy)
+    if len(names) == max(len(levels), 1):
+        return {}
+    if levels:
+        first = cells.numeric_columns(frame[names].dropna().iloc[:1], names)
+        by_head = heads.joint_chances(first, tuple(map(len, levels))) is not first
+        each = [f"{choice} of head {k}" for k, own in enumerate(levels) for choice in own]
+        actions = each if by_head else heads.joint_names(levels)
+    places = _places(names, levels, by_head) if levels else match_actions(names, actions)
+    shown = [*actions, *["an action that was never logged"] * len(names)]
+    return {name: shown[k] for name, k in zip(names, places, strict=True)}
 
 
 def read_policy_columns(
@@ -59,13 +91,7 @@ def read_policy_columns(
     Raises:
         InputError: Naming the row, if a cell is empty or is no action or probability.
     """
-    names = policy_columns(frame, policy)
-    if not names:
-        raise InputError(f"The policy {PREFIX} names no column. Write it as {PREFIX}p_*.")
-    endings = [re.search(r"\d+$", name) for name in names]
-    if "," not in policy and all(endings):
-        numbers = [int(ending[0]) for ending in endings if ending]
-        names = [names[k] for k in np.argsort(numbers, kind="stable")]
+    names = _in_order(frame, policy)
     if actions is None:
         return cells.numeric_columns(frame, names)
     if len(names) == 1:
@@ -76,8 +102,21 @@ def read_policy_columns(
     return probabilities
 
 
+def _in_order(frame: pd.DataFrame, policy: str) -> list[str]:
+    """A policy's columns as they are listed or, if a glob finds numbered ones, by their numbers."""
+    names = policy_columns(frame, policy)
+    if not names:
+        raise InputError(f"The policy {PREFIX} names no column. Write it as {PREFIX}p_*.")
+    endings = [re.search(r"\d+$", name) for name in names]
+    numbers = numbers_in(names) or [int(ending[0]) for ending in endings if ending]
+    if "," in policy or len(numbers) < len(names):
+        return names
+    return [names[k] for k in np.argsort(numbers, kind="stable")]
+
+
 def _chosen(frame: pd.DataFrame, name: str, actions: Sequence[str]) -> np.ndarray:
-    places = places_of(frame[name], actions)
+    is_flag = frame[name].dtype == bool and set(actions) <= {"0", "1"}
+    places = places_of(frame[name].astype(int) if is_flag else frame[name], actions)
     if (places >= 0).all():
         return places
     row = int(places.argmin())

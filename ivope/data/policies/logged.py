@@ -1,13 +1,18 @@
 """A policy that is known only at the logged states, from columns of the logs."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from ivope.core.tabular import distinct_rows, find_rows
 from ivope.data import limits, trees
 from ivope.data.logs.logs import Logs
-from ivope.data.policies.columns import policy_columns, read_head_columns, read_policy_columns
+from ivope.data.policies.columns import (
+    column_actions,
+    policy_columns,
+    read_head_columns,
+    read_policy_columns,
+)
 from ivope.data.trees import Tree
 from ivope.errors import InputError, Notice
 
@@ -24,6 +29,7 @@ class LoggedPolicy:
         outputs: Probabilities for each state, or continuous actions for each row, by state.
         bounds: For continuous actions, where each state's rows begin, and where the last end.
         notices: Whatever looked suspicious.
+        columns: The action that each column of probabilities is read for.
     """
 
     name: str
@@ -31,6 +37,7 @@ class LoggedPolicy:
     outputs: np.ndarray
     bounds: np.ndarray | None
     notices: tuple[Notice, ...] = ()
+    columns: dict[str, str] = field(default_factory=dict)
 
     @classmethod
     def of(cls, name: str, logs: Logs) -> "LoggedPolicy":
@@ -41,15 +48,19 @@ class LoggedPolicy:
                 "Give a CSV or Parquet file or a DataFrame, or give the policy as a function."
             )
         seen, read, actions = [], [], logs.action_names() or None
+        levels, matched = (
+            tuple(tuple(map(str, range(size))) for size in logs.heads),
+            dict[str, str](),
+        )
         for frame, observations in logs.tables:
             # A row that holds only a final observation needs no policy.
             own = list(dict.fromkeys([*policy_columns(frame, name), *logs.origin["actions"]]))
             filled = frame[own].notna().any(axis=1).to_numpy()
             if logs.heads and actions:
-                levels = tuple(tuple(map(str, range(size))) for size in logs.heads)
                 read.append(read_head_columns(frame[filled], name, levels))
             else:
                 read.append(read_policy_columns(frame[filled], name, actions))
+            matched |= column_actions(frame, name, actions, levels) if actions else {}
             seen.append(_keys(trees.take(observations, filled)))
         states, codes = distinct_rows(np.concatenate(seen))
         rows, sizes = np.concatenate(read), np.bincount(codes)
@@ -62,7 +73,8 @@ class LoggedPolicy:
         np.add.at(outputs, *(((codes, rows[:, 0]), 1.0) if drawn else (codes, rows)))
         outputs /= sizes[:, None]
         apart = 1 - outputs[codes, rows[:, 0]] if drawn else abs(rows - outputs[codes]).sum(1) / 2
-        return cls(name, states, outputs, None, _disagreement(name, apart[sizes[codes] > 1], drawn))
+        notices = _disagreement(name, apart[sizes[codes] > 1], drawn)
+        return cls(name, states, outputs, None, notices, matched)
 
     def knows(self, observations: Tree) -> np.ndarray:
         """Flags the observations at which the columns give the policy."""
