@@ -42,8 +42,9 @@ def command(
     table_options: dict[str, Any],
     **options: Any,
 ) -> None:
-    """Estimate what a treatment would do to an outcome, from a CSV or Parquet TABLE.
+    """Estimate what a treatment would do to an outcome, from a TABLE.
 
+    TABLE is a CSV, Parquet, Excel or Stata file.
     COLS is comma-separated, and takes globs such as 'x_*'. Besides auto and the baseline naive,
     the methods are, with instruments: 2sls, kiv, dfiv, deepiv, deepgmm, agmm and asem; with
     proxies: 2sls, kpv, pmmr, dfpv, nmmr and the baseline cevae; with covariates alone:

@@ -15,7 +15,8 @@ from ivope.cli.log_options import log_options
 def command(logs: str, as_json: bool, log_options: dict[str, Any]) -> None:
     """Show what was understood of LOGS, and anything suspicious.
 
-    LOGS is an .npz, HDF5 (D4RL, d3rlpy), CSV or Parquet file, or an RLDS or Minari folder.
+    LOGS is an .npz, HDF5 (D4RL, d3rlpy), CSV, Parquet, Excel or Stata file, or an RLDS or Minari
+    folder.
     """
     from ivope.data.logs.inspection import inspect_logs
 

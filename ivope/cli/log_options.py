@@ -16,8 +16,9 @@ _TABLE_FLAGS: dict[str, dict[str, Any]] = {
     "skip_rows": {
         "type": click.IntRange(min=0),
         "metavar": "N",
-        "help": "CSV: how many lines stand above the header.",
+        "help": "CSV or Excel: how many lines stand above the header.",
     },
+    "sheet": {"metavar": "NAME", "help": "Excel: the sheet to read, if there are several."},
 }
 
 _COLUMN_HELP = {

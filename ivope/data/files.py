@@ -8,9 +8,11 @@ from types import ModuleType
 
 from ivope.errors import InputError
 
+WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 _EXTRAS = {
     "dask": "distributed dask-jobqueue cryptography",
     "dm-control": "dm-control (on Python 3.12 or earlier)",
+    "excel": "python-calamine",
     "hdf5": "h5py pillow",
     "onnx": "onnxruntime",
     "rlds": "crc32c pillow protobuf pypng",

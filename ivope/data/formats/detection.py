@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from ivope.data.files import reading
+from ivope.data.files import WORKBOOKS, reading
 from ivope.data.formats import hdf5, parts
 from ivope.errors import InputError
 
@@ -11,7 +11,9 @@ _SUFFIXES = {
     **dict.fromkeys((".h5", ".hdf5", ".hdf"), "HDF5"),
     **dict.fromkeys((".parquet", ".pq"), "Parquet"),
     **dict.fromkeys((".json", ".jsonl"), "RLlib"),
-    **dict.fromkeys((".csv", ".tsv", ".txt", ".xlsx", ".xls", ".ods"), "CSV"),
+    **dict.fromkeys((".csv", ".tsv", ".txt"), "CSV"),
+    **dict.fromkeys(WORKBOOKS, "Excel"),
+    ".dta": "Stata",
 }
 _PICKLES = (".pkl", ".pickle", ".p", ".pt", ".pth", ".joblib")
 _MARKERS = {
@@ -40,13 +42,19 @@ def identify(path: Path) -> tuple[str, Path]:
     if name.suffix.lower() not in _SUFFIXES:
         raise InputError(
             "The file's name doesn't say its format. Give an .npz, .hdf5, .h5, .csv, .tsv, "
-            ".parquet or .json file, or a dataset's folder."
+            ".parquet, .xlsx, .dta or .json file, or a dataset's folder."
         )
     kind = _SUFFIXES[name.suffix.lower()]
     if kind == "HDF5":
         with reading(path, kind), hdf5.open_datasets(path) as data:
             kind = "robomimic" if data.is_robomimic else kind
     return _parquet_kind(path) if kind == "Parquet" else kind, path
+
+
+def is_step_table(path: Path) -> bool:
+    """Whether a file or folder holds a row for each step, and is no library's dataset."""
+    with reading(path, "logs"):
+        return identify(path)[0] in ("CSV", "Parquet", "Excel", "Stata")
 
 
 def _parquet_kind(file: Path) -> str:

@@ -14,9 +14,10 @@ def large_columns(frame: pd.DataFrame, names: Sequence[str]) -> list[str]:
     def is_large(column: pd.Series) -> bool:
         if column.dtype.kind in "iuf":
             return bool((column.astype(float).abs() >= EXACT_INTEGERS).any())
-        # pandas leaves a CSV file's numbers past 2⁶³ as text if there is a blank among them.
+        # pandas leaves a CSV file's numbers past 2⁶³ as text if there is a blank among them, and
+        # those that it made floats of have been read again.
         is_text = frame.index.name == "line"
-        return is_text and bool(column.astype("string").str.fullmatch(r"\d{19,20}").any())
+        return is_text and bool(column.astype("string").str.fullmatch(r"-?\d{16,20}").any())
 
     return [name for name in names if is_large(frame[name])]
 

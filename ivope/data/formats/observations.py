@@ -7,10 +7,14 @@ import numpy as np
 import pandas as pd
 
 from ivope.data import trees
-from ivope.data.formats import nested
+from ivope.data.formats import arrays, nested
 from ivope.data.logs.schema import Schema, Variable
 from ivope.data.tables import cells
 from ivope.errors import InputError
+
+_STEMS = {
+    stem for role in ("observations", "next_observations", "actions") for stem in arrays.KEYS[role]
+}
 
 
 def are_flat(frame: pd.DataFrame, names: list[str]) -> bool:
@@ -41,7 +45,7 @@ def read(
 
     Blanks within lists are refused, except in the rows that have `ended`.
     """
-    found = [(schema.encode if schema.coded else read_values)(frame, names) for names in groups]
+    found = [(schema.encode if schema.coded else read_parts)(frame, names) for names in groups]
 
     def filled(leaf: np.ndarray, placeholder: np.ndarray) -> np.ndarray:
         blank = np.isnan(leaf) & ended.reshape(-1, *[1] * (leaf.ndim - 1))
@@ -66,17 +70,23 @@ def read(
     return found
 
 
-def read_values(frame: pd.DataFrame, names: list[str]) -> trees.Tree:
-    """Columns as one array, or as a dict if they are named like `obs/cart_0`. Blanks are NaN."""
-    if all("/" in name for name in names) and len({n.partition("/")[0] for n in names}) == 1:
+def read_parts(frame: pd.DataFrame, names: list[str]) -> trees.Tree:
+    """`read_values`, or a dict of such if the columns are named like `obs/cart_0`.
+
+    A lone column such as `km/h` is no part of anything.
+    """
+    stem, *others = {name.partition("/")[0] for name in names}
+    is_group = len(names) > 1 or stem.lower() in _STEMS or re.search(r"/.*_0$", names[0])
+    if all("/" in name for name in names) and not others and is_group:
         parts: dict[str, list[str]] = {}
         for name in names:
             parts.setdefault(re.sub(r"_\d+$", "", name.partition("/")[2]), []).append(name)
-        return trees.from_paths({path: _side_by_side(frame, of) for path, of in parts.items()})
-    return _side_by_side(frame, names)
+        return trees.from_paths({path: read_values(frame, of) for path, of in parts.items()})
+    return read_values(frame, names)
 
 
-def _side_by_side(frame: pd.DataFrame, names: list[str]) -> trees.Tree:
+def read_values(frame: pd.DataFrame, names: list[str]) -> trees.Tree:
+    """Columns side by side, in one array. Blanks are NaN."""
     parts = [_values(frame, name) for name in names]
     if len(parts) == 1 and not re.search(r"(?<![/\d])\d+\]?$", names[0]):
         return parts[0]

@@ -1,4 +1,4 @@
-"""Step tables: a row for each step, in a DataFrame, CSV or Parquet."""
+"""Step tables: a row for each step, in memory or in a file."""
 
 import os
 import re
@@ -16,7 +16,7 @@ from ivope.data.formats import arrays, clock, columns, integers, observations
 from ivope.data.logs import propensities, proxies, stamp
 from ivope.data.logs.schema import Schema, action_names
 from ivope.data.logs.steps import Steps, StepTable
-from ivope.data.tables import cells, frames
+from ivope.data.tables import cells, codes, frames
 from ivope.data.tables.columns import label, places_of, similar_labels
 from ivope.data.tables.matching import match_actions
 from ivope.errors import InputError, Problems
@@ -45,16 +45,16 @@ def read(
         one_step: Whether the rows need no marks of episodes, each then being one.
         **options: They name its columns, or go to `read_frame`.
     """
-    given = {name: options.pop(name) for name in arrays.OPTIONS.values() if name in options}
-    ids = [given["episode_column"]] if "episode_column" in given else arrays.KEYS["episode"]
-    text = [name.replace("_", gap) for name in ids for gap in "_ -"]
-    frame = frames.read_frame(source, text=text, **options)
-    roles = columns.assign(frame, given, one_step)
-    listed = cells.resolve_columns(frame, categorical or [], "--categorical")
-    seen = roles["observations"] + roles.get("next_observations", [])
-    if large := integers.large_columns(frame, seen):
-        # One blank makes pandas read a column of a CSV file as floats, so it is read again as text.
-        frame = frames.read_frame(source, text=[*text, *large], **options)
+    frame, roles, listed = read_cells(source, categorical, one_step, options)
+    large = integers.large_columns(frame, [n for role in _SEEN for n in roles.get(role, ())])
+    seen = zip(*(roles[role] for role in _SEEN if role in roles), strict=True)
+    labels = {*listed, *roles.get("episode", ()), *(n for x in seen if x[0] in listed for n in x)}
+    large = [name for name in large if not (name in labels and codes.holds_codes(frame[name]))]
+    numbers = [n for names in roles.values() for n in names if n not in {*labels, *large}]
+    padded = codes.check_numbers(
+        frame, [n for n in roles["observations"] + roles["actions"] if n not in labels]
+    )
+    frame = codes.as_numbers(frame, numbers)
     _refuse_totals(frame, roles)
     problems, found = Problems(), dict[str, Any]()
     for role in (
@@ -111,7 +111,30 @@ def read(
     similar = (
         n for name, levels in named.items() for n in similar_labels(name, map(label, levels))
     )
-    return replace(steps, notices=(*steps.notices, *similar, *unread))
+    return replace(steps, notices=(*steps.notices, *similar, *padded, *unread))
+
+
+def read_cells(
+    source: Any, categorical: Any, one_step: bool, options: dict[str, Any]
+) -> tuple[pd.DataFrame, Names, list[str]]:
+    """A table as it stands, the columns of each role, and those that are listed as categories."""
+    given = {name: options[name] for name in arrays.OPTIONS.values() if name in options}
+    how = {name: value for name, value in options.items() if name not in given}
+    ids = [given["episode_column"]] if "episode_column" in given else arrays.KEYS["episode"]
+    text = [name.replace("_", gap) for name in ids for gap in "_ -"]
+    how["labels"] = [categorical or ()]
+    frame = frames.read_frame(source, text=text, **how)
+    roles = columns.assign(frame, given, one_step)
+    listed = cells.resolve_columns(frame, categorical or [], "--categorical")
+    pairs = list(zip(*(roles[role] for role in _SEEN if role in roles), strict=True))
+    # One blank makes pandas read large integers as floats, and a code must be the same in an
+    # observation and the next. So these columns of a CSV file are read again, as text.
+    again = integers.large_columns(frame, [name for pair in pairs for name in pair])
+    for pair in (pair for pair in pairs if pair[0] in listed):
+        again += pair if len({codes.holds_codes(frame[name]) for name in pair}) > 1 else ()
+    if again and isinstance(source, str | os.PathLike):
+        frame = frames.read_frame(source, text=[*text, *again], **how)
+    return frame, roles, listed
 
 
 def _refuse_totals(frame: pd.DataFrame, roles: Names) -> None:
@@ -164,13 +187,13 @@ def _schema(frame: pd.DataFrame, roles: Names, listed: list[str], problems: Prob
 
 def _actions(frame: pd.DataFrame, names: list[str], schema: Schema) -> Any:
     if not schema.actions:
-        return observations.read_values(frame, names)
+        return observations.read_parts(frame, names)
     places = places_of(frame[names[0]], [label(cell) for cell in schema.actions])
     return np.where(places < 0, np.nan, places)
 
 
 def _masks(frame: pd.DataFrame, names: list[str], schema: Schema) -> Any:
-    """Columns that end in the names of named actions may come in any order."""
+    """Columns that hold the names of named actions may come in any order."""
     if schema.actions and len(names) >= len(schema.actions) > 1:
         names = [names[k] for k in np.argsort(match_actions(names, [*map(label, schema.actions)]))]
     return observations.read_values(frame, names)

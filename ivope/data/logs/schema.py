@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from ivope.data import limits
-from ivope.data.tables import cells
+from ivope.data.tables import cells, codes
 from ivope.data.tables.columns import MAX_LEVELS, Column, Source, label, places_of
 from ivope.errors import InputError
 
@@ -151,12 +151,12 @@ class Schema:
         return pd.DataFrame(rows, columns=[v.name for v in self.variables]).infer_objects()
 
     def numbered(self, chosen: Any) -> Any:
-        """The numbers of actions that are given by name. Numbers pass, if the names are text."""
+        """The numbers of actions that are given by name. Numbers pass, if the names are words."""
         found = np.asarray(chosen)
-        is_text = all(isinstance(cell, str) for cell in self.actions)
+        names = [label(cell) for cell in self.actions]
+        is_text = all(isinstance(x, str) for x in self.actions) and not codes.are_codes(names)
         if is_text and (not self.actions or found.dtype.kind in "biuf"):
             return chosen
-        names = [label(cell) for cell in self.actions]
         places = places_of(found.ravel(), names)
         if (places < 0).any():
             raise InputError(
@@ -235,5 +235,9 @@ def _cells(column: pd.Series, rows: np.ndarray) -> tuple[Any, ...]:
 
 
 def _union(*groups: tuple[Any, ...]) -> tuple[Any, ...]:
-    distinct = {label(cell): cell for group in groups for cell in group}.values()
-    return tuple(sorted(distinct, key=lambda cell: (isinstance(cell, str), cell)))
+    distinct = {label(cell): cell for group in groups for cell in group}
+    if codes.are_codes(distinct):  # A file in which none has leading zeros gives them as numbers.
+        return tuple(codes.in_order(distinct))
+    return tuple(
+        sorted(distinct.values(), key=lambda x: (1, label(x)) if isinstance(x, str) else (0, x))
+    )

@@ -19,15 +19,16 @@ def load_starts(source: Any, logs: Logs, **options: Any) -> trees.Tree:
     """Reads start states, and checks them against the logs' observations.
 
     Args:
-        source: Observations with rows first, a single observation, a DataFrame, or the path of an
-            .npy, .npz, CSV or Parquet file.
+        source: Observations with rows first, a single observation, a table, or the path of an
+            .npy or .npz file or of a table.
         logs: The logs that they belong to.
         **options: The options of `load_logs`, of which those about CSV apply.
     """
     if not isinstance(source, str | os.PathLike):
-        if logs.schema and logs.schema.coded and not hasattr(source, "iloc"):
-            source = logs.schema.as_cells(source)
-        source = _from_table(source, logs, {}) if hasattr(source, "iloc") else source
+        is_table = hasattr(source, "iloc") or hasattr(source, "__arrow_c_stream__")
+        if logs.schema and logs.schema.coded and not is_table:
+            source, is_table = logs.schema.as_cells(source), True
+        source = _from_table(source, logs, {}) if is_table else source
         return as_observations(source, logs.observations)
     path = Path(source).expanduser()
     with reading(path, "start states"):
@@ -36,7 +37,9 @@ def load_starts(source: Any, logs: Logs, **options: Any) -> trees.Tree:
                 return as_observations(npz.StoredArray(file, "starts").read(), logs.observations)
         if path.suffix.lower() == ".npz":
             return as_observations(_from_npz(path, logs), logs.observations)
-        csv_options = {key: options[key] for key in CSV_OPTIONS if key in options}
+        csv_options = {
+            key: options[key] for key in CSV_OPTIONS if key in options.keys() - {"sheet"}
+        }
         return as_observations(_from_table(path, logs, csv_options), logs.observations)
 
 
@@ -60,9 +63,11 @@ def _from_npz(path: Path, logs: Logs) -> trees.Tree:
 
 def _from_table(source: Any, logs: Logs, options: dict[str, Any]) -> trees.Tree:
     from ivope.data.formats import columns, observations
-    from ivope.data.tables import cells, frames
+    from ivope.data.tables import cells, codes, frames
 
-    frame = frames.read_frame(source, **options)
+    variables = logs.schema.variables if logs.schema else ()
+    text = [v.name for v in variables if codes.are_codes([*map(str, v.levels)])]
+    frame = frames.read_frame(source, text=text, **options)
     if logs.schema and logs.schema.coded:
         return logs.schema.encode(frame)
     if "unused" in logs.origin:  # The logs are a table too, so the names must agree.
@@ -72,7 +77,7 @@ def _from_table(source: Any, logs: Logs, options: dict[str, Any]) -> trees.Tree:
     numbers = (re.fullmatch(r"(?i)[-+]?[\d.,]+(e[-+]?\d+)?", name) for name in names)
     if frame.index.name == "line" and all(numbers):
         raise InputError("The first row holds numbers. Put a header of column names above it.")
-    found = observations.read_values(frame, names)
+    found = observations.read_parts(frame, names)
     logged = logs.observations
     if isinstance(found, np.ndarray) and isinstance(logged, np.ndarray):
         return found.reshape(-1, *logged.shape[1:]) if found[0].size == logged[0].size else found

@@ -10,7 +10,7 @@ import pandas as pd
 from ivope.data import heads
 from ivope.data.logs.schema import Schema, Variable
 from ivope.data.names import listed
-from ivope.data.policies.columns import read_head_columns, read_policy_columns
+from ivope.data.policies.columns import column_actions, read_head_columns, read_policy_columns
 from ivope.data.policies.density import own_density
 from ivope.data.policies.joint import joint_function
 from ivope.data.policies.policy import (
@@ -21,6 +21,7 @@ from ivope.data.policies.policy import (
     discrete_policy,
     is_columns,
 )
+from ivope.data.tables import codes
 from ivope.data.tables.columns import MAX_LEVELS, Column, places_of
 from ivope.data.tables.table import Table
 from ivope.errors import InputError
@@ -38,14 +39,16 @@ def _as_given(column: Column, rows: np.ndarray) -> np.ndarray:
     """A column's values as a policy gets them. A missing label is None, and a number NaN."""
     if not column.levels:
         return column.values[rows]
-    numbers = numeric_levels(column)
+    numbers = None if codes.are_codes(column.levels) else numeric_levels(column)
     known = np.array([*column.levels, None]) if numbers is None else np.append(numbers, np.nan)
     return known[column.values[rows]]
 
 
 def _action_numbers(table: Table) -> np.ndarray | None:
-    """The table's labels as numbers, if they all are."""
+    """The table's labels as numbers, if they all are, and are no codes such as 07."""
     first = table["treatment"][0]
+    if codes.are_codes(first.levels):
+        return None
     return numeric_levels(first) if first.levels else np.array(table.labels, float)
 
 
@@ -64,7 +67,9 @@ class _Context(Schema):
 
     def decode(self, observations: np.ndarray) -> pd.DataFrame:
         names = [variable.name for variable in self.variables]
-        return self.table.frame.iloc[observations][names].reset_index(drop=True)
+        numbers = [column.name for column in self.table.context if column.kind == "number"]
+        cells = self.table.frame.iloc[observations][names]
+        return codes.as_numbers(cells, numbers).reset_index(drop=True)
 
     def as_array(self, observations: np.ndarray) -> np.ndarray:
         columns, size = [_as_given(c, observations) for c in self.table.context], len(observations)
@@ -123,6 +128,16 @@ class TablePolicy:
         """Whether repeated calls give different actions."""
         policy = self.source
         return isinstance(policy, Policy) and policy.stochastic and not policy.gives_probabilities
+
+    def column_actions(self) -> dict[str, str]:
+        """The action that each column of probabilities is read for, if the policy is such."""
+        table, policy = self.table, self.source
+        is_matched = isinstance(policy, str) and table.labels
+        return (
+            column_actions(table.frame, str(policy), table.labels, table.heads)
+            if is_matched
+            else {}
+        )
 
     def _columns(self, policy: str, rows: np.ndarray) -> np.ndarray:
         return read_policy_columns(self.table.frame.iloc[rows], policy, self.table.labels or None)
@@ -185,7 +200,7 @@ class TablePolicy:
 
     def _numbers(self, policy: Policy) -> np.ndarray:
         """With more columns than logged actions, column k is for the action numbered k."""
-        numbers = _action_numbers(self.table)
+        numbers = numeric_levels(Column("", np.empty(0), self.table.labels))
         if numbers is None or not np.isin(numbers, np.arange(policy.width)).all():
             raise policy.function.error(
                 f"returned {policy.width} numbers a row, but the table has "

@@ -63,7 +63,7 @@ def suggest_columns(frame: pd.DataFrame, wanted: str) -> str:
     if near:
         return f"Did you mean `{by_case[near[0]]}`? {listing}"
     if frame.index.name == "line":
-        return f"{listing} If that is not the header, pass --skip-rows or --delimiter."
+        return f"{listing} If that is not the header, add one, or pass --skip-rows or --delimiter."
     return listing
 
 
@@ -109,10 +109,31 @@ def first_row(frame: pd.DataFrame, flagged: np.ndarray) -> str:
     return where(frame, int(flagged.argmax()))
 
 
+def misgrouped(text: pd.Series, decimal: str, thousands: str | None) -> np.ndarray:
+    """Flags the numbers whose mark of thousands parts no thousands, as in 1,5 or 12,34."""
+    if not thousands:
+        return np.zeros(len(text), bool)
+    mark, point = f"[{re.escape(thousands)}]", f"[{re.escape(decimal)}]"
+    has_mark = text.str.fullmatch(rf"[-+−]?(\d|{point})*{mark}(\d|{point}|{mark})*([eE][-+]?\d+)?")
+    # In India, the groups above the last have two digits.
+    groups = rf"[1-9]\d{{0,2}}({mark}\d{{3}})*|[1-9]\d?({mark}\d\d)+"
+    grouped = text.str.fullmatch(rf"[-+−]?({groups}){mark}\d{{3}}({point}\d*)?([eE][-+]?\d+)?")
+    return (has_mark & ~grouped).to_numpy(bool)
+
+
 def _from_text(frame: pd.DataFrame, name: str) -> np.ndarray:
     """A column that pandas left as text: yes and no, typeset minus signs, or a stray cell."""
-    decimal, thousands = frame.attrs.get("decimal", "."), frame.attrs.get("thousands") or "\0"
-    marks = str.maketrans({"−": "-", ".": "?"} | {decimal: ".", thousands: ""})
+    decimal, thousands = frame.attrs.get("decimal", "."), frame.attrs.get("thousands")
+    marks = str.maketrans({"−": "-", ".": "?"} | {decimal: ".", thousands or "\0": ""})
+    if thousands:
+        written = frame[name].astype(object).map(lambda x: x.strip() if isinstance(x, str) else "")
+        if (wrong := misgrouped(written, decimal, thousands)).any():
+            raise InputError(
+                f"Column `{name}` holds {written.iloc[wrong.argmax()][:60]!r} in "
+                f"{first_row(frame, wrong)}, where {thousands!r} doesn't part groups of three "
+                f"digits ({wrong.sum():,} such row(s)). If it is the decimal mark, pass it as "
+                "--decimal, and not as --thousands."
+            )
 
     def plain(cell: object) -> object:
         text = str(cell).strip().lower()

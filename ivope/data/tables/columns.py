@@ -13,12 +13,11 @@ import pandas as pd
 
 from ivope.data import limits, trees
 from ivope.data.names import flag
-from ivope.data.tables import frames
+from ivope.data.tables import codes, frames
 from ivope.data.tables.cells import numeric_columns, patterns_in, resolve_columns, where
 from ivope.errors import InputError, Notice
 
 MAX_LEVELS = 1000  # A bound on time and memory.
-MAX_MAGNITUDE = 1e100  # Squares and cubes still fit a float64.
 _FEWEST_PIXELS = 256  # A convention: fewer columns than 16 × 16 are separate variables.
 _NUMBER_LIKE = re.compile(r"[-+−($€£\s]*[\d.,'\s]*\d[.,]?([eE][-+]?\d+)?[)%$€£\s]*")
 _STATA_MISSING = [f".{letter}" for letter in ("", *string.ascii_lowercase)]
@@ -69,10 +68,10 @@ class Column:
         """Keeps some rows, and the levels that occur in them."""
         if not self.levels:
             return self.take(rows)
-        seen, codes = np.unique(self.values[rows], return_inverse=True)
+        seen, places = np.unique(self.values[rows], return_inverse=True)
         levels = tuple(self.levels[code] for code in seen if code >= 0) or ("",)
-        codes = (codes - (seen[0] < 0)).astype(np.int32)
-        return Column(self.name, codes, levels, tuple(range(1, len(levels))))
+        places = (places - (seen[0] < 0)).astype(np.int32)
+        return Column(self.name, places, levels, tuple(range(1, len(levels))))
 
     def raw(self) -> np.ndarray:
         """The values as the user knows them, with labels in place of codes."""
@@ -90,7 +89,8 @@ def is_names(spec: Any) -> bool:
 
 def named_arrays(values: Any, name: str) -> dict[str, Any]:
     """Names an array for its role, unless pandas has named it."""
-    if isinstance(values, pd.DataFrame):
+    if frames.is_table(values):
+        values = values if isinstance(values, pd.DataFrame) else frames.read_frame(values)
         return {str(label): column for label, column in values.items()}
     if isinstance(values, pd.Series):
         return {values.name if isinstance(values.name, str) else name: values}
@@ -200,10 +200,11 @@ class Source:
         for name in (name for name in names if frame[name].dtype.kind == "O"):
             frame = frame.assign(**{name: frame[name].mask(frame[name].isin(_STATA_MISSING))})
         matrix = numeric_columns(frame, names, allow_missing=True)
-        for row, column in np.argwhere(np.abs(matrix) > MAX_MAGNITUDE)[:1]:
+        for row, column in np.argwhere(np.abs(matrix) > limits.MAX_NUMBER)[:1]:
             raise InputError(
                 f"Column `{names[column]}` holds {matrix[row, column]:g} in "
-                f"{where(self.frame, row)}, past the limit of {MAX_MAGNITUDE:g}. Rescale it."
+                f"{where(self.frame, row)}, past the limit of ±{limits.MAX_NUMBER:g}. If that "
+                "stands for a missing value, leave the cell empty. Otherwise rescale the column."
             )
         return matrix
 
@@ -255,23 +256,30 @@ def similar_labels(name: str, levels: Iterable[str]) -> list[Notice]:
 
 
 def places_of(cells: Any, labels: Sequence[str]) -> np.ndarray:
-    """The place of each cell's label among `labels`, or −1 if it has none."""
-    codes, distinct = pd.factorize(pd.Series(cells))
-    places = {name: k for k, name in enumerate(labels)}
-    return np.array([*(places.get(label(cell), -1) for cell in distinct), -1])[codes]
+    """The place of each cell's label among `labels`, or −1 if it has none.
+
+    Failing that, the number 7 stands for the code 07, and the code for the number.
+    """
+    rows, distinct = pd.factorize(pd.Series(cells))
+    places, given = {name: k for k, name in enumerate(labels)}, [*map(label, distinct)]
+    if (stray := [x for x in given if x not in places]) and any(
+        codes.are_codes(set(filter(None, each))) for each in (labels, given)
+    ):
+        places |= {x: codes.place_by_value(x, labels) for x in stray[: limits.MAX_ACTIONS]}
+    return np.array([*(places.get(x, -1) for x in given), -1])[rows]
 
 
 def _category(name: str, cells: pd.Series) -> Column:
     try:
-        codes, distinct = pd.factorize(cells, sort=True)
+        rows, distinct = pd.factorize(cells, sort=True)
     except TypeError as error:
         raise InputError(f"Column `{name}` holds nested values. Give numbers or text.") from error
     labels = [label(cell) for cell in distinct]
     ordered = list(dict.fromkeys(filter(None, labels)))
     if not isinstance(cells.dtype, pd.CategoricalDtype) and cells.dtype.kind not in "biuf":
-        ordered.sort()
+        ordered = codes.in_order(ordered)
     place = {level: code for code, level in enumerate(ordered)}
-    recoded = np.array([place.get(level, -1) for level in labels] + [-1], np.int32)[codes]
+    recoded = np.array([place.get(level, -1) for level in labels] + [-1], np.int32)[rows]
     return Column(name, recoded, tuple(ordered) or ("",))
 
 

@@ -7,12 +7,11 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from ivope.data import trees
 from ivope.data.names import listed
-from ivope.data.tables import cells
-from ivope.data.tables.columns import Column, Source
+from ivope.data.tables import cells, codes, frames
+from ivope.data.tables.columns import Column, Source, places_of
 from ivope.data.tables.table import Table
 from ivope.errors import InputError, Notice
 
@@ -63,10 +62,11 @@ def read_points(
         at = items
     if isinstance(at, Mapping):
         at = _spread(at)
-    elif not isinstance(at, str | os.PathLike | pd.DataFrame):
+    elif not (isinstance(at, str | os.PathLike) or frames.is_table(at)):
         at = _as_treatments(at, treatments, role)
-    options = {k: v for k, v in (options or {}).items() if k != "skip_rows"}
-    source = Source(at, {}, options)
+    options = {k: v for k, v in (options or {}).items() if k not in ("skip_rows", "sheet")}
+    text = [c.name for c in (*treatments, *table["covariates"]) if codes.are_codes(c.levels)]
+    source = Source(at, {}, options | {"text": text})
     if len(source.frame) > MAX_POINTS:
         raise InputError(f"{role} has {len(source.frame):,} rows. Give at most {MAX_POINTS:,}.")
     present = {name.casefold() for name in source.frame.columns}
@@ -138,13 +138,13 @@ def _like(column: Column, source: Source, names: list[str], role: str) -> Column
         )
     if not column.levels:
         return replace(column, values=found.values)
-    for level in sorted(set(found.levels) - set(column.levels))[:1]:
+    places = places_of(found.levels, column.levels).astype(np.int32)
+    for level in np.array(found.levels, object)[places < 0][:1]:
         raise InputError(
             f"In {role}, `{column.name}` is {level[:60]!r}, which no complete row of the table "
             f"has. Choose from: {', '.join(column.levels[:20])}."
         )
-    codes = np.array([column.levels.index(level) for level in found.levels], np.int32)
-    return replace(column, values=codes[found.values])
+    return replace(column, values=places[found.values])
 
 
 def _check_unused(unused: list[str], points: Points, table: Table, role: str) -> list[Notice]:

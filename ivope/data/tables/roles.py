@@ -19,13 +19,18 @@ Names = dict[str, list[str]]
 
 DESIGN_ROLES = ("instruments", "treatment_proxies", "outcome_proxies", "mediators")
 _IMAGE_ROLES = ("treatment", "treatment_proxies", "outcome_proxies")
+_LABEL_ROLES = ("cluster", "absorb", "by")
 _SINGLE_ROLES = ("cluster", "weights", "counts", "propensity_column", "by")
 # A convention: fractions that take so few values, such as discounts, are choices.
 _MOST_AMOUNTS = 50
 
 
 def name_roles(
-    source: Any, specs: Mapping[str, Any], options: Mapping[str, Any], decisions: bool
+    source: Any,
+    specs: Mapping[str, Any],
+    options: Mapping[str, Any],
+    decisions: bool,
+    categorical: str | Sequence[str] | None = None,
 ) -> tuple[Source, Names]:
     """The table with any arrays beside it, and the names of each role's columns."""
     specs = {
@@ -40,6 +45,8 @@ def name_roles(
     arrays = {r: named_arrays(spec, r) for r, spec in specs.items() if not is_names(spec)}
     if source is None and len(arrays) < len(specs):
         raise InputError("Columns are named, but there is no table. Give one, or give arrays.")
+    labels = [categorical, *map(specs.get, _LABEL_ROLES)]
+    options = {**options, "labels": [spec for spec in labels if is_names(spec)]}
     data = Source(source, {k: v for named in arrays.values() for k, v in named.items()}, options)
     names = {
         role: data.resolve(list(arrays.get(role, ())) or spec, flag(role), role == "context")
@@ -139,13 +146,26 @@ def read_roles(
         if role == "treatment" and decisions:
             given |= _actions(data, listed, categories, action_type)
         elif role in (*_SINGLE_ROLES, "outcome", "absorb", "mask_columns"):
-            is_label = role in ("cluster", "absorb", "by")
+            is_label = role in _LABEL_ROLES
             given[role] = tuple(data.single(name, role, is_label) for name in listed)
         else:
             given[role] = tuple(data.columns(listed, categories, squares=role in _IMAGE_ROLES))
     for role in ("outcome", "cluster", "weights") if decisions else ():
         _refuse_gaps(data, given.get(role, ()))
+    if decisions and "propensity_column" in given:
+        _check_whose_chance(given)
     return given
+
+
+def _check_whose_chance(given: ByRole) -> None:
+    (logged,), action = given["propensity_column"], given["treatment"][0]
+    units = {
+        role: column.values for role in ("weights", "cluster") for column in given.get(role, ())
+    }
+    chances = propensities.from_column(logged.values, logged.name)
+    propensities.refuse_one_actions_chance(
+        chances, action.values, logged.name, action.levels, **units
+    )
 
 
 def _refuse_gaps(data: Source, columns: Sequence[Column]) -> None:
