@@ -2,6 +2,7 @@
 
 import functools
 import glob
+import hashlib
 import os
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
@@ -12,11 +13,14 @@ from typing import Any
 import numpy as np
 
 from ivope.data import limits, trees
+from ivope.data.files import reading
 from ivope.data.fingerprint import fingerprint
+from ivope.data.formats.detection import is_step_table
 from ivope.data.logs.loading import load_logs
 from ivope.data.logs.logs import Logs
 from ivope.data.logs.pieces import piece_rows, pieces
-from ivope.errors import InputError
+from ivope.data.logs.propensities import refuse_one_actions_chance
+from ivope.errors import InputError, Notice
 
 _FEWEST_EPISODES = 20  # In a sample, however long they are. Fewer couldn't be split or clustered.
 
@@ -64,7 +68,12 @@ def open_archive(
     With `tables`, step tables are kept whole, for the policies in their columns. With `hashed`,
     the archive has a fingerprint.
     """
-    sources = _sources(source, options)
+    sources, notices = _sources(source, options), tuple[Notice, ...]()
+    if len(sources) > 1 and (paths := [path for path in sources if is_step_table(path)])[1:]:
+        from ivope.data.logs.periods import as_one_log  # pandas is slow to import.
+
+        joined, notices = as_one_log(paths, options, len(paths) == len(sources))
+        sources = sources if joined is None else (joined,)
     options = options if isinstance(sources[0], Path) else {}
 
     def read(options: Mapping[str, Any]) -> Archive:
@@ -91,7 +100,8 @@ def open_archive(
             sample, ranks = Logs.joined([*samples, piece]), np.append(ranks, own)
             kept = _lowest(ranks, np.bincount(sample.episode), piece_rows(sample.row_bytes))
             samples, ranks = [sample.only(kept)], ranks[kept]
-        return Archive(sources, dict(options), samples[0], dict(counts), dict(totals), seen)
+        _check_whose_chance(sample := replace(samples[0], notices=samples[0].notices + notices))
+        return Archive(sources, dict(options), sample, dict(counts), dict(totals), seen)
 
     try:
         return read(options)
@@ -101,6 +111,12 @@ def open_archive(
             raise InputError("Only some files hold text or names. Give logs of one task.") from None
         schema = functools.reduce(lambda first, second: first.joined(second), schemas)
         return read({**options, "schema": schema})
+
+
+def _check_whose_chance(logs: Logs) -> None:
+    if logs.propensities is not None and logs.discrete:
+        (name,), labels = logs.origin.get("propensities", ["propensities"]), logs.action_names()
+        refuse_one_actions_chance(logs.propensities, logs.actions, name, labels, logs.weights)
 
 
 def _lowest(ranks: np.ndarray, sizes: np.ndarray, limit: int) -> np.ndarray:
@@ -123,7 +139,17 @@ def _sources(source: Any, options: Mapping[str, Any]) -> tuple[Any, ...]:
     for path, times in Counter(path.resolve() for path in paths).items():
         if times > 1:
             raise InputError(f"{path} is given {times} times. Give each file of logs once.")
+    _refuse_copies([path for path in paths if path.is_file()])
     return tuple(paths)
+
+
+def _refuse_copies(files: list[Path]) -> None:
+    sizes, seen = Counter(path.stat().st_size for path in files), dict[bytes, Path]()
+    for path in (path for path in files if sizes[path.stat().st_size] > 1):
+        with reading(path, "logs"), path.open("rb") as file:
+            first = seen.setdefault(hashlib.file_digest(file, "sha256").digest(), path)
+        if first != path:
+            raise InputError(f"{path} is a copy of {first}. Give each file of logs once.")
 
 
 def _alike(sources: tuple[Any, ...], options: Mapping[str, Any]) -> Iterator[Logs]:
