@@ -20,6 +20,7 @@ from sklearn.linear_model import LinearRegression
 
 import ivope
 from benchmarks import missing
+from ivope.data.logs.archive import open_archive
 from tests.codes import in_source
 from tests.promises.releases import RELEASES, recorded
 from tests.weights.journeys import Journeys
@@ -69,6 +70,29 @@ def replay_buffer(capacity):
     held = without(LOGS, "terminals") | {"dones": LOGS["timeouts"]}
     held["actions"] = np.tanh(held["actions"])
     return {key: np.concatenate([x, np.zeros_like(x)])[:capacity, None] for key, x in held.items()}
+
+
+@case
+def leading_zeros(faulty):
+    return ivope.load_logs(step_table().assign(obs="07" if faulty else "7", next_obs="7"))
+
+
+def in_two_files(first, second, **options):
+    first.to_csv("first.csv", index=False)
+    second.to_csv("second.csv", index=False)
+    return open_archive(["first.csv", "second.csv"], options, lambda piece: {}, 0).sample
+
+
+@case
+def overlapping_files(faulty):
+    return in_two_files(step_table()[: 35 if faulty else 30], step_table()[30:])
+
+
+@case
+def shared_ids(faulty):
+    table = step_table().rename(columns={"episode": "user"})
+    second = table[30:].assign(user=table.user - 3 * faulty)
+    return in_two_files(table[:30], second, episode_column="user")
 
 
 @case

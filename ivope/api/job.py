@@ -103,6 +103,8 @@ class Job:
                 sweep = sweep.then(partial(Logs.of_metric, name=str(metric))) if k else sweep
             given = check_steps(problem) + Findings.of([*logs.notices, *problem.policy.notices])
             given.measured |= {"history": history} if history or self.states.given else {}
+            if policy.logged and policy.logged.columns:
+                given.measured["policy_columns"] = policy.logged.columns
             value = PolicyValue(
                 problem=problem,
                 sweep=sweep,

@@ -16,14 +16,14 @@ _CEILINGS: dict[Grade, str] = {
     # The value is an extrapolation, or an assumption behind it has failed.
     "unsupported": """baseline extrapolation fit_failed hidden_state illegal_action
         instrument_is_treatment low_coverage low_effective_sample mean_weight no_overlap no_support
-        out_of_range policy_reads_logs staggered_adoption unlogged_action
-        weak_instrument weak_proxies""",
+        out_of_range policy_reads_logs staggered_adoption unlogged_action weak_instrument
+        weak_proxies""",
     # The interval should hold, but something that it rests on is in question.
     "rough": """action_scale_unknown candidate_failed constant_effect covariate_after_action
         dropped_rows estimated_propensities few_clusters few_episodes fitted_tail imbalance
         irregular_steps large_weight leaves_logs methods_disagree moment_violation not_converged
         observe_failed overidentification policy_reads_more pooled_labels propensities_unused
-        rare_rewards repeated_rows reset_rows stage1_underfit step_matters unchecked
+        rare_rewards repeated_rows reset_rows shared_ids stage1_underfit step_matters unchecked
         unlogged_confounder""",
 }
 _CEILING_OF = {code: ceiling for ceiling, codes in _CEILINGS.items() for code in codes.split()}

@@ -76,6 +76,7 @@ def check_policy(table: Table, policy: TablePolicy, seed: int) -> Findings:
     if isinstance(policy.source, str):
         outcomes = np.nan_to_num(table.outcome.values[rows], nan=table.outcomes.mean())
         found += check_leak(policy.name, columns, taken, outcomes, chosen)
+        found.measured |= {"policy_columns": own} if (own := policy.column_actions()) else {}
     return found
 
 

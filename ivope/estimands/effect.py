@@ -68,7 +68,8 @@ def terms_for(table: Table, at: Interventions, control: Any) -> tuple[Term, ...]
             continue
         names = [label(name) for name in replace(column, values=values).raw()]
         known += names
-        values = values[np.argsort([not _is(name, control) for name in names], kind="stable")]
+        exact = [name != label(control) or control is None for name in names]  # 01 is not 1.
+        values = values[np.lexsort([exact, [not _is(name, control) for name in names]])]
         treated = at.only(np.zeros(len(values), int)).treated
         arms = Interventions({column.name: replace(column, values=values)}, {}, treated)
         terms.append(Term(column.name, arms))
@@ -159,6 +160,13 @@ class TreatmentEffect(FittedAverage):
             found += extrapolation.check_points(table, self.at, self.extrapolated, decisive)
         if table.design != "covariates" or not table["covariates"] or table.has_images:
             return found
+        if len(table.labels) > MAX_ARMS:
+            found.warn(
+                "unchecked",
+                f"The treatment has {len(table.labels):,} arms. Past {MAX_ARMS}, neither their "
+                "overlap nor their balance is checked, and the effects rest on a model of the "
+                "outcome alone. Group the arms.",
+            )
         if table.absorbed or not self.has_arms:
             return found + balance.check_dose(self.problem, runner.seed)
         arms = Arms.of(table, runner)

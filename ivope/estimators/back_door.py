@@ -11,7 +11,7 @@ from ivope.checks.categories import check_categories, left_by_categories, surely
 from ivope.checks.weights import Balance
 from ivope.errors import InputError
 from ivope.estimands.base import Estimation
-from ivope.estimands.effect import TreatmentEffect
+from ivope.estimands.effect import MAX_ARMS, TreatmentEffect
 from ivope.inference.answer import Answer, Variance
 from ivope.inference.arms import Arms
 from ivope.inference.averaging import Interventions, cells_of
@@ -84,6 +84,11 @@ class BackDoorDR(Config):
 def obstacle(estimand: TreatmentEffect) -> str | None:
     """Why `dr` can't answer, if it can't."""
     table, at = estimand.table, estimand.at
+    if len(table.labels) > MAX_ARMS:
+        return (
+            f"The treatment has {len(table.labels):,} arms, past dr's limit of {MAX_ARMS}. Group "
+            "them, or choose auto or linear."
+        )
     if not estimand.has_arms:
         return (
             "dr needs one treatment with arms: two values, or a category. If its numbers stand for "

@@ -8,6 +8,7 @@ import numpy as np
 from ivope.core.rows import Query
 from ivope.data.policies.policy import Policy, PolicyFunction
 from ivope.data.policies.table import TablePolicy, numeric_levels
+from ivope.data.tables.codes import are_codes
 from ivope.data.tables.columns import Column, label
 from ivope.data.tables.points import Points
 from ivope.data.tables.table import Table
@@ -70,7 +71,8 @@ def _as_treatments(policy: PolicyFunction, columns: Sequence[Column], output: np
         values, output = np.split(output.astype(np.float64), [column.values[0].size], axis=1)
         values = values.reshape(column.values.shape)
         known = numeric_levels(column) if column.levels else np.unique(column.values)
-        known = np.arange(len(column.levels)) if known is None else known
+        by_place = len(columns) == 1 and are_codes(column.levels)
+        known = np.arange(len(column.levels)) if known is None or by_place else known
         if column.levels or len(known) == 2:
             matches = np.isclose(values[:, None], known)
             if not matches.any(1).all():

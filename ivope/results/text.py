@@ -10,6 +10,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from ivope.data.names import listed
 from ivope.errors import Notice
 
 
@@ -59,6 +60,9 @@ def method_notes(results: Sequence[Any]) -> list[str]:
     ]
     for r in results:
         facts = r.diagnostics
+        if "policy_columns" in facts:
+            pairs = (f"`{name}` for {action}" for name, action in facts["policy_columns"].items())
+            notes.append(f"The policy {r.policy} was read with {listed(pairs)}.")
         if "history" in facts:
             notes.append(f"The state held the {facts['history']} step(s) before each one.")
         if "plain_value" in facts and r.method == "auto":

@@ -179,7 +179,6 @@ def test_amounts_are_weighted_by_a_kernel_or_a_density(logged):
         ("pscore", -0.3, "logarithms"),
         ("pscore", 35, "percentages"),
         ("pscore", np.nan, "empty"),
-        ("y", np.nan, "`y` is empty"),
         ("offer", None, "`offer` is empty"),
     ],
 )

@@ -29,7 +29,7 @@ from ivope.data.logs.steps import Steps, make_steps
 from ivope.data.names import flag
 from ivope.errors import InputError
 
-CSV_OPTIONS = ("delimiter", "decimal", "thousands", "encoding", "skip_rows")
+CSV_OPTIONS = ("delimiter", "decimal", "thousands", "encoding", "skip_rows", "sheet")
 COMMON_OPTIONS = (
     *("action_type", "endings_are_time_limits", "time_limit"),
     *("layout", "after_termination"),
@@ -172,7 +172,8 @@ def _from_table(source: Any, kind: str, options: dict[str, Any], one_step: bool)
 
     # `open_archive` gives several files one schema.
     named = {key: value for key, value in options.items() if key != "schema"}
-    _check_options(named, kind, _TABLE_OPTIONS + CSV_OPTIONS * (kind == "CSV"))
+    own = {"CSV": CSV_OPTIONS, "Excel": ("skip_rows", "sheet")}.get(kind, ())
+    _check_options(named, kind, _TABLE_OPTIONS + own)
     return (lerobot if kind == "LeRobot" else table).read(source, one_step=one_step, **options)
 
 

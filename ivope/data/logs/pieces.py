@@ -113,9 +113,7 @@ def _stream(
                 yield (piece := Logs(**assemble(steps, **options, share=cut / total)))
             if piece and overruns.DROPPED in piece.dropped:  # A short last piece may not show it.
                 options = options | {"after_termination": "ignore"}
-            if (
-                piece and reset_rows.DROPPED in piece.dropped
-            ):  # The next piece begins with such a row.
+            if piece and reset_rows.DROPPED in piece.dropped:  # The next piece begins with one.
                 options = options | {"after_termination": reset_rows.SKIP}
             held, first = {name: values[cut:].copy() for name, values in held.items()}, first + cut
 

@@ -14,6 +14,7 @@ from ivope.data.heads import Levels
 from ivope.data.logs import propensities
 from ivope.data.names import flag
 from ivope.data.tables.cells import first_row
+from ivope.data.tables.codes import check_numbers
 from ivope.data.tables.columns import MAX_LEVELS, ByRole, Column, label, places_of, similar_labels
 from ivope.data.tables.copies import check_copies
 from ivope.data.tables.gaps import with_gaps_filled
@@ -262,13 +263,15 @@ def read_tables(
     Raises:
         InputError: If a role is missing or misplaced, or the values can't identify an answer.
     """
-    data, names = name_roles(source, specs, options or {}, decisions)
+    data, names = name_roles(source, specs, options or {}, decisions, categorical)
     counts = {"counts": (expand(data, names["counts"][0]),)} if "counts" in names else {}
     categories = data.resolve(categorical or (), "--categorical")
     given = read_roles(data, names, categories, decisions, action_type) | counts
     by = next((column.name for column in given.pop("by", ())), None)
     legal, parts = given.pop("mask_columns", ()), given.pop("heads", ())
     logged, stands_for, tables = given.pop("propensity_column", ()), _stands_for(given), []
+    numbers = [c.name for role in _MODELLED for c in given.get(role, ()) if c.kind == "number"]
+    padded = check_numbers(data.frame, numbers)
     given = with_gaps_filled(given) if incomplete else given
     images = any(column.kind == "image" for columns in given.values() for column in columns)
     weighable = incomplete and not (images or given.keys() & {"absorb", "mediators"})
@@ -288,7 +291,7 @@ def read_tables(
             if "context" in names
             else table["covariates"],
             dropped=round(stands_for.sum() - stands_for[complete].sum()),
-            notices=(*notices, *idle, *table.notices),
+            notices=(*padded, *notices, *idle, *table.notices),
             by=by,
             heads=tuple(part.levels for part in parts),
         )
