@@ -68,7 +68,7 @@ class Job:
             partial(usable.for_horizon, horizon=self.horizon),
             partial(usable.with_weights_over, mean=1.0 if weights is None else weights.mean()),
             partial(usable.for_policy, policy=policy),
-            partial(completed, **donors),
+            partial(completed, **donors, said=self.horizon != 1),
         )
 
     def logs_for(self, policy: Policy) -> Logs:

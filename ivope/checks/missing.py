@@ -52,7 +52,17 @@ def check_covariates(table: Table) -> Findings:
     gaps = sorted(table.given.get("gaps", ()), key=lambda gap: -gap.values.sum())
     if not (gaps := [gap for gap in gaps if gap.values.any()]):
         return found
-    shifts = [gap.values.mean() * _shift(table, gap) for gap in gaps[:_MOST_COLUMNS]]
+    # Columns that are empty together can't stand in for each other, so they are left out together.
+    shares: dict[frozenset[str], float] = {}
+    for gap in gaps:
+        with_it = frozenset(g.name for g in gaps if g.values @ gap.values > gap.values.sum() / 2)
+        shares.setdefault(with_it, Units.of(table).mean(gap.values).value)
+    sets = list(shares.items())[:_MOST_COLUMNS]
+    # The rows of a larger set are among those of a smaller, and were counted for it once.
+    inner = [max((x for k, x in sets if k > names), default=0.0) for names, _ in sets]
+    shifts = [
+        max(x - y, 0) * _shift(table, names) for (names, x), y in zip(sets, inner, strict=True)
+    ]
     bias, noise = np.sum(shifts, axis=0)
     bias = float(np.sqrt(max(bias**2 - noise**2, 0)))
     rows = int(np.any([gap.values for gap in gaps], axis=0).sum())
@@ -69,9 +79,10 @@ def check_covariates(table: Table) -> Findings:
     return found
 
 
-def _shift(table: Table, gap: Column) -> np.ndarray:
-    """How far the first effect moves without one covariate, and the noise of that."""
-    rows = np.flatnonzero(table.seen & (gap.values == 0))
+def _shift(table: Table, names: frozenset[str]) -> np.ndarray:
+    """How far an effect moves without some covariates, and the noise of that."""
+    empty = np.any([gap.values for gap in table.given["gaps"] if gap.name in names], axis=0)
+    rows = np.flatnonzero(table.seen & ~empty)
     rows = np.random.default_rng(0).permutation(rows)[:_ROWS]
 
     def terms(columns: list[Column]) -> np.ndarray:
@@ -79,10 +90,10 @@ def _shift(table: Table, gap: Column) -> np.ndarray:
         levels = [np.sort(codes)[1:] for codes in common_levels(values, rows)]
         return one_hot(values, rows, levels)
 
-    own = [c for c in table["covariates"] if c.name == gap.name]
+    own = [c for c in table["covariates"] if c.name in names]
     if not (own and len(rows)) or not (x := terms([*table["treatment"]])).size:
         return np.zeros(2)
-    others = terms([c for c in table["covariates"] if c.name != gap.name])
+    others = terms([c for c in table["covariates"] if c.name not in names])
     others = np.column_stack([np.ones(len(rows)), others])
     y, z = table.outcome.values[rows, None], terms([*table["instruments"]])
     effects, scores = [], []

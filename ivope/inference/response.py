@@ -17,13 +17,15 @@ def least_chance(rows: int) -> float:
 
 
 def response_chances(table: Table, runner: Runner) -> np.ndarray:
-    """They are cross-fitted on the treatment, the covariates, and any instruments or proxies."""
+    """They are cross-fitted on the columns of every role, and on the segment."""
 
     def fitted() -> np.ndarray:
         others = (
             c.values for role, own in table.roles.items() if role != "covariates" for c in own
         )
-        facts = [*table.inputs(), *others], 1 * table.seen, 2, table.groups, runner.seed
+        segment = np.sum([k * mask for k, mask in enumerate(table.segments().values())], axis=0)
+        columns = [*table.inputs(), *others, *([segment] if np.any(segment) else [])]
+        facts = columns, 1 * table.seen, 2, table.groups, runner.seed
         weights, learner = Units.of(table).weights, runner.learners.propensity
         return propensity_model(*facts, weights=weights, learner=learner).table()[:, 1]
 

@@ -20,15 +20,21 @@ from ivope.errors import Notice
 
 _NEGLIGIBLE = 0.001  # Leaving out this share of the steps moves a rate of endings by as much.
 _SURELY_NONE = 10  # If half were followed up, so many would all be lost once in a thousand times.
-_BINS = 8  # Of a reward or a weight. Finer ones would leave few donors to each.
-_MOST_COLUMNS, _DIRECTIONS, _MOST_DONORS = 256, 16, 100_000  # Budgets of time.
+_BINS = 8  # Of a reward. Finer ones would leave few donors to each.
+_MOST_COLUMNS, _DIRECTIONS, _MOST_DONORS, _WEIGHED = 256, 16, 100_000, 16  # Budgets of time.
 # Of a score against a column. Empirical: with 30 columns, the risk at the next step of those who
 # were lost came out 27% too low without the scores, 11% at a weight of 1, and within 2% at this.
 _SCORE_WEIGHT = 6.0
 
 
 def completed(
-    logs: Logs, *, seed: int, by: str | None = None, lags: int = 0, new_states: bool = False
+    logs: Logs,
+    *,
+    seed: int,
+    by: str | None = None,
+    lags: int = 0,
+    new_states: bool = False,
+    said: bool = True,
 ) -> Logs:
     """Imputes what `Logs.with_every_step` lacks. What no donor resembles is no transition.
 
@@ -38,6 +44,7 @@ def completed(
         by: The column of any segments, within which donors are found.
         lags: How many earlier steps a donor should also resemble.
         new_states: Whether a borrowed observation may be moved to one that was never logged.
+        said: Whether to give a notice. No next observation bears on a sum of one step.
     """
     if (unlinked := logs.unlinked()).sum() == 0:
         return logs
@@ -67,7 +74,7 @@ def completed(
         return after
 
     following = trees.map_leaves(borrowed, logs.observations, logs.next_observations)
-    notices = (*logs.notices, _notice(logs, lost))
+    notices = (*logs.notices, _notice(logs, lost)) if said else logs.notices
     return replace(logs, next_observations=following, next_uses=uses, notices=notices).without(
         left_out
     )
@@ -129,35 +136,60 @@ def _donors(
 ) -> np.ndarray:
     """A followed row for each lost one: a twin if there is one, and else the nearest."""
     actions = logs.actions.reshape(len(logs), -1)
-    amounts = [*(logs.metrics or {"": logs.rewards}).values(), logs.weights]
-    bins = np.column_stack([_binned(x) for x in amounts if x is not None])
+    bins = np.column_stack([*map(_binned, (logs.metrics or {"": logs.rewards}).values())])
+    weights = np.ones(len(logs)) if logs.weights is None else logs.weights
     now = states if logs.discrete else np.hstack([states, actions])
     past, known = [np.hstack([states, actions, bins])], logs.follows()[:, None]
     for _ in range(lags):
         past.append(np.roll(past[-1], 1, axis=0) * known)
     keys = [np.hstack([now, bins, *past[1:]]), now]
 
-    donors = np.full(len(lost), -1)
+    donors, among = np.full(len(lost), -1), rng.permutation(np.flatnonzero(followed))
+    outcome = distinct_rows(_numbers(trees.take(logs.next_observations, among)))[1]
     for key in keys[: 1 if lags else 2]:
         cell, left = distinct_rows(np.hstack([groups, key]))[1], donors < 0
-        donors[left] = _dealt(cell, followed, cell[lost[left]], rng)
+        donors[left] = _dealt(
+            cell, among[np.lexsort([outcome, cell[among]])], lost[left], weights, rng
+        )
     if (left := donors < 0).any():
         points = np.hstack([1e3 * groups, _placed(logs, keys[0], followed, lost)])
-        among = rng.permutation(np.flatnonzero(followed))[:_MOST_DONORS]
+        # Weights may tell what followed, so they choose among several neighbours.
+        among = among[:_MOST_DONORS]
+        ranks = [*range(1, 1 + min(len(among), _WEIGHED if np.ptp(weights) else 1))]
         # A neighbour that is at most twice as far as the nearest is found far sooner.
-        donors[left] = among[spatial.KDTree(points[among]).query(points[lost[left]], eps=1)[1]]
+        near = among[spatial.KDTree(points[among]).query(points[lost[left]], ranks, eps=1)[1]]
+        first = (rng.exponential(size=near.shape) / weights[near]).argmin(1)
+        donors[left] = near[np.arange(len(near)), first]
     return donors
 
 
 def _dealt(
-    cell: np.ndarray, followed: np.ndarray, wanted: np.ndarray, rng: np.random.Generator
+    cell: np.ndarray,
+    donors: np.ndarray,
+    lost: np.ndarray,
+    weights: np.ndarray,
+    rng: np.random.Generator,
 ) -> np.ndarray:
-    """Takes the followed rows of each wanted cell in turn, or gives −1 if it has none."""
-    rows = rng.permutation(np.flatnonzero(followed))
-    rows = rows[np.argsort(cell[rows], kind="stable")]
-    first, end = (np.searchsorted(cell[rows], wanted, side) for side in ("left", "right"))
-    turn = np.argsort(np.argsort(wanted, kind="stable"))
-    return np.where(end > first, rows[(first + turn % (end - first).clip(1)) % len(rows)], -1)
+    """One of the `donors` in each lost row's cell, or −1 if it has none.
+
+    They come sorted by cell and then by where they led. Recipients are spread evenly over them by
+    weight (systematic sampling), so the draw adds next to no noise of its own.
+    """
+
+    def spans(rows: np.ndarray, wanted: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        ends = (np.searchsorted(cell[rows], wanted, side) for side in ("left", "right"))
+        return np.append(0, weights[rows].cumsum()), *ends  # type: ignore[return-value]
+
+    order = np.lexsort([rng.random(len(lost)), cell[lost]])
+    rows, phase = lost[order], rng.random(cell.max() + 1)
+    before, first, end = spans(rows, cell[rows])
+    place = before[:-1] + phase[cell[rows]] * weights[rows]
+    share = (place - before[first]) / (before[end] - before[first])
+    total, first, end = spans(donors, cell[rows])
+    drawn = np.searchsorted(total, total[first] + share * (total[end] - total[first]), "right") - 1
+    return np.where(end > first, donors[np.minimum(drawn.clip(first), end - 1)], -1)[
+        np.argsort(order)
+    ]
 
 
 def _placed(logs: Logs, keys: np.ndarray, followed: np.ndarray, lost: np.ndarray) -> np.ndarray:

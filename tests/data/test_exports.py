@@ -275,9 +275,9 @@ def archived(parts, options):
 @pytest.mark.parametrize(("second", "repeated"), [(30, 0), (20, 10), (0, 30)])
 def test_monthly_files_are_one_log(second, repeated, options):
     logs = archived([WEEKS[second:], WEEKS[:30]], options).sample
-    assert (logs.num_episodes, len(logs)) == (10, 50)
+    assert (logs.num_episodes, logs.counts()["transitions"]) == (10, 50)
     assert logs.start_observations.tolist() == [0] * 10
-    assert logs.with_last_steps()[0].rewards.sum() == WEEKS.reward.sum()
+    assert logs.rewards.sum() == WEEKS.reward.sum()
     assert logs.dropped.get("row that another file has too", 0) == repeated
     assert codes(logs.notices) - {"no_terminals"} == ({"overlapping_files"} if repeated else set())
 

@@ -64,6 +64,19 @@ def test_loaded_logs_and_files_give_what_the_table_does(tmp_path):
     assert ivope.evaluate(logs, treat, horizon=6).value == direct.value
     assert valued(tmp_path / "visits.csv").value == direct.value
     assert direct.data == logs.counts()
+    assert direct.data["episodes"] == 1500
+    for name in ("saved.npz", "saved.parquet"):
+        ivope.save_logs(logs, tmp_path / name)
+        assert ivope.evaluate(tmp_path / name, treat, horizon=6).value == direct.value
+
+
+def test_weights_and_counts_may_depend_on_what_followed():
+    """All who were ever sick are in the sample, and a fifth of the others."""
+    table = Cohort(visits=3).table(30_000, leave=0.6).assign(r=lambda rows: rows.x0)
+    sick = table.groupby("id").x0.transform("max") == 1
+    sample = table.assign(w=np.where(sick, 1, 5))[sick | (table.id % 5 == 0)]
+    whole = valued(table, horizon=3).value
+    assert valued(sample, horizon=3, weights="w").value == pytest.approx(whole, rel=0.02)
 
 
 def test_leaving_may_depend_on_the_reward():
@@ -144,8 +157,11 @@ def gaps_in(times, **options):
         pd.date_range("2024-03-25 09:00", periods=12, freq="D", tz="Europe/Berlin").astype(str),
         np.arange(12) / 30 + np.random.default_rng(0).normal(0, 0.001, 12),
         np.arange(12) * 10,
+        pd.date_range("2023-08-01", periods=12, freq="MS").strftime("%Y%m").astype(int),
+        pd.date_range("2023-11-20", periods=12, freq="7D").strftime("%G%V").astype(int),
+        pd.date_range("2023-12-27", periods=12, freq="D").strftime("%Y%m%d").astype(int),
+        pd.date_range("2024-01-04 08:00", periods=12, freq="B", tz="Asia/Tokyo").astype(str),
     ],
-    ids=["weeks", "months", "working days", "summer time", "frames", "tens"],
 )
 def test_regular_times_show_their_gaps_and_no_others(times):
     assert gaps_in(times) == ([], False)

@@ -46,6 +46,14 @@ def test_on_the_treated_and_by_segment():
     assert low < 4 * table.old[(table.a == 1) & table.older].mean() < high
 
 
+def test_segments_tell_who_is_missing_too():
+    rng = np.random.default_rng(0)
+    a, south = rng.integers(2, size=(2, 2000))
+    y = np.where(rng.random(2000) < 0.7 * south, np.nan, 3 * a * south + rng.normal(size=2000))
+    table = {"a": a, "south": south, "y": y}
+    assert holds(ivope.estimate_effect(table, outcome="y", treatment="a", by="south"), 1.5)
+
+
 def test_a_dose_is_adjusted_by_weights():
     table = losing_the_old(dose=True).assign(half=np.arange(4000) % 2, ward=np.arange(4000) // 4)
     found = ivope.estimate_effect(table, by="half", cluster="ward", **ROLES)
@@ -93,7 +101,9 @@ def test_a_trial_keeps_rows_with_empty_covariates():
 def test_an_empty_confounder_widens_the_interval():
     table, rng = patients(0)
     lacking = table.assign(frail=table.frail.mask(rng.random(4000) < 0.5))
-    whole, found = (ivope.estimate_effect(each, **ROLES) for each in (table, lacking))
+    lacking["other"] = lacking.frail + 0.1 * table.other  # Its twin is empty with it.
+    whole = ivope.estimate_effect(table, **ROLES)
+    found = ivope.estimate_effect(lacking, **ROLES | {"covariates": "old,frail,other"})
     shift = found.average_effect["estimate"] - whole.average_effect["estimate"]
     assert shift > 3 * whole.average_effect["stderr"]
     assert found.diagnostics["empty_covariates_error"] == pytest.approx(shift, rel=0.3)

@@ -89,6 +89,7 @@ def refuse_one_actions_chance(
         found = 0.0
         for term in (each, each * (chances - chances.mean()).round(9)):
             scores, variance = term * (second - chances), term**2 @ (chances * (1 - chances))
+            variance += np.max(term**2)  # One unlikely row is no trend.
             if cluster is not None:
                 variance = max(variance, np.square(np.bincount(cluster, scores)).sum())
             found = max(found, abs(scores.sum()) / np.sqrt(variance + 1e-12))

@@ -3,6 +3,7 @@
 import itertools
 import json
 import os
+import warnings
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -20,6 +21,12 @@ from ivope.data.logs.logs import Logs
 from ivope.errors import InputError
 
 _TFDS = "tensorflow_datasets.core.features"
+_IN_PARQUET = {
+    **{"episode": "episode", "step": "step", "observations": "observation", "actions": "action"},
+    **{"rewards": "reward", "next_observations": "next_observation", "terminals": "terminated"},
+    **{"timeouts": "truncated", "is_first": "is_first", "propensities": "propensity"},
+    "action_masks": "action_mask",
+}
 
 
 def save_logs(logs: Any, path: str | os.PathLike[str]) -> None:
@@ -53,6 +60,22 @@ def writer(path: str | os.PathLike[str]) -> Callable[[Logs, Path], None]:
     return writers[suffix]
 
 
+def _lost_people(logs: Logs) -> bool:
+    """Whether rows without a next observation lie anywhere but at one time limit."""
+    whole = logs.with_every_step()
+    return bool(logs.lost_steps) or len(np.unique(whole.steps()[whole.unlinked()])) > 1
+
+
+def _columns(logs: Logs) -> dict[str, Any]:
+    """Where people were lost, all rows are kept, so they go without next observations."""
+    if not _lost_people(logs):
+        return logs.to_arrays()
+    whole = logs.with_every_step()
+    skipped = np.cumsum(~whole.follows())
+    step = whole.steps() + skipped - skipped[np.arange(len(whole)) - whole.steps()]
+    return {k: x for k, x in whole.to_arrays().items() if k != "next_observations"} | {"step": step}
+
+
 def _write_npz(logs: Logs, path: Path) -> None:
     restored = trees.from_paths(dict(trees.named_leaves(logs.observations)))
     if _keys(restored) != _keys(logs.observations):
@@ -60,7 +83,7 @@ def _write_npz(logs: Logs, path: Path) -> None:
             "A part of the observations has `/` in its name, which an .npz file takes for "
             "nesting. Rename it, or save the logs as Parquet or RLDS."
         )
-    named = dict(trees.named_leaves(logs.to_arrays() | {stamp.KEY: stamp.make(logs)}))
+    named = dict(trees.named_leaves(_columns(logs) | {stamp.KEY: stamp.make(logs)}))
     with open(path, "wb") as file:
         np.savez_compressed(file, **named)
 
@@ -88,24 +111,19 @@ def _write_parquet(logs: Logs, path: Path) -> None:
             values = pa.FixedSizeListArray.from_arrays(values, size)
         return values
 
-    named = {
-        "episode": logs.episode,
-        "step": logs.steps(),
-        "observation": logs.observations,
-        "action": logs.actions + shift(logs.choices),
-        "reward": logs.rewards,
-        "next_observation": logs.next_observations,
-        "terminated": logs.terminals,
-        "truncated": logs.timeouts,
-        "is_first": logs.to_arrays()["is_first"],
-    } | ({} if logs.propensities is None else {"propensity": logs.propensities})
-    named |= {} if logs.action_masks is None else {"action_mask": logs.action_masks}
-    columns = {name: column(tree) for name, tree in named.items()}
+    named = {"step": logs.steps()} | _columns(logs)
+    columns = {name: column(named[role]) for role, name in _IN_PARQUET.items() if role in named}
     table = pa.table(columns, metadata={stamp.KEY: stamp.make(logs)})
     pq.write_table(table, path, write_page_checksum=True)
 
 
 def _write_rlds(logs: Logs, folder: Path) -> None:
+    if _lost_people(logs):
+        message = (
+            "RLDS has no place for the rows after which people were lost, so values from these "
+            "logs would ignore their drop-out. Save them as .npz or .parquet to keep those rows."
+        )
+        warnings.warn(message, RuntimeWarning, stacklevel=3)
     folder.mkdir()
     shard = folder / "logs-train.tfrecord-00000-of-00001"
     sizes = []
