@@ -36,6 +36,7 @@ _PUBLIC = {
     "ivope.simulators.customers": ("Customers", "generate_customers"),
     "ivope.simulators.hidden": ("Episodes", "generate_episodes"),
     "ivope.api.evaluate": ("evaluate",),
+    "ivope.api.evaluator": ("Evaluator",),
     "ivope.results.estimate": ("Comparison", "Estimate"),
     "ivope.results.evaluation": ("Evaluation",),
     "ivope.api.effect": ("estimate_effect",),

@@ -8,13 +8,15 @@ from typing import Any
 
 from ivope.errors import FitError, InputError, Notice
 
-_CHOICES = "auto|none|thorough|continuous|discrete|restart|ignore|transition|final-row|late-[a-z]+"
+_CHOICES = (
+    "auto|none|thorough|continuous|discrete|restart|ignore|skip|transition|final-row|late-[a-z]+"
+)
 _FLAG = re.compile(
     rf"(?<![^\s(])--(?P<name>[a-z]+(?:-[a-z]+)*)(?![\w/=-]|\.\w)"
     rf"(?: (?:(?P<number>\d+(?:\.\d+)?\b|H\b|'.')|(?P<choice>{_CHOICES})\b|(?P<setting>\w+)=true))?"
 )
 _SWITCHES = {"no-checks": "checks=False", "endings-are-time-limits": "endings_are_time_limits=True"}
-_HOLDERS = ("notices", "warnings", "results", "segments", "error")
+_HOLDERS = ("notices", "warnings", "results", "segments", "statistics", "error")
 
 
 def _keyword(match: re.Match[str]) -> str:

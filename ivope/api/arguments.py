@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 from ivope.auto.bandits import BanditAuto
 from ivope.auto.episodes import Auto
 from ivope.auto.tables import TableAuto
-from ivope.data.policies.series import checkpoints_in
+from ivope.data.policies.loading import load_function
+from ivope.data.policies.series import Checkpoint, checkpoints_in, files_to_load, loaded
 from ivope.data.tables.table import Table
 from ivope.errors import InputError
 from ivope.estimands.base import Estimator
@@ -125,7 +126,7 @@ def make_runner(
     return Runner(check_seed(seed), progress or Runner().progress, folder, learners)
 
 
-def named_policies(policy: Any) -> list[tuple[str | None, Any]]:
+def named_policies(policy: Any, loader: Any = None) -> list[tuple[str | None, Any]]:
     """Lists the policies, and the checkpoints of any folder or glob, with the user's names."""
     haiku_pair = isinstance(policy, tuple) and len(policy) == 2 and hasattr(policy[0], "apply")
     named: list[tuple[str | None, Any]] = [(None, policy)]
@@ -133,13 +134,21 @@ def named_policies(policy: Any) -> list[tuple[str | None, Any]]:
         named = [(str(name), each) for name, each in policy.items()]
     elif isinstance(policy, list | tuple) and not haiku_pair:
         named = [(None, each) for each in policy]
-    named = [pair for name, each in named for pair in _expanded(name, each)]
+    named = [pair for name, each in named for pair in _expanded(name, each, loader)]
     if not 1 <= len(named) <= MAX_POLICIES:
         raise InputError(f"{len(named):,} policies were given. Give from 1 to {MAX_POLICIES:,}.")
-    return named
+    if loader is None:
+        return named
+    load = load_function(loader) if isinstance(loader, str) else loader
+    if not callable(load):
+        raise InputError("`loader` takes a function of a path, or FILE.py:NAME.")
+    return [(name, loaded(x, load) if isinstance(x, Checkpoint) else x) for name, x in named]
 
 
-def _expanded(name: str | None, policy: Any) -> list[tuple[str | None, Any]]:
+def _expanded(name: str | None, policy: Any, loader: Any) -> list[tuple[str | None, Any]]:
+    if loader is not None and (files := files_to_load(policy)):
+        named = (name if name and len(files) == 1 else f"{name or ''} {x}".strip() for x in files)
+        return list(zip(named, map(Checkpoint, files), strict=True))
     if (found := checkpoints_in(policy)) is None:
         return [(name, policy)]
     return [(name and f"{name} {each}", each) for each in found]

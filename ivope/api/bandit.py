@@ -21,6 +21,7 @@ from ivope.methods.registry import TABLE_METHODS
 from ivope.results.assembly import Reporting
 from ivope.results.comparisons import unique_names
 from ivope.results.evaluation import Evaluation
+from ivope.results.rule import Rule
 from ivope.training.runner import Grid, Progress, Runner
 
 
@@ -52,6 +53,9 @@ def evaluate_bandit(
     checkpoints: str | os.PathLike[str] | None = None,
     progress: Progress | None = None,
     mask_columns: Any = None,
+    margin: float | None = None,
+    baseline: str | None = None,
+    require: str | Sequence[str] | None = None,
     **table_options: Any,
 ) -> Evaluation:
     """Estimates the mean outcome if one or more policies chose the treatment.
@@ -69,6 +73,9 @@ def evaluate_bandit(
             or "none". A column with a usual name, such as `propensity_score`, is found without it.
         action_type: "discrete" or "continuous", if the treatment's values would mislead.
         mask_columns: Which actions were legal in each row, in the order of the actions.
+        margin: How much worse than the baseline a policy may be, and still ship. By default, 0.
+        baseline: The name of the policy to beat, if that isn't the behaviour policy.
+        require: What else a policy must be shown to meet, such as "cost<=5", or a list of those.
 
     Raises:
         InputError: If the table, a role, a policy or a setting can't be used.
@@ -77,9 +84,9 @@ def evaluate_bandit(
     refuse_unknown(evaluate_bandit, table_options, CSV_OPTIONS)
     runner = arguments.make_runner(seed, progress, checkpoints, learner, propensity_learner)
     reporting, named = Reporting(level, lower_is_better), arguments.named_policies(policy)
-    methods = arguments.listed(method)
+    methods, rule = arguments.listed(method), Rule.checked(margin, baseline, require)
     roles = {
-        "outcome": outcome,
+        "outcome": rule.with_required(outcome),
         "treatment": treatment,
         "covariates": covariates,
         "context": context,
@@ -108,6 +115,7 @@ def evaluate_bandit(
         refuse_conflicts("bandit", methods, features | arguments.table_features(tables[0]))
     bound = [TablePolicy.of(each, name, tables[0]) for name, each in named]
     policies = dict(zip(unique_names(each.name for each in bound), bound, strict=True))
+    rule = rule.among([data.outcome.name for data in tables], ()).against(list(policies))
 
     def valued(data: Table, runner: Runner) -> dict[str, list[Estimation]]:
         estimators, own = [choice.estimator for choice in choices], policies.items()
@@ -125,6 +133,7 @@ def evaluate_bandit(
     return reporting.evaluation(
         {data.outcome.name: valued(data, runner.afresh()) for data in tables},
         BanditValue.unit,
+        rule,
         data=tables[0].facts(),
         logged_return=[Units.of(x.with_outcomes()).mean(x.outcomes).value for x in tables],
         by=tables[0].by,

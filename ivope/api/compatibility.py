@@ -42,6 +42,13 @@ RULES = (
         "propensities instead.",
     ),
     Rule(
+        "evaluate",
+        ("--failure", "--below", "--tail"),
+        ("--outcome-proxies",),
+        "Proxies identify a mean, and no distribution. For the chance of failure, give a column of "
+        "the terminations as the reward.",
+    ),
+    Rule(
         "bandit",
         ("--propensity-column", "--action-type", "--mask-columns"),
         ("--outcome-proxies",),

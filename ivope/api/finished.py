@@ -30,7 +30,7 @@ class Finished:
     """Keeps nothing without a folder, or with a user's network or learner: no hash fits those."""
 
     def __init__(self, checkpoints: Path | None, job: Job) -> None:
-        configs = [config for config in (job.reference, *(c.config for c in job.choices)) if config]
+        configs = [job.auto, *(c.config for c in job.choices)]
         self._job, self._folder, self._paths = job, None, dict[str, Path]()
         own = job.learners or any(callable(value) for each in configs for _, value in each)
         if checkpoints and not own:
@@ -70,6 +70,7 @@ def _of_job(job: Job) -> str:
     choices = [(c.config.name, c.config.settings(), c.grid) for c in job.choices]
     own = {"archive": (job.archive.counts, job.archive.fingerprint), "choices": choices}
     reference = {"reference": job.reference and job.reference.settings()}
+    reference |= {"auto": job.auto.settings()}
     return fingerprint([source_fingerprint(), vars(job) | own | reference])
 
 

@@ -9,6 +9,7 @@ from ivope.api.arguments import Choice
 from ivope.api.states import States
 from ivope.auto.episodes import Auto
 from ivope.auto.learning import shared_fits
+from ivope.auto.returns.statistics import ReturnsAuto
 from ivope.checks.findings import Findings
 from ivope.checks.steps import check_steps
 from ivope.data import Logs
@@ -20,7 +21,9 @@ from ivope.data.policies.policy import Policy
 from ivope.data.trees import Tree
 from ivope.estimands.base import Estimation
 from ivope.estimands.policy_value import PolicyValue
+from ivope.estimands.return_statistic import ReturnStatistic
 from ivope.estimators.run import estimate
+from ivope.inference.returns import Statistic
 from ivope.nuisance import Learners
 from ivope.problems.bellman import bellman
 from ivope.problems.dropout import completed
@@ -38,6 +41,7 @@ class Job:
     Attributes:
         starts: Start states to use in place of those of the logs.
         reference: What checks the other methods, if anything does.
+        statistics: What is asked of the returns beside their mean, which `auto` gives.
     """
 
     archive: Archive
@@ -48,6 +52,8 @@ class Job:
     segments: Segments | None
     choices: list[Choice]
     reference: Auto | None
+    auto: Auto
+    statistics: tuple[Statistic, ...]
     level: float
     lower_is_better: bool
     seed: int
@@ -126,11 +132,20 @@ class Job:
 
     def value(self, policy: Policy, runners: list[Runner], client: Any = None) -> Outcome:
         """`runners` hold what policies share for each metric, and `client` sums over files."""
-        estimators = [choice.estimator for choice in self.choices]
-        return [
-            estimate(self.states.estimand(value), estimators, self.reference, runner)
-            for value, runner in self._posed(policy, runners, client)
-        ]
+        estimators, outcome = [choice.estimator for choice in self.choices], Outcome()
+        for value, runner in self._posed(policy, runners, client):
+            found = estimate(self.states.estimand(value), estimators, self.reference, runner)
+            more = self._beyond_the_mean(value, runner) if self.statistics else {}
+            outcome.append([replace(each, reported=each.reported | more) for each in found])
+        return outcome
+
+    def _beyond_the_mean(self, value: PolicyValue, runner: Runner) -> dict[str, Any]:
+        estimator = ReturnsAuto(self.auto)
+        asked = {x.name: ReturnStatistic(value=value, statistic=x) for x in self.statistics}
+        found = {name: estimate(x, [estimator], None, runner)[0] for name, x in asked.items()}
+        failed = any(each.error for each in found.values())
+        drawn = None if failed else estimator.distribution(value, runner)
+        return {"statistics": found, "distribution": drawn}
 
     def shared_work(self, policy: Policy, runners: list[Runner]) -> list[Callable[[], object]]:
         """The long fits that `value` would leave in the runners, each of which stands apart."""

@@ -38,8 +38,13 @@ _DESCRIBED = {
 def learn(config: AutoSettings, estimand: PolicyValue, runner: Runner) -> Estimation:
     """Blends two estimates from Q, and then that blend with rollouts in learned models."""
     root = estimand.everyone or estimand
-    found = root.memo.once(config, lambda: _Learned(config, root, runner).estimation())
-    return estimand.moved(found)
+
+    def learned() -> Estimation:
+        candidates = _Learned(config, root, runner)
+        root.memo[Modelled] = candidates.modelled
+        return candidates.estimation()
+
+    return estimand.moved(root.memo.once(config, learned))
 
 
 def shared_fits(

@@ -33,6 +33,7 @@ _NARROW_STATE = 8  # Numbers. A wider state gets a third model, and longer train
 # Budgets of time: the most rollouts in each model, and the large model's networks and updates.
 _PATHS, _MEMBERS, _LARGE_STEPS = 512, 4, 8000
 _SHIFTED = 0.15  # Actions that are 0.4 standard deviations off are another policy's. Empirical.
+_ALIKE = 0.01  # Those that are a tenth of one off are the same policy's.
 
 
 class Modelled:
@@ -110,7 +111,10 @@ class Modelled:
             return LoggedStates.of(states(plain.rows.instrument), plain.folds(5, 0)[0])
 
         (own, earned), copied = rolled.visits.sample(noise), rolled.backtest.visits.sample(noise)[0]
-        return self.runner.once(LoggedStates, logged).drift(states(own), earned, states(copied))
+        alike = self.clone.shift < _ALIKE
+        return self.runner.once(LoggedStates, logged).drift(
+            states(own), earned, states(copied), alike
+        )
 
     def measured(self, rows: dict[str, dict[str, Any]]) -> dict[str, Any]:
         """The diagnostics, given the blend's candidates by name."""

@@ -30,6 +30,12 @@ def _sound(weights: Weights) -> bool:
     return weights.findings.supported and not weights.cut_short
 
 
+def sound_weights(estimand: PolicyValue, runner: Runner) -> bool:
+    """Whether weights over whole episodes can carry a sum."""
+    weights = _weights(estimand, runner)
+    return weights is not None and _sound(weights)
+
+
 def _mislogged(weights: Weights) -> bool:
     """Weights that are merely too uneven are no fault of the logs, nor of a fitted Q."""
     if not weights.balance.off_centre or weights.balance.too_few or weights.estimated:

@@ -74,18 +74,22 @@ class LoggedStates:
         at_edge = ((states <= self.low) | (states >= self.high)).any(1)
         return at_edge | (neighbour_distances(states, self.points) > self.radius)
 
-    def drift(self, states: np.ndarray, earned: np.ndarray, control: np.ndarray) -> Drift:
+    def drift(
+        self, states: np.ndarray, earned: np.ndarray, control: np.ndarray, alike: bool
+    ) -> Drift:
         """Measures a sample of a policy's steps in a model.
 
         Args:
             states: Their states.
             earned: What each adds to the value.
             control: States that logged behaviour reaches in that model, as it doesn't in truth.
+            alike: Whether that behaviour chooses as the policy does. Otherwise a model that takes
+                both far outside can't clear the policy.
         """
         outside = self.outside(states)
         if (share := float(outside.mean())) <= MATERIAL:
             return Drift(outside, share, float(earned @ outside))
-        usual = min(float(self.outside(control).mean()), LEAVES)
+        usual = min(float(self.outside(control).mean()), _LOST if alike else LEAVES)
         beyond = max(share - usual, 0) / (1 - usual)
         return Drift(outside, beyond, float(earned @ outside) * beyond / share)
 

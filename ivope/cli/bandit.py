@@ -5,6 +5,7 @@ from typing import Any
 
 import click
 
+from ivope.cli.decision_options import asking, close_gate, decision_options
 from ivope.cli.fit_options import check_outputs, deliver, fit_options, progress_bar
 from ivope.cli.log_options import table_options
 from ivope.cli.role_options import role_options
@@ -31,6 +32,7 @@ from ivope.cli.role_options import role_options
     "--action-type", type=click.Choice(["discrete", "continuous"]),
     help="[default: discrete for labels, whole numbers, or up to 50 values]",
 )  # fmt: skip
+@decision_options
 @fit_options
 @table_options
 def command(
@@ -38,6 +40,7 @@ def command(
     policies: tuple[str, ...],
     methods: tuple[str, ...],
     as_json: bool,
+    gate: bool,
     report: Path | None,
     save: Path | None,
     table_options: dict[str, Any],
@@ -54,6 +57,12 @@ def command(
     check_outputs(report, save)
     with progress_bar() as progress:
         result = evaluate_bandit(
-            table, policies, method=methods, progress=progress, **options, **table_options
+            table,
+            policies,
+            method=methods,
+            progress=progress,
+            **asking(options, gate),
+            **table_options,
         )
     deliver(result, as_json, report, save)
+    close_gate(result, gate)

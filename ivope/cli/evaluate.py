@@ -6,6 +6,7 @@ from typing import Any
 
 import click
 
+from ivope.cli.decision_options import asking, close_gate, decision_options
 from ivope.cli.fit_options import check_outputs, deliver, fit_options, progress_bar
 from ivope.cli.log_options import log_options
 
@@ -28,6 +29,18 @@ from ivope.cli.log_options import log_options
     "policy saw: names, or numbers from 0.",
 )  # fmt: skip
 @click.option("--treatment-proxies", metavar="COLS", help="Further instruments, beside the past.")
+@click.option(
+    "--failure", is_flag=True, help="Also the chance of a termination within the horizon."
+)
+@click.option("--below", type=float, metavar="X", help="Also the chance of a return under X.")
+@click.option(
+    "--tail", type=float, metavar="SHARE",
+    help="Also the quantile and the mean (CVaR) of the worst returns, such as 0.1 of them.",
+)  # fmt: skip
+@click.option(
+    "--loader", metavar="FILE.py:NAME",
+    help="A function that makes a policy of a checkpoint's path, for files of any format.",
+)  # fmt: skip
 @click.option("--starts", metavar="FILE", help="Start states other than the logs' own.")
 @click.option(
     "--effort", type=click.Choice(["quick", "normal", "thorough"]), default="normal",
@@ -38,6 +51,7 @@ from ivope.cli.log_options import log_options
 )
 @click.option("--workers", type=int, metavar="N", help="Local Dask workers to share the work.")
 @click.option("--scheduler", metavar="ADDRESS", help="A running Dask cluster for that.")
+@decision_options
 @fit_options
 @log_options
 def command(
@@ -47,6 +61,7 @@ def command(
     policies: tuple[str, ...],
     methods: tuple[str, ...],
     as_json: bool,
+    gate: bool,
     report: Path | None,
     save: Path | None,
     log_options: dict[str, Any],
@@ -62,7 +77,7 @@ def command(
 
     check_outputs(report, save)
     # A report sets a few estimates beside FQE's. The JSON holds only what was asked for.
-    few = not any(map(checkpoints_in, policies))
+    few = not options["loader"] and not any(map(checkpoints_in, policies))
     beside = ["fqe"] if report and few and methods == ("auto",) and not as_json else []
     with ExitStack() as stack:
         if workers is not None or scheduler is not None:
@@ -72,6 +87,12 @@ def command(
             options["client"] = stack.enter_context(cluster.connect(workers or 1))
         progress = stack.enter_context(progress_bar())
         result = evaluate(
-            logs, policies, method=[*methods, *beside], progress=progress, **options, **log_options
+            logs,
+            policies,
+            method=[*methods, *beside],
+            progress=progress,
+            **asking(options, gate),
+            **log_options,
         )
     deliver(result, as_json, report, save)
+    close_gate(result, gate)

@@ -117,7 +117,13 @@ class PolicyValue(Estimand):
 
     def segments(self) -> Iterator[Segment]:
         for label, size in self.by.sizes.items() if self.by else ():
-            yield Segment(label, size, functools.partial(self._segment, label))
+            yield Segment(
+                label,
+                size,
+                functools.partial(
+                    self.memo.once, ("segment", label), functools.partial(self._segment, label)
+                ),
+            )
 
     def _segment(self, label: str) -> "PolicyValue":
         """Where the observation tells the segment and states repeat, all steps inform it."""

@@ -166,6 +166,18 @@ class Answer(Generic[Value]):
         ends += [self.value, *(e for x in self.alternatives.values() for e in x.interval(level))]
         return self._shaped(np.min(ends, axis=0)), self._shaped(np.max(ends, axis=0))
 
+    def p_value(self) -> Value:
+        """That of the two-sided test that the value is 0, which no alternative may contradict."""
+        variance, freedom, _ = self.variance
+        error = np.sqrt(variance + self.bias**2)
+        with np.errstate(all="ignore"):  # A value of exactly 0 has no p-value.
+            found = 2 * special.stdtr(
+                freedom * (error**2 / variance) ** 2, -abs(self.value) / error
+            )
+        for other in self.alternatives.values():
+            found = np.maximum(found, np.where(other.value * self.value > 0, other.p_value(), 1))
+        return self._shaped(found)
+
 
 def beyond(size: float, noise: float) -> float:
     """What is left of a measured size once its noise is taken out."""

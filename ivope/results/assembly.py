@@ -12,9 +12,11 @@ from ivope.estimands.effect import TreatmentEffect
 from ivope.inference.answer import LEVEL, Answer
 from ivope.results.base import Entry, jsonable, verdict
 from ivope.results.comparisons import compare
+from ivope.results.decision import decide
 from ivope.results.effect import Curve
 from ivope.results.estimate import Comparison, Estimate
 from ivope.results.evaluation import OF_THE_LOGS, Evaluation
+from ivope.results.rule import Rule
 
 _LARGEST_LOG = 50  # Keeps the ends of a risk ratio's interval finite.
 
@@ -44,8 +46,26 @@ class Reporting:
         said |= {"log_next": jsonable(x)} if (x := found.findings.log_next) else {}
         return self._numbers(found.answer) | {unit: found.reported["size"]} | said
 
+    def _statistics(self, found: Estimation, segment: str | None) -> dict[str, dict[str, Any]]:
+        """What was asked of the returns beside their mean, for the whole or a segment."""
+        statistics = {}
+        for name, whole in found.reported.get("statistics", {}).items():
+            own = whole if segment is None else whole.segments.get(segment, whole)
+            said = {
+                "grade": own.grade,
+                "at": whole.reported.get("at"),
+                "warnings": tuple(own.findings.notices),
+            }
+            said["candidates"] = jsonable(own.reported.get("candidates", ()))
+            statistics[name] = self._numbers(own.answer) | said
+        return statistics
+
     def evaluation(
-        self, metrics: Mapping[str, Mapping[str, Sequence[Estimation]]], unit: str, **facts: Any
+        self,
+        metrics: Mapping[str, Mapping[str, Sequence[Estimation]]],
+        unit: str,
+        rule: Rule | None,
+        **facts: Any,
     ) -> Evaluation:
         """Takes estimations by reward column, by policy and then by method.
 
@@ -66,6 +86,11 @@ class Reporting:
         if len(parts) > 1:
             each = ({name: getattr(part, name) for name in OF_THE_LOGS} for part in parts)
             joined["metrics"] = dict(zip(metrics, each, strict=True))
+        if rule:
+            first = {m: {name: x[0] for name, x in own.items()} for m, own in metrics.items()}
+            joined["decision"] = decide(
+                rule, first, self.level, self.lower_is_better, unit, facts["data"][unit]
+            )
         return replace(parts[0], **joined)
 
     def _of_metric(
@@ -99,10 +124,13 @@ class Reporting:
 
         def entry(name: str, found: Estimation) -> Estimate:
             segments = {
-                label: self._segment(own, unit) | leads.get((name, found.method, label), {})
+                label: self._segment(own, unit)
+                | leads.get((name, found.method, label), {})
+                | self._statistics(found, label)
                 for label, own in found.segments.items()
             }
-            fields = _fields(found, "curve") | self._numbers(found.answer)
+            fields = _fields(found, "curve", "distribution") | self._numbers(found.answer)
+            fields["statistics"] = self._statistics(found, None)
             candidates = tuple(jsonable(list(found.reported.get("candidates", ()))))
             return Estimate(
                 policy=name, reward=reward, segments=segments, candidates=candidates, **fields
@@ -141,6 +169,8 @@ class Reporting:
             interval=ends[0],
             difference=curve.value[1],
             difference_interval=ends[1],
+            difference_stderr=np.hypot(curve.stderr, curve.bias)[1] if curve.has_errors else None,
+            p_value=curve.p_value()[1] if curve.has_errors else None,
             average_effect=next(iter(averages.values()), None),
             average_effects=averages,
             segments=segments,
@@ -159,6 +189,7 @@ class Reporting:
                     "estimate": answer.value,
                     "stderr": interval and float(np.hypot(answer.stderr, answer.bias)),
                     "interval": interval and list(interval),
+                    "p_value": interval and answer.p_value(),
                     "term": name,
                     "kind": "contrast" if term.arms else "slope",
                     "population": "compliers"

@@ -98,18 +98,32 @@ class Result(abc.ABC, Generic[_Entry]):
         return text.interval_name(self.level)
 
     def _warning_lines(self, named: Sequence[tuple[str, _Entry]]) -> list[str]:
-        """Those of the entries, and then those that only a segment has."""
+        """Those of the entries, and then those that only a segment or a statistic has."""
         own = [
             (f"{name} in {label}" if len(named) > 1 else label, segment.get("warnings", ()), entry)
             for name, entry in named
             for label, segment in entry.segments.items()
         ]
         new = [(name, [x for x in found if x not in entry.warnings]) for name, found, entry in own]
+        for name, entry in named:
+            for what, found in getattr(entry, "statistics", {}).items():
+                new.append(
+                    (
+                        f"the {what} of {name}",
+                        [x for x in found["warnings"] if x not in entry.warnings],
+                    )
+                )
         lines = text.warning_lines([(name, entry.warnings) for name, entry in named])
         return lines + text.warning_lines([*new, ("", [])])
 
-    def __str__(self) -> str:
+    def __repr__(self) -> str:
         return self.summary()
+
+    def _repr_html_(self) -> str:
+        """A notebook shows what the report opens with."""
+        from ivope.results.report import notebook_view
+
+        return notebook_view(self)
 
     @abc.abstractmethod
     def summary(self, warnings: bool = True) -> str:

@@ -8,7 +8,7 @@ import numpy as np
 
 from ivope.errors import InputError
 from ivope.inference.answer import LEVEL
-from ivope.results import effect_text, text
+from ivope.results import assumptions, effect_text, text
 from ivope.results.base import Entry, Result, jsonable
 from ivope.results.segments import segment_notes, segment_rows
 from ivope.results.text import number, span, table
@@ -32,12 +32,15 @@ class Curve(Entry):
         interval: The interval of each, at the result's `level`, shape (points, 2).
         difference: Each estimate less the first. For a binary treatment, the last is its effect.
         difference_interval: The interval of each difference.
+        difference_stderr: Its standard error, with any bias that the interval allows for.
+        p_value: That of the test that it is 0.
         coefficients: For a linear fit, each term's `estimate`, `stderr` (robust, or clustered),
             `interval` and `unadjusted_stderr`.
         average_effect: The first of `average_effects`. An image has none.
         average_effects: Each arm's contrast with its control, and each other treatment's mean
-            slope: `estimate`, `stderr`, `interval`, `term`, `kind`, `population` and `verdict`. A
-            contrast in an outcome of 0 or 1 has a `risk_ratio` too. The `grade` is the first's.
+            slope: `estimate`, `stderr`, `interval`, `p_value`, `term`, `kind`, `population` and
+            `verdict`. A contrast in an outcome of 0 or 1 has a `risk_ratio` too. The `grade` is
+            the first's.
         outcome: The outcome's column.
     """
 
@@ -45,6 +48,8 @@ class Curve(Entry):
     interval: np.ndarray | None = field(default=None, repr=False)
     difference: np.ndarray | None = field(default=None, repr=False)
     difference_interval: np.ndarray | None = field(default=None, repr=False)
+    difference_stderr: np.ndarray | None = field(default=None, repr=False)
+    p_value: np.ndarray | None = field(default=None, repr=False)
     coefficients: dict[str, dict[str, Any]] | None = field(default=None, repr=False)
     average_effect: dict[str, Any] | None = None
     average_effects: dict[str, dict[str, Any]] = field(default_factory=dict, repr=False)
@@ -61,7 +66,7 @@ class Curve(Entry):
         return {k: v for k, v in whole.items() if k != "coefficients" or v is not None}
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@dataclass(frozen=True, eq=False, kw_only=True, repr=False)
 class Effect(Result[Curve], entry=Curve):
     """A curve for each method. It can be iterated over, and indexed by place, method or outcome.
 
@@ -130,6 +135,14 @@ class Effect(Result[Curve], entry=Curve):
     def opening(self) -> list[str]:
         """The average effects, whose they are, and the strength of the first stage."""
         return effect_text.opening(self)
+
+    def conclusion(self) -> str:
+        """What the first method says of the first average effect, in plain words."""
+        return effect_text.conclusion(self)
+
+    def assumptions(self) -> list[str]:
+        """What the estimates rest on that no data can test, in plain words."""
+        return assumptions.of_effect(self)
 
     def balance_rows(self) -> list[list[str]]:
         """For a back door with arms, the least balanced covariates as text, header first."""
@@ -219,7 +232,11 @@ class Effect(Result[Curve], entry=Curve):
         }
 
     def to_frame(self) -> "pd.DataFrame":
-        """A row for each method and point, with its difference from the first point."""
+        """A row for each method and point, with its contrast against the first point.
+
+        `effect` is the mean outcome there. `difference` is the contrast, with its interval, its
+        `stderr` and its `p_value`.
+        """
         import pandas as pd
 
         if self.outcomes:
@@ -228,6 +245,8 @@ class Effect(Result[Curve], entry=Curve):
             ]
             return pd.concat(named, ignore_index=True)
 
+        names = [", ".join(map(_cell, point)) for point in zip(*self.at.values(), strict=True)]
+
         def rows(curve: Curve) -> pd.DataFrame:
             low, high = (None, None) if curve.interval is None else curve.interval.T
             own = {"method": curve.method, "effect": curve.effect, "low": low, "high": high}
@@ -235,6 +254,8 @@ class Effect(Result[Curve], entry=Curve):
             gaps = curve.difference_interval
             low, high = (None, None) if gaps is None else gaps.T
             own |= {"difference_low": low, "difference_high": high}
+            own |= {"stderr": curve.difference_stderr, "p_value": curve.p_value}
+            own |= {"contrast": [f"{name} vs {names[0]}" for name in names], "grade": curve.grade}
             at = {f"at_{name}" if name in own else name: x for name, x in self.at.items()}
             return pd.DataFrame(at | own)
 

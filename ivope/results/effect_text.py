@@ -28,6 +28,34 @@ def opening(result: Any) -> list[str]:
     return lines + stages + [_COMPLIERS] * compliers
 
 
+def conclusion(result: Any) -> str:
+    """Whether the treatment moves the outcome, and by how much."""
+    curve, treatment = result.results[0], ", ".join(result.data["treatment"])
+    effect, outcome = curve.average_effect, curve.outcome or result.data["outcome"]
+    if curve.grade == "unsupported" or curve.error:
+        return f"The data can't tell what {treatment} does to {outcome}. The warnings say why."
+    if effect is None:
+        return f"The curve shows what {treatment} does to {outcome}."
+    column, _, arms = (
+        effect["term"].rpartition(": ") if effect["kind"] == "contrast" else ("", "", "")
+    )
+    arm, _, control = arms.partition(" vs ")
+    change = (
+        f"Setting {column} to {arm}, and not {control},"
+        if arms
+        else f"One more unit of {effect['term']}"
+    )
+    if effect["interval"] is None:
+        return f"{change} changes {outcome} by about {number(effect['estimate'])}."
+    low, high = effect["interval"]
+    if low <= 0 <= high:
+        ends = f"from {number(low, (low, high))} to {number(high, (low, high))}"
+        return f"{change} has no clear effect on {outcome}: the change may be anything {ends}."
+    least, most = (number(x, (low, high)) for x in sorted([abs(low), abs(high)]))
+    verb, size = "raises" if low > 0 else "lowers", number(abs(effect["estimate"]), (low, high))
+    return f"{change} {verb} {outcome} by {size} on average, and plausibly by {least} to {most}."
+
+
 def _numbers(effect: Mapping[str, Any], treated: Mapping[str, Any], level: float) -> str:
     line = ", per unit" * (effect["kind"] == "slope")
     if effect["population"] == "treated":

@@ -6,6 +6,11 @@ from typing import Any
 from ivope.results.base import Entry, failed, verdict
 
 
+def statistic(name: str) -> Any:
+    """An attribute for one of the `statistics`, which is None unless it was asked for."""
+    return property(lambda self: self.statistics.get(name), doc=f"The `{name}` among `statistics`.")
+
+
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Estimate(Entry):
     """One method's estimate of one policy's value. On episodes, `function` is a `QFunction`.
@@ -19,6 +24,11 @@ class Estimate(Entry):
             estimate that it blended.
         curve: The estimate at even intervals through training.
         reward: The reward column, if several were valued.
+        statistics: Whichever of `failure`, `below`, `quantile` and `cvar` were asked for, which are
+            attributes too. Each has a `value`, `interval`, `stderr`, `grade`, `warnings` and
+            `candidates`, and the threshold or share that it is `at`.
+        distribution: With any of those, evenly spread quantiles of the `policy`'s returns and of
+            the `logged` ones.
     """
 
     policy: str
@@ -28,6 +38,22 @@ class Estimate(Entry):
     candidates: tuple[dict[str, Any], ...] = field(default=(), repr=False)
     curve: tuple[float, ...] = field(default=(), repr=False)
     reward: str | None = None
+    statistics: dict[str, dict[str, Any]] = field(default_factory=dict, repr=False)
+    distribution: dict[str, Any] | None = field(default=None, repr=False)
+
+    below = statistic("below")
+    quantile = statistic("quantile")
+    cvar = statistic("cvar")
+
+    def __post_init__(self) -> None:
+        if "failure" in self.statistics:  # The class keeps its constructor of that name.
+            object.__setattr__(self, "failure", self.statistics["failure"])
+
+    def to_dict(self) -> dict[str, Any]:
+        """Each statistic has a key of its own, and what wasn't asked for has none."""
+        whole = super().to_dict()
+        whole |= whole.pop("statistics")
+        return {k: x for k, x in whole.items() if k != "distribution" or x is not None}
 
     @classmethod
     def failure(

@@ -5,12 +5,13 @@ from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 from ivope.inference.answer import LEVEL
-from ivope.results import text
+from ivope.results import assumptions, text
 from ivope.results.advice import advice
 from ivope.results.base import Result, jsonable
-from ivope.results.estimate import Comparison, Estimate
+from ivope.results.estimate import Comparison, Estimate, statistic
 from ivope.results.segments import segment_notes, segment_rows
 from ivope.results.selection import Best, best_of, shortlist
+from ivope.results.statistics import statistic_rows
 from ivope.results.text import number, span, table
 
 if TYPE_CHECKING:
@@ -20,7 +21,7 @@ if TYPE_CHECKING:
 OF_THE_LOGS = ("logged_return", "logging_value", "logging_interval")
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@dataclass(frozen=True, eq=False, kw_only=True, repr=False)
 class Evaluation(Result[Estimate], entry=Estimate):
     """An estimate for each policy and method. It can be iterated over, and indexed by
     place, policy, method, (policy, method) or reward column. The first estimate's fields are its
@@ -45,6 +46,8 @@ class Evaluation(Result[Estimate], entry=Estimate):
             `logging_interval`. The estimates and comparisons then come a column at a time.
         level: That of every interval.
         lower_is_better: Whether rankings, verdicts and advice prefer a low value.
+        decision: By the first method, the `verdict` (ship, keep or undecided), the `policy` to
+            ship, and the `reason`. docs/decisions.md lists its other keys.
     """
 
     data: dict[str, Any]
@@ -62,6 +65,12 @@ class Evaluation(Result[Estimate], entry=Estimate):
     metrics: dict[str, dict[str, Any]] = field(default_factory=dict, repr=False)
     level: float = LEVEL
     lower_is_better: bool = False
+    decision: dict[str, Any] | None = None
+
+    failure = statistic("failure")
+    below = statistic("below")
+    quantile = statistic("quantile")
+    cvar = statistic("cvar")
 
     def _names(self, entry: Estimate) -> tuple[Any, ...]:
         return entry.policy, entry.method, (entry.policy, entry.method), entry.reward
@@ -152,6 +161,14 @@ class Evaluation(Result[Estimate], entry=Estimate):
         """The segments as text, header first. Empty if there are none."""
         return segment_rows(self.by or "", self.results, self.segment_comparisons, self._interval)
 
+    def statistic_rows(self) -> list[list[str]]:
+        """What was asked beyond the mean as text, header first. Empty if nothing was."""
+        return statistic_rows(self)
+
+    def assumptions(self) -> list[str]:
+        """What the estimates rest on that no data can test, in plain words."""
+        return assumptions.of_evaluation(self)
+
     def candidate_rows(self) -> list[list[str]]:
         """What each blend was made of, as text, header first. Empty if there was none."""
         rows = [
@@ -191,18 +208,26 @@ class Evaluation(Result[Estimate], entry=Estimate):
         """The advice, the tables of estimates, ranks and candidates, and the warnings in full."""
         tables = []
         for p in self.parts():
-            grids = (p.estimate_rows(), p.ranking_rows(), p.segment_rows(), p.candidate_rows())
+            grids = (
+                p.estimate_rows(),
+                p.statistic_rows(),
+                p.ranking_rows(),
+                p.segment_rows(),
+                p.candidate_rows(),
+            )
             tables += [f"{p.reward}:"] * bool(p.reward) + [table(t[0], t[1:]) for t in grids if t]
         lines = [self.notes(), self.warning_lines() if warnings else []]
-        return "\n\n".join(
-            [self.advice(), self.headline(), *tables, *("\n".join(x) for x in lines if x)]
+        opening = (
+            self.decision["reason"] if self.decision and self.decision["asked"] else self.advice()
         )
+        return "\n\n".join([opening, self.headline(), *tables, *("\n".join(x) for x in lines if x)])
 
     def to_dict(self) -> dict[str, Any]:
         """What `--json` prints."""
         return {
             "data": copy.deepcopy(self.data),
             "results": [estimate.to_dict() for estimate in self],
+            "decision": jsonable(self.decision),
             "advice": self.advice(),
             "best": jsonable(self.best()),
             "shortlist": self.shortlist(),
@@ -239,6 +264,11 @@ class Evaluation(Result[Estimate], entry=Estimate):
                 unit = "rows" if self.discount is None else "episodes"
                 rest |= {unit: own.get(unit), "lead": own.get("lead")}
                 rest |= {"lead_low": low, "lead_high": high}
+            for name in e.statistics:
+                found = (e.statistics if segment is None else own)[name]
+                low, high = found["interval"] or (None, None)
+                rest |= {name: found["value"], f"{name}_low": low, f"{name}_high": high}
+                rest[f"{name}_grade"] = found["grade"]
             which: dict[str, Any] = {"reward": e.reward} if e.reward else {}
             which |= {"segment": segment} if self.by else {}
             return {"policy": e.policy, "method": e.method, **which, **numbers, **rest}

@@ -161,3 +161,33 @@ def coverage(evaluation: Any) -> Figure | None:
     handles = grid[0].get_legend_handles_labels()
     figure.legend(*handles, loc="outside upper right", ncols=3, frameon=False, markerscale=2)
     return figure
+
+
+def distributions(evaluation: Any) -> Figure | None:
+    """The distribution of each policy's returns, beside that of the logged ones."""
+    own = {e.policy: e for e in evaluation.results[::-1] if e.distribution}
+    if not own:
+        return None
+    figure, (axes,) = panels(1, 3.8)
+
+    def draw(quantiles: Sequence[float], **style: Any) -> None:
+        shares = np.linspace(0, 1, len(quantiles) + 1)
+        axes.step([quantiles[0], *quantiles], shares, where="post", **style)
+
+    for name in _best(evaluation, list(own)[::-1]):
+        guess = own[name].grade == "unsupported"
+        text = label(name, 30) + " (unsupported)" * guess
+        draw(own[name].distribution["policy"], label=text, linestyle=":" if guess else "-")
+    first = next(iter(own.values()))
+    if logged := first.distribution["logged"]:
+        draw(logged, label="as logged", color=GREY, linestyle="--")
+    if first.below:
+        axes.axvline(first.below["at"], color=GREY, linewidth=0.8)
+    if first.cvar:
+        share = first.cvar["at"]
+        axes.axhspan(
+            *((1 - share, 1) if evaluation.lower_is_better else (0, share)), color="#eef1f5"
+        )
+    axes.set(xlabel="return", ylabel="chance of at most that", ylim=(0, 1))
+    figure.legend(loc="outside upper right", ncols=4, frameon=False, fontsize="small")
+    return figure

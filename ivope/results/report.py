@@ -4,6 +4,7 @@ import base64
 import io
 import os
 import warnings
+from collections.abc import Iterator, Mapping
 from importlib import metadata
 from typing import TYPE_CHECKING, Any
 
@@ -12,6 +13,7 @@ import jinja2
 from ivope.data.atomic import atomic_path
 from ivope.errors import InputError
 from ivope.results import text
+from ivope.results.assumptions import GRADES
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -38,8 +40,27 @@ def _data_url(figure: "Figure") -> str:
     return f"data:image/{kind};base64," + base64.b64encode(output.getvalue()).decode()
 
 
-def write_page(template: str, path: str | os.PathLike[str], **context: Any) -> None:
-    """Fills a template of this package, and writes it atomically."""
+def _plain(values: Mapping[Any, Any], within: str = "") -> Iterator[tuple[str, str]]:
+    """Nested facts as pairs of a name and some text."""
+    for key, value in values.items():
+        name = f"{within}{key}"
+        if isinstance(value, list | tuple) and any(
+            isinstance(x, Mapping | list | tuple) for x in value
+        ):
+            value = dict(enumerate(value, 1))
+        if isinstance(value, Mapping):
+            yield from _plain(value, f"{name} › ")
+        elif value is not None:
+            items = value if isinstance(value, list | tuple) else [value]
+            yield (
+                name,
+                ", ".join(
+                    text.number(x) if x is None or isinstance(x, float) else str(x) for x in items
+                ),
+            )
+
+
+def _render(template: str, **context: Any) -> str:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("ivope.results"),
         autoescape=True,
@@ -49,7 +70,19 @@ def write_page(template: str, path: str | os.PathLike[str], **context: Any) -> N
     )
     environment.filters.update(data_url=_data_url, number=text.number, span=text.span)
     environment.filters["interval_name"] = text.interval_name
-    page = environment.get_template(template).render(version=metadata.version("ivope"), **context)
+    environment.filters["plain"] = _plain
+    environment.globals["grades"] = GRADES
+    return environment.get_template(template).render(version=metadata.version("ivope"), **context)
+
+
+def notebook_view(result: Any) -> str:
+    """What a result's report opens with, as a piece of HTML."""
+    return _render("notebook.html", result=result, kind=type(result).__name__)
+
+
+def write_page(template: str, path: str | os.PathLike[str], **context: Any) -> None:
+    """Fills a template of this package, and writes it atomically."""
+    page = _render(template, **context)
     with atomic_path(path) as temporary:
         temporary.write_text(page, encoding="utf-8", errors="replace")
 

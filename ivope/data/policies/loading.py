@@ -49,7 +49,8 @@ def _load_named(spec: str) -> Callable[..., Any]:
     if Path(spec).suffix.lower() in (".pkl", ".pickle", ".pt", ".pth", ".zip", ".d3"):
         raise InputError(
             f"{spec} may hold pickled objects, which are refused because loading them can run "
-            "code. Load the model in a Python file and give FILE.py:NAME, or export it to ONNX."
+            "code. Load the model in a Python file and give FILE.py:NAME, name a function that "
+            "loads it with --loader, or export it to ONNX."
         )
     source, _, name = spec.rpartition(":")
     if not source or not all(part.isidentifier() for part in name.split(".")):

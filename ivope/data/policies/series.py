@@ -3,14 +3,58 @@
 import glob
 import re
 import symtable
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from ivope.data.names import natural_key
+from ivope.data.printing import printing_to_stderr
 from ivope.errors import InputError
 
 _USUAL_NAME = "policy"
 _FILES = re.compile(r"(.+?\.(?:onnx|py))(:.+)?", re.IGNORECASE)
+_SAVED = (".d3", ".zip", ".pt", ".pth", ".ckpt", ".safetensors", ".msgpack", ".npz", ".pkl")
+
+
+class Checkpoint(NamedTuple):
+    """A file that only the user's loader can make a policy of."""
+
+    path: Path
+
+
+def files_to_load(policy: Any) -> list[Path]:
+    """The files of a path, folder or glob, in the order of training. None are ivope's own to read.
+
+    Beside its checkpoints, a trainer's folder holds logs and settings, which are passed over.
+    """
+    spec = str(policy) if isinstance(policy, str | Path) else "columns:"
+    if spec.startswith("columns:") or _FILES.fullmatch(spec):
+        return []
+    path = Path(spec).expanduser()
+    if path.is_dir():
+        inside = [each for each in path.iterdir() if not each.name.startswith(".")]
+        kinds = ([each for each in inside if each.suffix.lower() == kind] for kind in _SAVED)
+        files = next(filter(None, kinds), [])
+    else:
+        files = [path] if path.exists() else [*map(Path, glob.glob(str(path), recursive=True))]
+    if not files and not re.fullmatch(r"[\w.]+:[\w.]+", spec):  # That would be module:NAME.
+        raise InputError(
+            f"There is no checkpoint for the loader at {spec}. Check the path. In a folder, the "
+            f"names must end in one of {', '.join(_SAVED)}; for others, give a quoted glob."
+        )
+    return sorted(files, key=natural_key)
+
+
+def loaded(checkpoint: Checkpoint, loader: Callable[[Path], Any]) -> Any:
+    """What the loader makes of a file."""
+    try:
+        with printing_to_stderr():
+            return loader(checkpoint.path)
+    except Exception as error:
+        raise InputError(
+            f"The loader failed on {checkpoint.path} with {type(error).__name__}: {error}. Mend "
+            "it, or give a glob that leaves that file out."
+        ) from error
 
 
 def checkpoints_in(policy: Any) -> list[str] | None:
@@ -36,8 +80,8 @@ def checkpoints_in(policy: Any) -> list[str] | None:
         if not files:
             raise InputError(
                 f"The folder {place} holds no .onnx file, and no .py file that defines "
-                f"`{rest[1:] or _USUAL_NAME}`. Export the checkpoints to ONNX, or write a file for "
-                "each that loads it."
+                f"`{rest[1:] or _USUAL_NAME}`. Export the checkpoints to ONNX, or name a function "
+                "that loads one with --loader."
             )
     elif not path.exists() and re.search(r"[*?[]", place):
         files = [Path(match) for match in glob.glob(str(path), recursive=True)]

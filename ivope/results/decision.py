@@ -1,0 +1,207 @@
+"""The verdict: ship a policy, keep the baseline, or undecided."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from scipy import special
+
+from ivope.estimands.base import Estimation
+from ivope.inference.answer import Answer, beyond, combination
+from ivope.inference.simultaneous import joint_level
+from ivope.results.rule import VALUE, Requirement, Rule
+from ivope.results.text import number, span
+
+Metrics = Mapping[str, Mapping[str, Estimation]]  # By reward column, and then by policy.
+
+_POWER = 0.8  # The usual chance of success that a study is sized for.
+_MOST_GROWTH = 100  # Past so many times the logs, the estimate says nothing of what it would take.
+
+
+class _Condition(NamedTuple):
+    """It is met if the `slack` is above 0. Without a `requirement`, it is about the gain."""
+
+    number: Answer[float]
+    slack: Answer[float]
+    requirement: Requirement | None
+
+    @classmethod
+    def of(
+        cls, answer: Answer[float], sign: int, limit: float, named: Requirement | None
+    ) -> "_Condition":
+        low, high = sorted(sign * (end - limit) for end in answer.bounds)
+        slack = combination([(sign, answer), (-sign, Answer(limit))])
+        slack = replace(slack, freedom=answer.freedom, bounds=(low, high))
+        return cls(answer, slack, named)
+
+    def shown(self, level: float) -> bool:
+        low = self.slack.interval(level)[0]
+        return low > 0 or (low == 0 and self.requirement is not None)
+
+    def refuted(self, level: float) -> bool:
+        return self.slack.interval(level)[1] < 0
+
+    def growth(self, level: float) -> float | None:
+        """How many times the logs would settle it if the estimate held, or None if none would."""
+        slack, z = self.slack, float(special.ndtri((1 + level) / 2))
+        others = (abs(x.value - slack.value) + z * x.bias for x in slack.alternatives.values())
+        left = beyond(slack.value, max([z * slack.bias, *others]))
+        if left == 0:
+            return None
+        low, high = replace(slack, alternatives={}).interval(level)
+        noise = beyond(slack.value - low if slack.value > 0 else high - slack.value, z * slack.bias)
+        return max((noise * (1 + float(special.ndtri(_POWER)) / z) / left) ** 2, 1.2)
+
+
+class _Judged(NamedTuple):
+    """A candidate's conditions, its gain first; or else why it has none."""
+
+    conditions: list[_Condition]
+    lacking: str = ""
+
+
+def _usable(found: Estimation | None) -> bool:
+    return bool(found and found.answer and found.answer.has_errors and found.grade != "unsupported")
+
+
+def _judge(name: str, rule: Rule, metrics: Metrics, base: Answer[float], sign: int) -> _Judged:
+    own = next(iter(metrics.values()))[name]
+    known = own.reported.get("statistics", {}) | {VALUE: own}
+    known |= {reward: policies[name] for reward, policies in metrics.items()}
+    for what in (VALUE, *(each.name for each in rule.requirements)):
+        if not _usable(found := known.get(what)):
+            codes = ", ".join(x.code for x in found.findings.notices) if found else "it failed"
+            return _Judged([], f"its {what} ({codes})" if codes else f"its {what}")
+    gain = _Condition.of(own.number - base, sign, -sign * rule.margin, None)
+    required = (_Condition.of(known[x.name].number, x.sign, x.limit, x) for x in rule.requirements)
+    return _Judged([gain, *required])
+
+
+class _Verdict:
+    def __init__(self, rule: Rule, level: float, sign: int, unit: str, size: int) -> None:
+        self.rule, self.level, self.sign, self.unit, self.size = rule, level, sign, unit, size
+        self.baseline = rule.baseline or "the logging policy"
+
+    def said(self, condition: _Condition, level: float) -> str:
+        interval = condition.number.interval(level)
+        worth = f"{number(condition.number.value, interval)} {span(interval)}"
+        if required := condition.requirement:
+            return f"its {required.name} is {worth}, and {required} is required"
+        margin, limit = self.rule.margin, -self.sign * self.rule.margin + 0
+        needed = f"{'above' if self.sign > 0 else 'below'} {limit:g}"
+        return f"it differs from {self.baseline} by {worth}" + f", which must be {needed}" * bool(
+            margin
+        )
+
+    def fields(
+        self, verdict: str, reason: str, name: str | None = None, judged: _Judged | None = None
+    ) -> dict[str, Any]:
+        gain = judged.conditions[0].number if judged and judged.conditions else None
+        return {
+            "verdict": verdict,
+            "policy": name if verdict == "ship" else None,
+            "reason": reason,
+            "baseline": self.rule.baseline,
+            "margin": self.rule.margin,
+            "requirements": [str(each) for each in self.rule.requirements],
+            "asked": self.rule.asked,
+            "candidate": name,
+            "difference": gain and gain.value,
+            "interval": gain and list(gain.interval(self.level)),
+            "settled_by": None,
+            "needed": None,
+        }
+
+    def of(self, judged: Mapping[str, _Judged]) -> dict[str, Any]:
+        usable = {name: x for name, x in judged.items() if x.conditions}
+        ranked = sorted(usable, key=lambda name: -usable[name].conditions[0].slack.value)
+        every = [each.slack for x in usable.values() for each in x.conditions]
+        joint = joint_level(every, self.level)
+        among = f" That allows for the {len(usable)} candidates." * (len(usable) > 1)
+        for name in (n for n in ranked if all(x.shown(joint) for x in usable[n].conditions)):
+            shown = "; ".join(self.said(each, joint) for each in usable[name].conditions)
+            return self.fields("ship", f"Ship {name}: {shown}.{among}", name, usable[name])
+
+        refuted = {n: [x for x in usable[n].conditions if x.refuted(self.level)] for n in ranked}
+        if left := [name for name in ranked if not refuted[name]]:
+            return self.undecided(left, usable, joint, among)
+        if lacking := [name for name in judged if name not in usable]:
+            name, more = lacking[0], " No other candidate will do." * bool(usable)
+            reason = (
+                f"Undecided on {name}: the logs can't tell {judged[name].lacking}.{more} More of "
+                "the same logs wouldn't settle it: only other logs would, as the warnings say."
+            )
+            return self.fields("undecided", reason, name) | {"settled_by": "other logs"}
+        name, best = ranked[0], "the best candidate, " * (len(ranked) > 1)
+        reason = (
+            f"Keep {self.baseline}: {best}{name}{',' * bool(best)} falls short, as "
+            f"{self.said(refuted[name][0], self.level)}.{' So do the others.' * bool(best)}"
+        )
+        return self.fields("keep", reason, name, usable[name])
+
+    def undecided(
+        self, left: list[str], usable: Mapping[str, _Judged], joint: float, among: str
+    ) -> dict[str, Any]:
+        """Goes by the best candidate that seems to pass, or else the best that is still open."""
+        name = next(
+            (n for n in left if all(x.slack.value > 0 for x in usable[n].conditions)), left[0]
+        )
+        unsure = [each for each in usable[name].conditions if not each.shown(joint)]
+        failing = [each for each in unsure if each.slack.value <= 0]
+        growths = {
+            k: x.growth(self.level if failing else joint) or math.inf
+            for k, x in enumerate(failing or unsure)
+        }
+        # To ship, every condition must be shown. To keep, one that is refuted is enough.
+        place = (min if failing else max)(growths, key=growths.__getitem__)
+        condition, growth = (failing or unsure)[place], growths[place]
+        reason = f"Undecided on {name}: {self.said(condition, joint)}.{among} "
+        found: dict[str, Any] = {"settled_by": "more logs"}
+        if growth <= _MOST_GROWTH:
+            found["needed"] = int(float(f"{growth * self.size:.2g}"))
+            reason += (
+                f"More of the same logs would settle it: about {found['needed']:,} {self.unit} in "
+                f"all. If the estimate holds, it would then {'not ' * bool(failing)}ship."
+            )
+        elif condition.slack.bias > condition.slack.stderr or condition.slack.alternatives:
+            found["settled_by"] = "other logs"
+            reason += (
+                "Most of that doubt is not sampling noise, so more of the same logs may never "
+                "settle it. Only other logs would, of behaviour that is nearer to this policy's."
+            )
+        else:
+            reason += (
+                f"That is so near the limit that {_MOST_GROWTH} times as many {self.unit} may not "
+                "settle it. If a small difference doesn't matter, say so with a margin."
+            )
+        return self.fields("undecided", reason, name, usable[name]) | found
+
+
+def decide(
+    rule: Rule, metrics: Metrics, level: float, lower_is_better: bool, unit: str, size: int
+) -> dict[str, Any]:
+    """Ships only where the bounds of all candidates, taken together, show every condition.
+
+    Args:
+        rule: The conditions.
+        metrics: One method's estimations. The gain is that in the first reward.
+        level: That of an interval. A policy that fails the rule ships at most half as often as
+            one misses.
+        lower_is_better: Whether a gain is a fall.
+        unit: What the logs are counted in.
+        size: How many of those they hold.
+    """
+    first, sign = next(iter(metrics.values())), -1 if lower_is_better else 1
+    verdict = _Verdict(rule, level, sign, unit, size)
+    if rule.baseline is None:
+        base = next(iter(first.values())).behaviour
+    else:
+        base = first[rule.baseline].answer if _usable(first[rule.baseline]) else None
+    if base is None:
+        reason = (
+            f"Undecided: the logs can't tell what {verdict.baseline} earns. Only other logs would."
+        )
+        return verdict.fields("undecided", reason) | {"settled_by": "other logs"}
+    names = (name for name in first if name != rule.baseline)
+    return verdict.of({name: _judge(name, rule, metrics, base, sign) for name in names})

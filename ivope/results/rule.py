@@ -1,0 +1,114 @@
+"""What a policy must show in order to ship."""
+
+import fnmatch
+import math
+import numbers
+import re
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+from ivope.errors import InputError
+
+STATISTICS = ("failure", "below", "quantile", "cvar")
+VALUE = "value"  # What a requirement may always call the first reward.
+_REQUIREMENT = re.compile(r"\s*(.+?)\s*(<=|>=|≤|≥|<|>)\s*([^<>=%]+?)\s*(%?)\s*")
+
+
+class Requirement(NamedTuple):
+    """`sign` times a reward or a statistic must be at least `sign` times the `limit`."""
+
+    name: str
+    sign: int
+    limit: float
+
+    def __str__(self) -> str:
+        return f"{self.name} {'≥' if self.sign > 0 else '≤'} {self.limit:g}"
+
+    @classmethod
+    def read(cls, text: Any) -> "Requirement":
+        found = _REQUIREMENT.fullmatch(text) if isinstance(text, str) else None
+        try:
+            limit = float(found[3]) / (100 if found[4] else 1) if found else math.nan
+        except ValueError:
+            limit = math.nan
+        if not (found and math.isfinite(limit)):
+            raise InputError(
+                f"--require is {text!r}. Give a name, <= or >=, and a number, such as 'cost<=5'. "
+                "In a shell, put it in quotes."
+            )
+        return cls(found[1], 1 if found[2][0] in ">≥" else -1, limit)
+
+
+@dataclass(frozen=True)
+class Rule:
+    """Ship a policy that is at most `margin` worse than the baseline, and meets the requirements.
+
+    Attributes:
+        baseline: The name of a policy, or None for the behaviour policy.
+        asked: Whether the user set any of this.
+    """
+
+    margin: float = 0.0
+    baseline: str | None = None
+    requirements: tuple[Requirement, ...] = ()
+    asked: bool = False
+
+    @classmethod
+    def checked(cls, margin: Any, baseline: Any, require: Any) -> "Rule":
+        """Reads the arguments."""
+        real = isinstance(margin, numbers.Real) and not isinstance(margin, bool)
+        if margin is not None and not (real and math.isfinite(margin)):
+            raise InputError(f"--margin is {margin!r}. Give a number, in the units of the value.")
+        if not isinstance(baseline, str | None):
+            raise InputError(
+                "`baseline` takes a name. List that policy with the others, and name it."
+            )
+        listed = require if isinstance(require, list | tuple) else [require] * (require is not None)
+        asked = bool(listed) or margin is not None or baseline is not None
+        return cls(float(margin or 0), baseline, tuple(map(Requirement.read, listed)), asked)
+
+    def needs(self, name: str) -> bool:
+        """Whether a requirement is about a name."""
+        return any(each.name == name for each in self.requirements)
+
+    def with_required(self, rewards: Any, taken: Collection[str] = ()) -> Any:
+        """Some names of reward columns, and after them any that only a requirement names."""
+        listed = [x.strip() for x in rewards.split(",")] if isinstance(rewards, str) else rewards
+        if not isinstance(listed, list | tuple) or not all(isinstance(x, str) for x in listed):
+            return rewards
+        more = [
+            name
+            for name in dict.fromkeys(each.name for each in self.requirements)
+            if name not in (VALUE, *taken)
+            if not any(name == x or fnmatch.fnmatch(name.lower(), x.lower()) for x in listed)
+        ]
+        return [*listed, *more] if more else rewards
+
+    def among(self, rewards: Sequence[str], statistics: Sequence[str]) -> "Rule":
+        """The rule with each requirement under the name that its numbers go by."""
+        known = {name.lower(): name for name in (VALUE, *statistics, *rewards)}
+        for each in (each for each in self.requirements if each.name.lower() not in known):
+            flag = {"below": "--below", "quantile": "--tail", "cvar": "--tail"}.get(each.name)
+            remedy = f"Pass {flag}." if flag else f"Choose from: {', '.join(known.values())}."
+            raise InputError(f"--require names `{each.name}`, which isn't estimated. {remedy}")
+        names = (x.name if x.name in rewards else known[x.name.lower()] for x in self.requirements)
+        named = (x._replace(name=name) for x, name in zip(self.requirements, names, strict=True))
+        return replace(self, requirements=tuple(named))
+
+    def against(self, policies: Sequence[str]) -> "Rule":
+        """The rule with the baseline's full name, for which its file or function may stand."""
+        if self.baseline is None or self.baseline in policies:
+            found = [self.baseline]
+        else:
+            parts = {name: re.split(r"[:/\\]", name) for name in policies}
+            found = [name for name in policies if self.baseline in parts[name][-2:]]
+            found = found or [None] * (self.baseline == "logging")
+        if len(found) != 1:
+            raise InputError(
+                f"--baseline is {self.baseline!r}, which names {len(found)} of the policies. Give "
+                f"it as a policy too, and choose from: {', '.join(policies[:20])}."
+            )
+        if found[0] and len(policies) == 1:
+            raise InputError("The baseline is the only policy. Give another to set against it.")
+        return replace(self, baseline=found[0])
