@@ -22,7 +22,7 @@ def always(action):
 
 
 def decide(kind, seed, best, size=4000):
-    """Candidates lose just over the margin, but for the first, which gains `best` if it is given."""
+    """Candidates lose just over the margin, but the first gains `best` if that is given."""
     rng, steps = np.random.default_rng(seed), 1 if kind == "bandit" else 3
     gains = np.append(0, np.full(CANDIDATES, -1.001 * MARGIN))
     gains[1] = gains[1] if best is None else best
@@ -48,7 +48,7 @@ def main():
     given = parser.parse_args()
     for kind in given.kinds:
         for best, runs in ((None, given.runs), (0.1, given.runs // 4), (0.3, given.runs // 4)):
-            tally = Counter()
+            tally = Counter()  # "alone" counts the runs in which some one interval would pass.
             for seed in range(runs):
                 result = decide(kind, seed, best)
                 shipped = result.decision["policy"]

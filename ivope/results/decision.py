@@ -11,7 +11,7 @@ from ivope.estimands.base import Estimation
 from ivope.inference.answer import Answer, beyond, combination
 from ivope.inference.simultaneous import joint_level
 from ivope.results.rule import VALUE, Requirement, Rule
-from ivope.results.text import number, span
+from ivope.results.text import number
 
 Metrics = Mapping[str, Mapping[str, Estimation]]  # By reward column, and then by policy.
 
@@ -34,6 +34,9 @@ class _Condition(NamedTuple):
         slack = combination([(sign, answer), (-sign, Answer(limit))])
         slack = replace(slack, freedom=answer.freedom, bounds=(low, high))
         return cls(answer, slack, named)
+
+    def ends(self, level: float) -> tuple[float, float]:
+        return self.slack.interval(level)
 
     def shown(self, level: float) -> bool:
         low = self.slack.interval(level)[0]
@@ -83,15 +86,22 @@ class _Verdict:
         self.rule, self.level, self.sign, self.unit, self.size = rule, level, sign, unit, size
         self.baseline = rule.baseline or "the logging policy"
 
-    def said(self, condition: _Condition, level: float) -> str:
-        interval = condition.number.interval(level)
-        worth = f"{number(condition.number.value, interval)} {span(interval)}"
-        if required := condition.requirement:
-            return f"its {required.name} is {worth}, and {required} is required"
-        margin, limit = self.rule.margin, -self.sign * self.rule.margin + 0
-        needed = f"{'above' if self.sign > 0 else 'below'} {limit:g}"
-        return f"it differs from {self.baseline} by {worth}" + f", which must be {needed}" * bool(
-            margin
+    def said(self, condition: _Condition, level: float, side: int) -> str:
+        """A condition, by the worse end of its interval if `side` is −1, the better if 1, or both."""
+        required = condition.requirement
+        sign, limit = (required.sign, required.limit) if required else (1, -self.rule.margin + 0)
+        ends = sorted(limit + sign * end for end in condition.ends(level))
+        low, high = (number(end, ends) for end in ends)
+        worth = {-1: f"at least {low}", 1: f"at most {high}"}.get(
+            side * sign, f"between {low} and {high}"
+        )
+        if required:
+            name = "chance of failure" if required.name == "failure" else required.name
+            return f"its {name} is {worth}, where the limit is {limit:g}"
+        gain = "saving" if self.sign < 0 else "gain"
+        return (
+            f"its {gain} over {self.baseline} is {worth}"
+            + f", where over {limit:g} would do" * bool(limit)
         )
 
     def fields(
@@ -118,9 +128,9 @@ class _Verdict:
         ranked = sorted(usable, key=lambda name: -usable[name].conditions[0].slack.value)
         every = [each.slack for x in usable.values() for each in x.conditions]
         joint = joint_level(every, self.level)
-        among = f" That allows for the {len(usable)} candidates." * (len(usable) > 1)
+        among = f" That allows for trying {len(usable)} candidates." * (len(usable) > 1)
         for name in (n for n in ranked if all(x.shown(joint) for x in usable[n].conditions)):
-            shown = "; ".join(self.said(each, joint) for each in usable[name].conditions)
+            shown = "; ".join(self.said(each, joint, -1) for each in usable[name].conditions)
             return self.fields("ship", f"Ship {name}: {shown}.{among}", name, usable[name])
 
         refuted = {n: [x for x in usable[n].conditions if x.refuted(self.level)] for n in ranked}
@@ -136,7 +146,7 @@ class _Verdict:
         name, best = ranked[0], "the best candidate, " * (len(ranked) > 1)
         reason = (
             f"Keep {self.baseline}: {best}{name}{',' * bool(best)} falls short, as "
-            f"{self.said(refuted[name][0], self.level)}.{' So do the others.' * bool(best)}"
+            f"{self.said(refuted[name][0], self.level, 1)}.{' So do the others.' * bool(best)}"
         )
         return self.fields("keep", reason, name, usable[name])
 
@@ -156,7 +166,7 @@ class _Verdict:
         # To ship, every condition must be shown. To keep, one that is refuted is enough.
         place = (min if failing else max)(growths, key=growths.__getitem__)
         condition, growth = (failing or unsure)[place], growths[place]
-        reason = f"Undecided on {name}: {self.said(condition, joint)}.{among} "
+        reason = f"Undecided on {name}: {self.said(condition, joint, 0)}.{among} "
         found: dict[str, Any] = {"settled_by": "more logs"}
         if growth <= _MOST_GROWTH:
             found["needed"] = int(float(f"{growth * self.size:.2g}"))

@@ -13,7 +13,7 @@ from ivope.auto.modelled import Modelled, small_models
 from ivope.auto.returns.sampling import Sums
 from ivope.auto.returns.simulated import Rewards, Simulated
 from ivope.auto.returns.stitching import Stitcher, episode_weights
-from ivope.auto.returns.weighing import Tested
+from ivope.auto.returns.weighing import Tested, mean_of
 from ivope.auto.weights import sound_weights
 from ivope.checks.dropout import design_effect
 from ivope.checks.findings import MATERIAL, Findings
@@ -67,12 +67,17 @@ class _Samples:
             if not trial.backtest.noise:
                 samplers["calm model"] = Simulated(sums, model, members, rewards, 0.0, seed)
         clone = fit_clone(sums.problem, sums.logged.rows, runner)
-        return {
+        tested = {
             name: Tested(
                 paths=x.sample(), cloned=x.backtest(sums.logged, clone, _BACKTESTED), **facts
             )
             for name, x in samplers.items()
         }
+        # No tilt mends a sampler whose returns hardly overlap those of a far better one.
+        gaps = {name: abs(mean_of(x.paths) - self.mean.number.value) for name, x in tested.items()}
+        best = min(gaps, key=gaps.__getitem__)
+        allowed = gaps[best] + 2 * tested[best].paths.returns.std() + self.mean.number.half_width
+        return {name: x for name, x in tested.items() if gaps[name] <= allowed}
 
     @functools.cached_property
     def weighted(self) -> Paths | None:
