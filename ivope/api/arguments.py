@@ -23,6 +23,10 @@ from ivope.nuisance import Learners
 from ivope.training.runner import Grid, Progress, Runner, grid_points
 
 MAX_POLICIES = 1000
+ODDS_NEED_CHOICES = (
+    "--sensitivity bounds the odds of an action, and continuous actions have none. If the numbers "
+    "stand for choices, pass --action-type discrete."
+)
 METHODS: dict[str, Config] = {"auto": Auto(), **BELLMAN_METHODS, **WEIGHTED}  # For episodes.
 BANDIT_METHODS: dict[str, Config] = {"auto": BanditAuto(), **WEIGHTED}  # Without proxies.
 _ON_TABLES: dict[str, Mapping[str, Config]] = {

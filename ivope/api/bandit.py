@@ -16,6 +16,7 @@ from ivope.estimands.bandit_value import BanditValue, ProxyValue
 from ivope.estimands.base import Estimation
 from ivope.estimators.run import estimate
 from ivope.inference.answer import LEVEL
+from ivope.inference.sensitivity.shifts import check_strength
 from ivope.inference.units import Units
 from ivope.methods.registry import TABLE_METHODS
 from ivope.results.assembly import Reporting
@@ -56,6 +57,7 @@ def evaluate_bandit(
     margin: float | None = None,
     baseline: str | None = None,
     require: str | Sequence[str] | None = None,
+    sensitivity: float | None = None,
     **table_options: Any,
 ) -> Evaluation:
     """Estimates the mean outcome if one or more policies chose the treatment.
@@ -100,7 +102,10 @@ def evaluate_bandit(
         "by": by,
     }
     features = roles | {"learner": learner, "propensity_learner": propensity_learner}
-    features |= {"action_type": action_type}
+    features |= {
+        "action_type": action_type,
+        "sensitivity": (sensitivity := check_strength(sensitivity)),
+    }
     features["a policy in columns"] = any(is_columns(each) for _, each in named)
     plain = not any(x is not None and len(x) for x in (treatment_proxies, outcome_proxies))
     if plain:
@@ -113,6 +118,8 @@ def evaluate_bandit(
     if not plain:
         choices = arguments.choose_table_methods(tables[0], methods, settings, grid)
         refuse_conflicts("bandit", methods, features | arguments.table_features(tables[0]))
+    if sensitivity is not None and not tables[0].labels:
+        raise InputError(arguments.ODDS_NEED_CHOICES)
     bound = [TablePolicy.of(each, name, tables[0]) for name, each in named]
     policies = dict(zip(unique_names(each.name for each in bound), bound, strict=True))
     rule = rule.among([data.outcome.name for data in tables], ()).against(list(policies))
@@ -120,7 +127,9 @@ def evaluate_bandit(
     def valued(data: Table, runner: Runner) -> dict[str, list[Estimation]]:
         estimators, own = [choice.estimator for choice in choices], policies.items()
         if plain:
-            values = {name: BanditValue(table=data, policy=each.on(data)) for name, each in own}
+            base = None if rule.baseline is None else policies[rule.baseline].on(data)
+            bounds: dict[str, Any] = {"sensitivity": sensitivity, "baseline": base}
+            values = {name: BanditValue(table=data, policy=x.on(data), **bounds) for name, x in own}
             return {name: estimate(each, estimators, None, runner) for name, each in values.items()}
         bridged = {
             name: ProxyValue(table=data, policy=each.on(data), level=level, seed=runner.seed)

@@ -68,6 +68,25 @@ RULES = (
         ("--instruments",),
         "Instruments identify the effect on the treated only where it equals everyone's.",
     ),
+    Rule(
+        "evaluate bandit effect",
+        ("--sensitivity",),
+        ("--instruments", "--outcome-proxies", "--mediators"),
+        "Those designs allow for hidden confounding of any strength, by assumptions of their own.",
+    ),
+    Rule(
+        "effect",
+        ("--sensitivity",),
+        ("--absorb", "images"),
+        "Its bounds need propensities, which those don't give. The method linear always has a "
+        "robustness value.",
+    ),
+    Rule(
+        "evaluate",
+        ("--sensitivity",),
+        ("a requirement beyond the mean",),
+        "Only means are bounded. To limit failures, give a column of them as a further reward.",
+    ),
     Rule("effect", ("--by",), ("a treatment that is an image",), "It has no average effect."),
     Rule("effect", ("--absorb",), ("the method dr",), "Choose auto or linear."),
     Rule(

@@ -15,12 +15,13 @@ from ivope.data.tables.gaps import unflagged
 from ivope.data.tables.points import default_points, read_points
 from ivope.data.tables.table import Table, read_tables
 from ivope.errors import FitError, InputError
-from ivope.estimands.effect import TreatmentEffect, terms_for
+from ivope.estimands.effect import MAX_ARMS, TreatmentEffect, terms_for
 from ivope.estimators.run import estimate
 from ivope.inference.answer import LEVEL
 from ivope.inference.averaging import Interventions
 from ivope.inference.curves import FitReader
 from ivope.inference.sampling import Errors
+from ivope.inference.sensitivity.shifts import check_strength
 from ivope.methods.regression import Naive
 from ivope.methods.two_sls import TwoSLS
 from ivope.problems import tables
@@ -61,6 +62,7 @@ def estimate_effect(
     seed: int = 0,
     checkpoints: str | os.PathLike[str] | None = None,
     progress: Progress | None = None,
+    sensitivity: float | None = None,
     **table_options: Any,
 ) -> Effect:
     """Estimates the mean outcome if the treatment were set to each of some values.
@@ -97,6 +99,8 @@ def estimate_effect(
         seed: Seeds every draw.
         checkpoints: A folder in which training is saved as it goes, and resumed from.
         progress: Is called with what is being done, and the share of it that is.
+        sensitivity: Λ, to bound the answer if a hidden cause moved the odds of an action by up to
+            that factor. See docs/sensitivity.md.
         **table_options: How to read CSV: delimiter, decimal, thousands, encoding and skip_rows.
 
     Raises:
@@ -120,7 +124,10 @@ def estimate_effect(
         "absorb": absorb,
         "by": by,
     }
-    names, features = arguments.listed(method), roles | {"treated": treated}
+    names, features = (
+        arguments.listed(method),
+        roles | {"treated": treated, "sensitivity": check_strength(sensitivity)},
+    )
     features |= {"learner": learner, "propensity_learner": propensity_learner}
     read = {
         keeps: read_tables(table, roles, categorical, table_options, incomplete=keeps)
@@ -147,6 +154,9 @@ def estimate_effect(
     curves, facts = [], dict[str, dict[str, Any]]()
     for k, data in enumerate(lead):
         posed = [estimands[id(read[name in _KEEP_ROWS][k])] for name in names]
+        if sensitivity is not None:
+            bounded = {each: _bounded(each, float(sensitivity)) for each in posed}
+            posed = [bounded[each] for each in posed]
         curves += (listed := _curves(posed, choices, reporting, runner))
         naive = next((each.effect for each in listed if each.method == "naive"), None)
         own = posed[0].at or points
@@ -166,6 +176,16 @@ def estimate_effect(
         outcomes=facts if len(lead) > 1 else {},
         **facts[lead[0].outcome.name] | vars(reporting),
     )
+
+
+def _bounded(estimand: TreatmentEffect, strength: float) -> TreatmentEffect:
+    if not estimand.has_arms:
+        raise InputError(
+            f"--sensitivity bounds the odds of an arm, so it needs one treatment with at most "
+            f"{MAX_ARMS} arms, and no continuous one. If its numbers stand for arms, list it under "
+            "--categorical. For a dose, the method linear gives a robustness value."
+        )
+    return replace(estimand, sensitivity=strength)
 
 
 def _curves(

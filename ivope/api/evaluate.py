@@ -47,6 +47,7 @@ def evaluate(
     margin: float | None = None,
     baseline: str | None = None,
     require: str | Sequence[str] | None = None,
+    sensitivity: float | None = None,
     failure: bool = False,
     below: float | None = None,
     tail: float | None = None,
@@ -91,6 +92,8 @@ def evaluate(
         margin: How much worse than the baseline a policy may be, and still ship. By default, 0.
         baseline: The name of the policy to beat, if that isn't the behaviour policy.
         require: What else a policy must be shown to meet, such as "cost<=5", or a list of those.
+        sensitivity: Λ, to bound the answer if a hidden cause moved the odds of an action by up to
+            that factor. See docs/sensitivity.md.
         failure: Whether to give the chance of a termination within the horizon too.
         below: A return, to give the chance of a lower one too.
         tail: A share, such as 0.1, to give the quantile and the mean of so many worst returns too.

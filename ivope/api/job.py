@@ -54,6 +54,7 @@ class Job:
     reference: Auto | None
     auto: Auto
     statistics: tuple[Statistic, ...]
+    sensitivity: float | None
     level: float
     lower_is_better: bool
     seed: int
@@ -119,6 +120,7 @@ class Job:
                 by=self.segments,
                 plain_states=not (history or policy.remembers),
                 level=self.level,
+                sensitivity=self.sensitivity,
                 lower_is_better=self.lower_is_better,
             )
             if logs.weights is not None:

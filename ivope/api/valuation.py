@@ -24,8 +24,10 @@ from ivope.data.logs.segments import segments_of
 from ivope.data.logs.sums import check_discount, check_horizon
 from ivope.data.policies.joint import bind_with_heads
 from ivope.data.policies.policy import Policy
+from ivope.errors import InputError
 from ivope.estimands.policy_value import PolicyValue
 from ivope.estimands.return_statistic import statistics_for
+from ivope.inference.sensitivity.shifts import check_strength
 from ivope.results.assembly import Reporting
 from ivope.results.comparisons import unique_names
 from ivope.results.evaluation import Evaluation
@@ -58,6 +60,8 @@ class Valuation:
         states = States.checked(call.history, call.outcome_proxies, call.treatment_proxies)
         self._call, self._features = call, vars(call) | {"history": states.history != 0}
         self._features |= {"outcome_proxies": states.outcome, "failure": failure}
+        self._features["a requirement beyond the mean"] = any(map(rule.needs, STATISTICS))
+        sensitivity = check_strength(call.sensitivity)
         self._refuse_conflicts()
 
         options = (
@@ -92,6 +96,7 @@ class Valuation:
             reference=auto if call.checks else None,
             auto=auto,
             statistics=statistics,
+            sensitivity=sensitivity,
             level=call.level,
             lower_is_better=call.lower_is_better,
             seed=runner.seed,
@@ -111,6 +116,8 @@ class Valuation:
             bind_with_heads(x, self._logs, name, self._job.starts, declared) for name, x in named
         ]
         self._refuse_conflicts(**{"a policy with memory": any(each.remembers for each in bound)})
+        if self._job.sensitivity is not None and not all(each.discrete for each in bound):
+            raise InputError(arguments.ODDS_NEED_CHOICES)
         for each in bound:
             self._job.check(each)
         names = unique_names([*self.outcomes, *(each.name for each in bound)])

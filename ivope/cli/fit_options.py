@@ -69,6 +69,10 @@ _OPTIONS = (
     click.option(
         "--lower-is-better", is_flag=True, help="Turns rankings, verdicts and advice round."
     ),
+    click.option(
+        "--sensitivity", type=float, metavar="LAMBDA",
+        help="Also bound the answer if a hidden cause moved the odds of an action by up to this.",
+    ),
     click.option("--seed", type=int, default=0, show_default=True, help="Seeds every draw."),
     click.option("--json", "as_json", is_flag=True, help="Print one JSON object."),
     click.option(

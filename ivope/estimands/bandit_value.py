@@ -13,7 +13,7 @@ from ivope.checks.table_support import check_policy
 from ivope.data.policies.table import OTHER, TablePolicy
 from ivope.data.tables.table import Table
 from ivope.errors import InputError
-from ivope.estimands.base import Estimation
+from ivope.estimands.base import Estimation, Fitted
 from ivope.estimands.tables import FittedAverage, TableEstimand
 from ivope.estimands.weighting import Weighting, Weights
 from ivope.inference.answer import Answer
@@ -22,6 +22,8 @@ from ivope.inference.bandit import policy_value
 from ivope.inference.importance import ImportanceSample, Residuals
 from ivope.inference.response import response_weights
 from ivope.inference.sampling import Errors
+from ivope.inference.sensitivity.shifts import Confounding
+from ivope.inference.sensitivity.tables import TableBounds
 from ivope.inference.units import Units, outcome_range, within_range
 from ivope.methods.parts.base import Fit
 from ivope.nuisance import estimated_propensities, pooled_share
@@ -78,7 +80,32 @@ class ProxyValue(_TableValue, FittedAverage):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class BanditValue(_TableValue):
-    """The value where propensities or covariates account for the logged choices."""
+    """The value where propensities or covariates account for the logged choices.
+
+    Attributes:
+        baseline: A policy to bound the gain over. Where the two agree, nothing can confound it.
+    """
+
+    baseline: TablePolicy | None = None
+
+    def on(self, table: Table) -> Self:
+        return replace(super().on(table), baseline=self.baseline and self.baseline.on(table))
+
+    def confounding(self, strength: float, fitted: Fitted | None, runner: Runner) -> Confounding:
+        bounds = runner.once(
+            TableBounds, lambda: TableBounds(Arms.of(self.table, runner), strength)
+        )
+
+        def chances(policy: TablePolicy) -> np.ndarray:
+            rng, draws = (
+                np.random.default_rng([runner.seed, 1]),
+                _MODEL_DRAWS if policy.draws else 1,
+            )
+            return policy.chances(np.arange(len(self.table)), rng, draws)[:, :-1]
+
+        shifts = {"value": bounds.shift(own := chances(self.policy))}
+        shifts |= {"gain": bounds.shift(own - chances(self.baseline))} if self.baseline else {}
+        return bounds.confounding(shifts)
 
     def check(self, runner: Runner) -> Findings:
         return super().check(runner) + check_policy(self.table, self.policy, runner.seed)

@@ -9,6 +9,7 @@ import numpy as np
 
 from ivope.checks.findings import Findings, Grade
 from ivope.inference.answer import LEVEL, Answer
+from ivope.inference.sensitivity.shifts import Confounding
 from ivope.methods.parts.base import Fit, Method
 from ivope.problems.problem import Problem
 from ivope.training.runner import Grid, Runner
@@ -95,12 +96,14 @@ class Estimand(abc.ABC):
 
     Attributes:
         level: That of any intervals among the diagnostics.
+        sensitivity: The Λ at which to bound the answer under hidden confounding, if any.
     """
 
     noise: ClassVar[str] = "sampling noise"  # What `covers` calls it.
     unit: ClassVar[str] = "rows"  # What a segment's size counts.
 
     level: float = LEVEL
+    sensitivity: float | None = None
 
     @property
     @abc.abstractmethod
@@ -126,6 +129,10 @@ class Estimand(abc.ABC):
     def widened(self, found: Estimation, given: Findings, runner: Runner) -> Estimation:
         """Any estimator's estimation, with what `check` found and the errors that follow."""
         return replace(found, answer=given.added_to(found.number), findings=given + found.findings)
+
+    def confounding(self, strength: float, fitted: Fitted | None, runner: Runner) -> Confounding:
+        """How far hidden confounding could move any estimator's answer. `fitted` may be reused."""
+        raise TypeError(f"{type(self).__name__} has no bounds.")
 
     def behaviour_value(self, runner: Runner) -> Answer[float] | None:
         """The behaviour policy's value, if answers are to be compared with it."""

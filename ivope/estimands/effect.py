@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, cast
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from ivope.checks.findings import Findings
 from ivope.data.tables.columns import Column, label
 from ivope.data.tables.table import Table
 from ivope.errors import InputError
-from ivope.estimands.base import Estimation
+from ivope.estimands.base import Estimation, Fitted
 from ivope.estimands.tables import FittedAverage
 from ivope.inference import linear
 from ivope.inference.answer import Answer, combination
@@ -22,6 +22,8 @@ from ivope.inference.arms import Arms
 from ivope.inference.averaging import Interventions
 from ivope.inference.curves import FitReader
 from ivope.inference.sampling import Errors
+from ivope.inference.sensitivity.shifts import Confounding
+from ivope.inference.sensitivity.tables import TableBounds
 from ivope.methods.parts.base import Fit
 from ivope.methods.parts.controls import LinearControls, terms_of
 from ivope.methods.parts.partial import Partial
@@ -191,6 +193,14 @@ class TreatmentEffect(FittedAverage):
         findings += worst.check() if worst else Findings()
         return replace(found, answer=next(iter(others.values())), others=others, findings=findings)
 
+    def confounding(self, strength: float, fitted: Fitted | None, runner: Runner) -> Confounding:
+        bounds, (term,) = TableBounds(Arms.of(self.table, runner), strength), self.terms
+        control, *arms = np.eye(len(self.table.labels))[
+            self.places(cast(Interventions, term.arms).points)
+        ]
+        shifts = (bounds.shift(arm - control, self.treated) for arm in arms)
+        return bounds.confounding(dict(zip(term.names, shifts, strict=True)))
+
     def _cluster_noise(self) -> dict[str, ClusterNoise]:
         """That of each average effect, as a line would weigh the rows."""
         table, problem = self.table.with_outcomes(), self.problem
@@ -234,6 +244,8 @@ class TreatmentEffect(FittedAverage):
         ]
         if isinstance(fit, Line):
             found.reported["coefficients"] = linear.coefficients(problem, fit, errors, self.level)
+            if self.table.design == "covariates":
+                found.reported["robustness_value"] = self._robustness(problem, fit)
         if self.at and self.at.covariates and isinstance(fit, Partial) and (line or fit.constant):
             found.findings.warn(
                 "constant_effect",
@@ -242,6 +254,15 @@ class TreatmentEffect(FittedAverage):
                 "group's own effect, use --by" + ", or auto." * line + "." * (not line),
             )
         return found
+
+    def _robustness(self, problem: TableProblem, fit: Line) -> float | None:
+        """That of the first average effect."""
+        column, arms = self.table["treatment"][0], self.terms[0].arms
+        contrast = {column.name: 1.0}
+        if column.levels and arms:
+            control, arm = (f"{column.name}[{level}]" for level in arms.shown(column.name)[:2])
+            contrast = {arm: 1.0, control: -1.0}
+        return linear.robustness_value(problem, fit, contrast)
 
     def assembled(
         self,

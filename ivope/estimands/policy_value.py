@@ -17,7 +17,8 @@ from ivope.checks.findings import Findings, material_size
 from ivope.checks.first_stage import check_first_stage
 from ivope.checks.moments import check_weighted_moment
 from ivope.checks.returns import check_range
-from ivope.core.rows import Query
+from ivope.core.rows import Query, subsample
+from ivope.data import trees
 from ivope.data.logs import named
 from ivope.data.logs.segments import Segments, starting_among, within
 from ivope.data.trees import Tree
@@ -29,6 +30,9 @@ from ivope.inference.answer import Answer
 from ivope.inference.behaviour import behaviour_value
 from ivope.inference.influence import ClosedForm, closed_form, equations
 from ivope.inference.plain import plain_solve
+from ivope.inference.sensitivity.benchmarks import benchmarks
+from ivope.inference.sensitivity.episodes import POINTS, RobustBellman
+from ivope.inference.sensitivity.shifts import Confounding, grid_with
 from ivope.methods.parts.base import Fit, Method, NeuralMethod, Solved
 from ivope.methods.parts.two_stage import Counted
 from ivope.problems.bellman import Bellman
@@ -39,6 +43,9 @@ from ivope.training.sweep import Sweep
 
 if TYPE_CHECKING:
     import pandas as pd
+
+_BENCHMARK_ROWS = 20_000  # A budget of time.
+_FEW_VALUES = 30  # Whole numbers that take no more may be the names of states.
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -222,6 +229,31 @@ class PolicyValue(Estimand):
         except FitError:
             return None
         return found.inflated(design_effect(self.problem))
+
+    def confounding(self, strength: float, fitted: Fitted | None, runner: Runner) -> Confounding:
+        problem, grid = self.problem, grid_with(strength, POINTS)
+        fit = fitted.fit if fitted and not problem.finite else self.plain_solve().fit
+        shift = RobustBellman(problem, fit.function, runner.seed).shift(strength, grid)
+        scale = runner.once(benchmarks, lambda: self._benchmarks(runner))
+        return Confounding(strength, grid, {"value": shift}, scale)
+
+    def _benchmarks(self, runner: Runner) -> dict[str, float]:
+        """What each of the user's columns is worth."""
+        logs = self.problem.episodes
+        rows = subsample(np.arange(len(logs)), _BENCHMARK_ROWS, np.random.default_rng(runner.seed))
+        in_columns = self.in_columns or functools.partial(named.in_columns, logs)
+        columns = {
+            str(name): x.factorize()[0]
+            if x.dtype.kind not in "biuf" or (x.dtype.kind != "f" and x.nunique() <= _FEW_VALUES)
+            else x.to_numpy(float)
+            for name, x in in_columns(trees.take(logs.observations, rows)).items()
+        }
+        weights = (
+            logs.weights
+            if self.problem.weighted and logs.weights is not None
+            else np.ones(len(logs))
+        )
+        return benchmarks(columns, logs.actions[rows], weights[rows], runner.seed)
 
     def function(self, fitted: Fitted) -> QFunction | None:
         return QFunction.of(fitted) if self.plain_states else None

@@ -90,7 +90,11 @@ def _graded(
             own = estimand.widened(own, given, runner)
         graded = grade(own.answer, own.findings, estimand.spread)
         found.append(replace(own, grade=graded, behaviour=behaviour))
-    return found
+    if estimand.sensitivity is None or not any(each.answer for each in found):
+        return found
+    fitted = next((x.fitted for x in found if x.fitted and not x.needs_check), None)
+    more = {"confounding": estimand.confounding(estimand.sensitivity, fitted, runner)}
+    return [replace(each, reported=each.reported | more) for each in found]
 
 
 def _run(

@@ -52,6 +52,19 @@ def coefficients(
     }
 
 
+def robustness_value(problem: TableProblem, fit: Line, contrast: dict[str, float]) -> float | None:
+    """The share of both residual variances that a confounder must explain to erase a contrast.
+
+    It follows from the classical t statistic (Cinelli and Hazlett, 2020).
+    """
+    names, matrix = in_units(problem)
+    row = np.array([contrast.get(name, 0.0) for name in names]) @ matrix
+    if not (variance := row @ fit.unadjusted @ row) > 0:
+        return None
+    square = (row @ fit.function.theta) ** 2 / variance / fit.spare
+    return float((np.sqrt(square**2 + 4 * square) - square) / 2)
+
+
 class ReducedForm:
     """The regressions of the outcome and of each confounded term on the excluded instruments.
 

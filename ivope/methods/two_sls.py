@@ -20,9 +20,11 @@ class Line(Partial):
 
     Attributes:
         unadjusted: The covariance of its coefficients if all rows were independent and alike.
+        spare: The degrees of freedom of its residuals.
     """
 
     unadjusted: np.ndarray
+    spare: int
 
 
 class TwoSLS(Method[TableProblem]):
@@ -43,9 +45,10 @@ def _fit_line(problem: TableProblem) -> Line:
     slopes = solve_slopes(y[:, 0], x, orthonormal(z))
     fit = whole_fit(controls, columns[1], slopes)
     moved, terms = np.split(fit.loading[:, :-1], [slopes.instruments.shape[1]], axis=1)
-    noise = slopes.residuals @ slopes.residuals / (len(y) - linear.count - x.shape[1])
+    spare = len(y) - linear.count - x.shape[1]
+    noise = slopes.residuals @ slopes.residuals / spare
     unadjusted = noise * (moved @ moved.T + terms @ linear.gram @ terms.T)
-    return Line(**vars(fit), unadjusted=unadjusted)
+    return Line(**vars(fit), unadjusted=unadjusted, spare=spare)
 
 
 def obstacle(problem: TableProblem, name: str = "2sls") -> str | None:

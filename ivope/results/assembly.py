@@ -10,6 +10,7 @@ from ivope.errors import FitError, InputError
 from ivope.estimands.base import Estimation
 from ivope.estimands.effect import TreatmentEffect
 from ivope.inference.answer import LEVEL, Answer
+from ivope.results import sensitivity
 from ivope.results.base import Entry, jsonable, verdict
 from ivope.results.comparisons import compare
 from ivope.results.decision import decide
@@ -74,7 +75,12 @@ class Reporting:
         earned = facts.pop("logged_return")
         parts = [
             self._of_metric(
-                policies, unit, name if len(metrics) > 1 else None, logged_return=x, **facts
+                policies,
+                unit,
+                rule.baseline if rule else None,
+                name if len(metrics) > 1 else None,
+                logged_return=x,
+                **facts,
             )
             for (name, policies), x in zip(metrics.items(), earned, strict=True)
         ]
@@ -97,6 +103,7 @@ class Reporting:
         self,
         policies: Mapping[str, Sequence[Estimation]],
         unit: str,
+        baseline: str | None,
         reward: str | None,
         **facts: Any,
     ) -> Evaluation:
@@ -122,15 +129,32 @@ class Reporting:
             if c.other is None
         }
 
+        def bounded(name: str, found: Estimation, label: str | None) -> dict[str, Any]:
+            other = next(
+                (x for x in policies.get(baseline or "", ()) if x.method == found.method), None
+            )
+            if label is not None:
+                found, other = found.segments[label], other and other.segments.get(label, other)
+            if not (found.answer and (known := found.reported.get("confounding"))):
+                return {}
+            gain = None if name == baseline else sensitivity.gain_over(found, other)
+            return {
+                "sensitivity": sensitivity.entry(
+                    known, found.number, known.shifts["value"], gain, self.level
+                )
+            }
+
         def entry(name: str, found: Estimation) -> Estimate:
             segments = {
                 label: self._segment(own, unit)
                 | leads.get((name, found.method, label), {})
                 | self._statistics(found, label)
+                | bounded(name, found, label)
                 for label, own in found.segments.items()
             }
             fields = _fields(found, "curve", "distribution") | self._numbers(found.answer)
             fields["statistics"] = self._statistics(found, None)
+            fields |= bounded(name, found, None)
             candidates = tuple(jsonable(list(found.reported.get("candidates", ()))))
             return Estimate(
                 policy=name, reward=reward, segments=segments, candidates=candidates, **fields
@@ -149,7 +173,7 @@ class Reporting:
 
     def curve(self, estimand: TreatmentEffect, found: Estimation) -> Curve:
         """One method's entry in an effect."""
-        fields = _fields(found, "coefficients")
+        fields = _fields(found, "coefficients", "robustness_value")
         fields["outcome"] = estimand.table.outcome.name
         if found.answer is None:
             return Curve(effect=None, **fields)
@@ -163,7 +187,7 @@ class Reporting:
             segments[label] |= {
                 "stderr": first.get("stderr"),
                 "verdict": first.get("verdict", "unclear"),
-            }
+            } | {key: first[key] for key in first.keys() & {"sensitivity"}}
         return Curve(
             effect=curve.value[0],
             interval=ends[0],
@@ -173,6 +197,7 @@ class Reporting:
             p_value=curve.p_value()[1] if curve.has_errors else None,
             average_effect=next(iter(averages.values()), None),
             average_effects=averages,
+            sensitivity=next(iter(averages.values()), {}).get("sensitivity"),
             segments=segments,
             **fields,
         )
@@ -197,6 +222,11 @@ class Reporting:
                     else population,
                     "verdict": verdict(sure, self.lower_is_better),
                 }
+                if known := found.reported.get("confounding"):
+                    gain = answer, known.shifts[name]
+                    averages[name]["sensitivity"] = sensitivity.entry(
+                        known, *gain, gain, self.level
+                    )
                 if ratio := found.others.get(("log ratio", name)):
                     ends = self._numbers(ratio)["interval"]
                     averages[name]["risk_ratio"] = {

@@ -12,6 +12,8 @@ from ivope.errors import Notice
 from ivope.inference.answer import LEVEL
 from ivope.results import storage, text
 
+_IF_ASKED = ("sensitivity", "distribution", "coefficients", "robustness_value")
+
 
 @dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
 class Entry:
@@ -34,6 +36,8 @@ class Entry:
             have one value.
         log_next: If the logs lack support, the places that lack it most: `where` in the user's own
             columns, the `action`, and the `share` of the policy's choices.
+        sensitivity: If it was asked for, the `bounds` under hidden confounding, their `interval`,
+            the `tipping_point` and the covariates' `benchmarks`. Segments have their own.
     """
 
     method: str
@@ -48,10 +52,12 @@ class Entry:
     segments: dict[str, dict[str, Any]] = dataclasses.field(default_factory=dict, repr=False)
     segments_differ: dict[str, Any] | None = dataclasses.field(default=None, repr=False)
     log_next: list[dict[str, Any]] = dataclasses.field(default_factory=list, repr=False)
+    sensitivity: dict[str, Any] | None = dataclasses.field(default=None, repr=False)
 
     def to_dict(self) -> dict[str, Any]:
-        """All but the function, as JSON can hold it."""
-        return {name: jsonable(value) for name, value in vars(self).items() if name != "function"}
+        """All but the function, as JSON can hold it. What wasn't asked for has no key."""
+        own = ((k, x) for k, x in vars(self).items() if x is not None or k not in _IF_ASKED)
+        return {name: jsonable(value) for name, value in own if name != "function"}
 
 
 _Entry = TypeVar("_Entry", bound=Entry)

@@ -9,8 +9,10 @@ from scipy import special
 
 from ivope.estimands.base import Estimation
 from ivope.inference.answer import Answer, beyond, combination
+from ivope.inference.sensitivity.shifts import Shift
 from ivope.inference.simultaneous import joint_level
 from ivope.results.rule import VALUE, Requirement, Rule
+from ivope.results.sensitivity import gain_over
 from ivope.results.text import number
 
 Metrics = Mapping[str, Mapping[str, Estimation]]  # By reward column, and then by policy.
@@ -20,34 +22,54 @@ _MOST_GROWTH = 100  # Past so many times the logs, the estimate says nothing of 
 
 
 class _Condition(NamedTuple):
-    """It is met if the `slack` is above 0. Without a `requirement`, it is about the gain."""
+    """It is met if the `slack` is above 0. Without a `requirement`, it is about the gain.
+
+    Under hidden confounding, `slack` is that of the worst case, and `hoped` that of the best.
+    """
 
     number: Answer[float]
     slack: Answer[float]
+    hoped: Answer[float]
     requirement: Requirement | None
 
     @classmethod
     def of(
-        cls, answer: Answer[float], sign: int, limit: float, named: Requirement | None
+        cls,
+        answer: Answer[float],
+        shift: Shift | None,
+        sign: int,
+        limit: float,
+        named: Requirement | None,
     ) -> "_Condition":
-        low, high = sorted(sign * (end - limit) for end in answer.bounds)
-        slack = combination([(sign, answer), (-sign, Answer(limit))])
-        slack = replace(slack, freedom=answer.freedom, bounds=(low, high))
-        return cls(answer, slack, named)
+        def slack(bound: Answer[float]) -> Answer[float]:
+            low, high = sorted(sign * (end - limit) for end in bound.bounds)
+            found = combination([(sign, bound), (-sign, Answer(limit))])
+            return replace(found, freedom=bound.freedom, bounds=(low, high))
+
+        worst, best = (shift.bounds(answer) if shift else (answer, answer))[::sign]
+        return cls(answer, slack(worst), slack(best), named)
 
     def ends(self, level: float) -> tuple[float, float]:
-        return self.slack.interval(level)
+        return self.slack.interval(level)[0], self.hoped.interval(level)[1]
 
     def shown(self, level: float) -> bool:
         low = self.slack.interval(level)[0]
         return low > 0 or (low == 0 and self.requirement is not None)
 
     def refuted(self, level: float) -> bool:
-        return self.slack.interval(level)[1] < 0
+        return self.hoped.interval(level)[1] < 0
+
+    @property
+    def confounded(self) -> bool:
+        """Whether hidden confounding could turn it either way, however large the logs."""
+        return self.slack.value < 0 < self.hoped.value
 
     def growth(self, level: float) -> float | None:
         """How many times the logs would settle it if the estimate held, or None if none would."""
-        slack, z = self.slack, float(special.ndtri((1 + level) / 2))
+        if self.confounded:
+            return None
+        slack = self.slack if self.slack.value > 0 else self.hoped
+        z = float(special.ndtri((1 + level) / 2))
         others = (abs(x.value - slack.value) + z * x.bias for x in slack.alternatives.values())
         left = beyond(slack.value, max([z * slack.bias, *others]))
         if left == 0:
@@ -76,18 +98,31 @@ def _judge(name: str, rule: Rule, metrics: Metrics, base: Answer[float], sign: i
         if not _usable(found := known.get(what)):
             codes = ", ".join(x.code for x in found.findings.notices) if found else "it failed"
             return _Judged([], f"its {what} ({codes})" if codes else f"its {what}")
-    gain = _Condition.of(own.number - base, sign, -sign * rule.margin, None)
-    required = (_Condition.of(known[x.name].number, x.sign, x.limit, x) for x in rule.requirements)
+    confounded = gain_over(
+        own, (rule.baseline and next(iter(metrics.values()))[rule.baseline]) or None
+    )
+    gain = _Condition.of(
+        own.number - base, confounded and confounded[1], sign, -sign * rule.margin, None
+    )
+
+    def condition(required: Requirement) -> _Condition:
+        found = known[required.name]
+        shift = (bounded := found.reported.get("confounding")) and bounded.shifts["value"]
+        return _Condition.of(found.number, shift, required.sign, required.limit, required)
+
+    required = map(condition, rule.requirements)
     return _Judged([gain, *required])
 
 
 class _Verdict:
-    def __init__(self, rule: Rule, level: float, sign: int, unit: str, size: int) -> None:
+    def __init__(
+        self, rule: Rule, level: float, sign: int, unit: str, size: int, strength: float | None
+    ) -> None:
         self.rule, self.level, self.sign, self.unit, self.size = rule, level, sign, unit, size
-        self.baseline = rule.baseline or "the logging policy"
+        self.baseline, self.strength = rule.baseline or "the logging policy", strength
 
     def said(self, condition: _Condition, level: float, side: int) -> str:
-        """A condition, by the worse end of its interval if `side` is −1, the better if 1, or both."""
+        """A condition, by its worse bound if `side` is −1, its better if 1, or else both."""
         required = condition.requirement
         sign, limit = (required.sign, required.limit) if required else (1, -self.rule.margin + 0)
         ends = sorted(limit + sign * end for end in condition.ends(level))
@@ -111,7 +146,12 @@ class _Verdict:
         return {
             "verdict": verdict,
             "policy": name if verdict == "ship" else None,
-            "reason": reason,
+            "reason": reason
+            + (
+                f" The bounds allow for hidden confounding up to Λ = {self.strength:g}."
+                if gain and self.strength
+                else ""
+            ),
             "baseline": self.rule.baseline,
             "margin": self.rule.margin,
             "requirements": [str(each) for each in self.rule.requirements],
@@ -174,6 +214,12 @@ class _Verdict:
                 f"More of the same logs would settle it: about {found['needed']:,} {self.unit} in "
                 f"all. If the estimate holds, it would then {'not ' * bool(failing)}ship."
             )
+        elif condition.confounded:
+            found["settled_by"] = "other logs"
+            reason += (
+                "So much confounding could turn it either way, however large the logs. Only other "
+                "logs would settle it, in which the actions were drawn at random."
+            )
         elif condition.slack.bias > condition.slack.stderr or condition.slack.alternatives:
             found["settled_by"] = "other logs"
             reason += (
@@ -203,7 +249,8 @@ def decide(
         size: How many of those they hold.
     """
     first, sign = next(iter(metrics.values())), -1 if lower_is_better else 1
-    verdict = _Verdict(rule, level, sign, unit, size)
+    known = next(filter(None, (each.reported.get("confounding") for each in first.values())), None)
+    verdict = _Verdict(rule, level, sign, unit, size, known and known.strength)
     if rule.baseline is None:
         base = next(iter(first.values())).behaviour
     else:

@@ -8,7 +8,7 @@ import numpy as np
 
 from ivope.errors import InputError
 from ivope.inference.answer import LEVEL
-from ivope.results import assumptions, effect_text, text
+from ivope.results import assumptions, effect_text, sensitivity, text
 from ivope.results.base import Entry, Result, jsonable
 from ivope.results.segments import segment_notes, segment_rows
 from ivope.results.text import number, span, table
@@ -42,6 +42,8 @@ class Curve(Entry):
             `verdict`. A contrast in an outcome of 0 or 1 has a `risk_ratio` too. The `grade` is
             the first's.
         outcome: The outcome's column.
+        robustness_value: For `linear`, the share of the remaining variance of both treatment and
+            outcome that a confounder would have to explain to erase the first average effect.
     """
 
     effect: np.ndarray | None
@@ -54,16 +56,12 @@ class Curve(Entry):
     average_effect: dict[str, Any] | None = None
     average_effects: dict[str, dict[str, Any]] = field(default_factory=dict, repr=False)
     outcome: str | None = None
+    robustness_value: float | None = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
         for value in vars(self).values():
             if isinstance(value, np.ndarray):
                 value.flags.writeable = False
-
-    def to_dict(self) -> dict[str, Any]:
-        """All but the function, as JSON can hold it."""
-        whole = super().to_dict()
-        return {k: v for k, v in whole.items() if k != "coefficients" or v is not None}
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
@@ -140,6 +138,10 @@ class Effect(Result[Curve], entry=Curve):
         """What the first method says of the first average effect, in plain words."""
         return effect_text.conclusion(self)
 
+    def sensitivity_lines(self) -> list[str]:
+        """How much hidden confounding would change the answer, in words, if that is known."""
+        return sensitivity.of_effect(self)
+
     def assumptions(self) -> list[str]:
         """What the estimates rest on that no data can test, in plain words."""
         return assumptions.of_effect(self)
@@ -211,7 +213,12 @@ class Effect(Result[Curve], entry=Curve):
         )
         tables = [table(t[0], t[1:]) for t in rows if t]
         lines = [self.notes(), self.warning_lines() if warnings else []]
-        parts = ["\n".join(self.opening()), self.headline(), *tables, *map("\n".join, lines)]
+        parts = [
+            "\n".join(self.opening() + self.sensitivity_lines()),
+            self.headline(),
+            *tables,
+            *map("\n".join, lines),
+        ]
         return "\n\n".join(filter(None, parts))
 
     def to_dict(self) -> dict[str, Any]:

@@ -50,10 +50,10 @@ class Estimate(Entry):
             object.__setattr__(self, "failure", self.statistics["failure"])
 
     def to_dict(self) -> dict[str, Any]:
-        """Each statistic has a key of its own, and what wasn't asked for has none."""
+        """Each statistic has a key of its own."""
         whole = super().to_dict()
-        whole |= whole.pop("statistics")
-        return {k: x for k, x in whole.items() if k != "distribution" or x is not None}
+        statistics: dict[str, Any] = whole.pop("statistics")
+        return whole | statistics
 
     @classmethod
     def failure(

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 from ivope.inference.answer import LEVEL
-from ivope.results import assumptions, text
+from ivope.results import assumptions, sensitivity, text
 from ivope.results.advice import advice
 from ivope.results.base import Result, jsonable
 from ivope.results.estimate import Comparison, Estimate, statistic
@@ -165,6 +165,10 @@ class Evaluation(Result[Estimate], entry=Estimate):
         """What was asked beyond the mean as text, header first. Empty if nothing was."""
         return statistic_rows(self)
 
+    def sensitivity_lines(self) -> list[str]:
+        """How much hidden confounding would change the values, in words, if that was asked."""
+        return sensitivity.of_evaluation(self)
+
     def assumptions(self) -> list[str]:
         """What the estimates rest on that no data can test, in plain words."""
         return assumptions.of_evaluation(self)
@@ -216,7 +220,7 @@ class Evaluation(Result[Estimate], entry=Estimate):
                 p.candidate_rows(),
             )
             tables += [f"{p.reward}:"] * bool(p.reward) + [table(t[0], t[1:]) for t in grids if t]
-        lines = [self.notes(), self.warning_lines() if warnings else []]
+        lines = [self.sensitivity_lines(), self.notes(), self.warning_lines() if warnings else []]
         opening = (
             self.decision["reason"] if self.decision and self.decision["asked"] else self.advice()
         )
@@ -269,6 +273,9 @@ class Evaluation(Result[Estimate], entry=Estimate):
                 low, high = found["interval"] or (None, None)
                 rest |= {name: found["value"], f"{name}_low": low, f"{name}_high": high}
                 rest[f"{name}_grade"] = found["grade"]
+            if bounded := own.get("sensitivity"):
+                rest |= dict(zip(("bound_low", "bound_high"), bounded["bounds"], strict=True))
+                rest["tipping_point"] = bounded["tipping_point"]
             which: dict[str, Any] = {"reward": e.reward} if e.reward else {}
             which |= {"segment": segment} if self.by else {}
             return {"policy": e.policy, "method": e.method, **which, **numbers, **rest}

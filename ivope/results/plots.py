@@ -122,7 +122,7 @@ def checkpoints(evaluation: Any) -> Figure:
     return figure
 
 
-def _best(evaluation: Any, policies: Sequence[str]) -> list[str]:
+def best_few(evaluation: Any, policies: Sequence[str]) -> list[str]:
     """Those of some policies that get a panel, in their order."""
     ranks = {name: k for k, name in enumerate(evaluation.ranking())}
     kept = sorted(policies, key=lambda name: ranks.get(name, math.inf))[:MOST_PANELS]
@@ -132,7 +132,7 @@ def _best(evaluation: Any, policies: Sequence[str]) -> list[str]:
 def learning_curves(evaluation: Any) -> Figure | None:
     """How each trained estimate moved, a panel for each policy."""
     trained = [e for e in evaluation.results if len(e.curve) > 1]
-    policies = _best(evaluation, list(dict.fromkeys(e.policy for e in trained)))
+    policies = best_few(evaluation, list(dict.fromkeys(e.policy for e in trained)))
     if not policies:
         return None
     figure, grid = panels(len(policies), 2.8)
@@ -148,7 +148,7 @@ def coverage(evaluation: Any) -> Figure | None:
     """Where each policy goes, over where the logs are."""
     if not evaluation.coverage:
         return None
-    policies = _best(evaluation, list(evaluation.coverage))
+    policies = best_few(evaluation, list(evaluation.coverage))
     figure, grid = panels(len(policies), 3.6)
     for policy, axes in zip(policies, grid, strict=True):
         points = evaluation.coverage[policy]
@@ -174,7 +174,7 @@ def distributions(evaluation: Any) -> Figure | None:
         shares = np.linspace(0, 1, len(quantiles) + 1)
         axes.step([quantiles[0], *quantiles], shares, where="post", **style)
 
-    for name in _best(evaluation, list(own)[::-1]):
+    for name in best_few(evaluation, list(own)[::-1]):
         guess = own[name].grade == "unsupported"
         text = label(name, 30) + " (unsupported)" * guess
         draw(own[name].distribution["policy"], label=text, linestyle=":" if guess else "-")

@@ -89,9 +89,12 @@ def write_page(template: str, path: str | os.PathLike[str], **context: Any) -> N
 
 def write_report(result: Any, path: str | os.PathLike[str]) -> None:
     """Writes a result as one HTML page that needs no network and runs no script."""
-    from ivope.results import plots  # Importing Matplotlib writes to the home folder.
+    from ivope.results import (
+        plots,
+        sensitivity_plots,
+    )  # Importing Matplotlib writes to the home folder.
 
     kind = type(result).__name__
     if kind not in _TEMPLATES:
         raise InputError(f"A {kind} has no report. Give one of: {', '.join(_TEMPLATES)}.")
-    write_page(_TEMPLATES[kind], path, result=result, plots=plots)
+    write_page(_TEMPLATES[kind], path, result=result, plots=plots, bounds=sensitivity_plots.bounds)

@@ -38,6 +38,8 @@ STORED_TYPES = {
     "findings": "ivope.checks.findings.Findings",
     "scored": "ivope.inference.answer.Answer",
     "variance": "ivope.inference.answer.Variance",
+    "shift": "ivope.inference.sensitivity.shifts.Shift",
+    "confounding": "ivope.inference.sensitivity.shifts.Confounding",
     "affine": "ivope.core.products.Affine",
     "projected": "ivope.core.products.Projected",
     "product": "ivope.core.products.Product",
