@@ -12,6 +12,7 @@ from ivope.wording import for_python
 
 _PUBLIC = {
     "ivope.errors": ("FitError", "InputError", "Notice"),
+    "ivope.process": ("cache_compilations",),
     "ivope.data": (
         "Inspection",
         "Logs",

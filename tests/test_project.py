@@ -13,7 +13,7 @@ from tests.codes import in_source
 ROOT = Path(__file__).parents[1]
 LAYERS = (
     "cli experiments api results auto estimators estimands checks inference training methods "
-    "problems simulators data nuisance core wording errors"
+    "problems simulators data nuisance core process wording errors"
 )
 
 

@@ -192,6 +192,16 @@ def irregular_steps(faulty):
 
 
 @case
+def lasting_effects(faulty):
+    episode, step = np.divmod(np.arange(1500), 5)
+    noise, own = draws(2, 1500)
+    table = {"episode": episode, "step": step, "obs": 0 * step, "action": 0 * step}
+    table["reward"] = noise + faulty * own[episode]
+    found = ivope.evaluate(pd.DataFrame(table), first_action, horizon=5, below=0)
+    return SimpleNamespace(notices=found.below["warnings"])
+
+
+@case
 def drop_out(faulty):
     table = missing.Cohort().table(300, leave=0.5 * faulty)
     return ivope.evaluate(table, missing.treat, horizon=6, **missing.STEPS)

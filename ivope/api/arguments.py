@@ -9,7 +9,7 @@ from ivope.auto.bandits import BanditAuto
 from ivope.auto.episodes import Auto
 from ivope.auto.tables import TableAuto
 from ivope.data.policies.loading import load_function
-from ivope.data.policies.series import Checkpoint, checkpoints_in, files_to_load, loaded
+from ivope.data.policies.series import Unloaded, checkpoints_in, files_to_load, loaded
 from ivope.data.tables.table import Table
 from ivope.errors import InputError
 from ivope.estimands.base import Estimator
@@ -146,13 +146,13 @@ def named_policies(policy: Any, loader: Any = None) -> list[tuple[str | None, An
     load = load_function(loader) if isinstance(loader, str) else loader
     if not callable(load):
         raise InputError("`loader` takes a function of a path, or FILE.py:NAME.")
-    return [(name, loaded(x, load) if isinstance(x, Checkpoint) else x) for name, x in named]
+    return [(name, loaded(x, load) if isinstance(x, Unloaded) else x) for name, x in named]
 
 
 def _expanded(name: str | None, policy: Any, loader: Any) -> list[tuple[str | None, Any]]:
     if loader is not None and (files := files_to_load(policy)):
         named = (name if name and len(files) == 1 else f"{name or ''} {x}".strip() for x in files)
-        return list(zip(named, map(Checkpoint, files), strict=True))
+        return list(zip(named, map(Unloaded, files), strict=True))
     if (found := checkpoints_in(policy)) is None:
         return [(name, policy)]
     return [(name and f"{name} {each}", each) for each in found]

@@ -22,7 +22,7 @@ from ivope.methods.registry import TABLE_METHODS
 from ivope.results.assembly import Reporting
 from ivope.results.comparisons import unique_names
 from ivope.results.evaluation import Evaluation
-from ivope.results.rule import Rule
+from ivope.results.rule import ShippingRule
 from ivope.training.runner import Grid, Progress, Runner
 
 
@@ -86,7 +86,7 @@ def evaluate_bandit(
     refuse_unknown(evaluate_bandit, table_options, CSV_OPTIONS)
     runner = arguments.make_runner(seed, progress, checkpoints, learner, propensity_learner)
     reporting, named = Reporting(level, lower_is_better), arguments.named_policies(policy)
-    methods, rule = arguments.listed(method), Rule.checked(margin, baseline, require)
+    methods, rule = arguments.listed(method), ShippingRule.checked(margin, baseline, require)
     roles = {
         "outcome": rule.with_required(outcome),
         "treatment": treatment,

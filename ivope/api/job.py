@@ -42,6 +42,7 @@ class Job:
         starts: Start states to use in place of those of the logs.
         reference: What checks the other methods, if anything does.
         statistics: What is asked of the returns beside their mean, which `auto` gives.
+        costs: For each metric, whether its worst returns are the highest.
     """
 
     archive: Archive
@@ -54,6 +55,7 @@ class Job:
     reference: Auto | None
     auto: Auto
     statistics: tuple[Statistic, ...]
+    costs: tuple[bool, ...]
     sensitivity: float | None
     level: float
     lower_is_better: bool
@@ -135,15 +137,16 @@ class Job:
     def value(self, policy: Policy, runners: list[Runner], client: Any = None) -> Outcome:
         """`runners` hold what policies share for each metric, and `client` sums over files."""
         estimators, outcome = [choice.estimator for choice in self.choices], Outcome()
-        for value, runner in self._posed(policy, runners, client):
+        for k, (value, runner) in enumerate(self._posed(policy, runners, client)):
             found = estimate(self.states.estimand(value), estimators, self.reference, runner)
-            more = self._beyond_the_mean(value, runner) if self.statistics else {}
+            more = self._beyond_the_mean(value, self.costs[k], runner) if self.statistics else {}
             outcome.append([replace(each, reported=each.reported | more) for each in found])
         return outcome
 
-    def _beyond_the_mean(self, value: PolicyValue, runner: Runner) -> dict[str, Any]:
+    def _beyond_the_mean(self, value: PolicyValue, cost: bool, runner: Runner) -> dict[str, Any]:
         estimator = ReturnsAuto(self.auto)
-        asked = {x.name: ReturnStatistic(value=value, statistic=x) for x in self.statistics}
+        statistics = (replace(each, sign=-1 if cost else 1) for each in self.statistics)
+        asked = {x.name: ReturnStatistic(value=value, statistic=x) for x in statistics}
         found = {name: estimate(x, [estimator], None, runner)[0] for name, x in asked.items()}
         failed = any(each.error for each in found.values())
         drawn = None if failed else estimator.distribution(value, runner)

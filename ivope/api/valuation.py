@@ -1,6 +1,6 @@
 """Logs that have been read and checked for one question, on which policies are valued in turn."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from types import SimpleNamespace
@@ -19,7 +19,7 @@ from ivope.auto.episodes import Auto
 from ivope.auto.settings import Effort
 from ivope.data import Logs, load_starts
 from ivope.data.logs import usable
-from ivope.data.logs.archive import open_archive
+from ivope.data.logs.archive import Archive, open_archive
 from ivope.data.logs.segments import segments_of
 from ivope.data.logs.sums import check_discount, check_horizon
 from ivope.data.policies.joint import bind_with_heads
@@ -31,7 +31,7 @@ from ivope.inference.sensitivity.shifts import check_strength
 from ivope.results.assembly import Reporting
 from ivope.results.comparisons import unique_names
 from ivope.results.evaluation import Evaluation
-from ivope.results.rule import STATISTICS, Rule
+from ivope.results.rule import STATISTICS, ShippingRule
 from ivope.training.runner import Grid, Runner
 
 
@@ -46,38 +46,38 @@ class Valuation:
     def __init__(self, call: SimpleNamespace, in_columns: bool) -> None:
         """`call` has the arguments of `evaluate`. `in_columns` keeps tables, for policies."""
         auto, choices = _choose(call.method, call.effort, call.settings or {}, call.grid or {})
-        learners = call.learner, call.propensity_learner
-        self._runner = runner = arguments.make_runner(
-            call.seed, call.progress, call.checkpoints, *learners
-        )
+        given = call.seed, call.progress, call.checkpoints, call.learner, call.propensity_learner
+        self._runner = runner = arguments.make_runner(*given)
         self._reporting = Reporting(call.level, call.lower_is_better)
-        rule, horizon = Rule.checked(call.margin, call.baseline, call.require), call.horizon
-        discount, failure = (
+        rule, horizon = ShippingRule.checked(call.margin, call.baseline, call.require), call.horizon
+        discount, sensitivity = (
             check_horizon(horizon, call.discount),
-            call.failure or rule.needs("failure"),
+            check_strength(call.sensitivity),
         )
-        statistics = statistics_for(failure, call.below, call.tail, horizon, call.lower_is_better)
+        # A reward column that is called as a statistic is keeps its name.
+        required = set(rule.unlisted(call.log_options.get("reward_column"))) & set(STATISTICS)
+        failure = call.failure or "failure" in required
+        statistics = statistics_for(failure, call.below, call.tail, horizon)
         states = States.checked(call.history, call.outcome_proxies, call.treatment_proxies)
         self._call, self._features = call, vars(call) | {"history": states.history != 0}
         self._features |= {"outcome_proxies": states.outcome, "failure": failure}
-        self._features["a requirement beyond the mean"] = any(map(rule.needs, STATISTICS))
-        sensitivity = check_strength(call.sensitivity)
+        self._features["a requirement beyond the mean"] = bool(required)
         self._refuse_conflicts()
 
-        options = (
-            call.log_options | states.log_options | ({"one_step": True} if horizon == 1 else {})
-        )
+        # To keep an episode of one row, `one_step` would count it as terminated.
+        options = states.log_options | ({"one_step": True} if horizon == 1 and not failure else {})
         options |= {k: x for k in ("weights", "counts") if (x := getattr(call, k)) is not None}
-        if "reward_column" in options:
-            options["reward_column"] = rule.with_required(options["reward_column"], STATISTICS)
         tally = partial(_tally, discount=discount, horizon=horizon, by=call.by)
-        archive = open_archive(
-            call.logs, options, tally, runner.seed, in_columns, bool(call.checkpoints)
+        read = partial(open_archive, call.logs, tally=tally, seed=runner.seed, tables=in_columns)
+        archive = _with_required(
+            partial(read, hashed=bool(call.checkpoints)), call.log_options | options, rule
         )
+        if failure:
+            usable.require_terminals(archive.sample, "--failure counts terminations, so mark them.")
         self._logs = logs = usable.for_horizon(archive.sample, horizon)
         if horizon is None:
             check_discount(discount, logs)
-        self._rewards = [*(logs.metrics or logs.origin.get("rewards", ["reward"])[:1])]
+        self._rewards = _rewards(logs)
         self.rule = rule.among(self._rewards, [each.name for each in statistics])
         segments = None if call.by is None else segments_of(logs, call.by)
         if segments:  # The sample may lack some of the labels.
@@ -96,6 +96,7 @@ class Valuation:
             reference=auto if call.checks else None,
             auto=auto,
             statistics=statistics,
+            costs=self.rule.costs(self._rewards, call.lower_is_better),
             sensitivity=sensitivity,
             level=call.level,
             lower_is_better=call.lower_is_better,
@@ -140,7 +141,7 @@ class Valuation:
                 finished.save(name, outcomes[name])
         self.outcomes |= {name: outcomes[name] for name in policies}
 
-    def result(self, names: Sequence[str], rule: Rule | None) -> Evaluation:
+    def result(self, names: Sequence[str], rule: ShippingRule | None) -> Evaluation:
         """That of some policies that have been valued. Without a rule, it decides nothing."""
         job, logs, archive = self._job, self._logs, self._job.archive
         data = archive.counts | (
@@ -163,6 +164,31 @@ class Valuation:
             by=job.segments and job.segments.column,
             seed=job.seed,
         )
+
+
+def _rewards(logs: Logs) -> list[str]:
+    return [*(logs.metrics or logs.origin.get("rewards", ["reward"])[:1])]
+
+
+def _with_required(
+    read: Callable[[dict[str, Any]], Archive], options: dict[str, Any], rule: ShippingRule
+) -> Archive:
+    """Reads the logs with any further reward columns that the requirements name."""
+    if (named := options.get("reward_column")) is not None:
+        archive = read(options | {"reward_column": rule.with_required(named, STATISTICS)})
+    else:
+        archive = read(options)
+        named, unused = _rewards(archive.sample), archive.sample.origin.get("unused", ())
+        if more := [x for x in rule.unlisted(named) if x in unused and x not in STATISTICS]:
+            archive = read(options | {"reward_column": [*named, *more]})
+    for name in (
+        {*rule.unlisted(named)} & {*STATISTICS} & {*archive.sample.origin.get("unused", ())}
+    ):
+        raise InputError(
+            f"--require names `{name}`, which is both a column and a statistic of the returns. "
+            "List the column under --reward-column if you mean it, and otherwise rename it."
+        )
+    return archive
 
 
 def _tally(piece: Logs, discount: float, horizon: int | None, by: str | None) -> dict[Any, Any]:

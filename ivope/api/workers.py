@@ -21,6 +21,7 @@ from ivope.api.job import Job, Outcome
 from ivope.data.files import require
 from ivope.data.policies.policy import Policy
 from ivope.errors import FitError, InputError
+from ivope.process import share_gpu
 from ivope.training.runner import Runner
 
 _Packed = tuple[Any, list[bytes]]
@@ -121,6 +122,7 @@ def _packed(value: Any) -> _Packed:
 
 
 def _unpacked(packed: _Packed) -> Any:
+    share_gpu()  # Opening a policy may start JAX.
     return require("distributed.protocol", "dask").deserialize(*packed)[0]
 
 
@@ -140,6 +142,7 @@ def _keep_freed_memory() -> None:
 
 def _runners(job: Job, checkpoints: Path | None) -> list[Runner]:
     _keep_freed_memory()
+    share_gpu()
     return [Runner(job.seed, checkpoints=checkpoints, learners=job.learners) for _ in job.metrics]
 
 

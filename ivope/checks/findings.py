@@ -21,10 +21,10 @@ _CEILINGS: dict[Grade, str] = {
     # The interval should hold, but something that it rests on is in question.
     "rough": """action_scale_unknown candidate_failed constant_effect covariate_after_action
         dropped_rows estimated_propensities few_clusters few_episodes fitted_tail imbalance
-        irregular_steps large_weight leaves_logs methods_disagree moment_violation not_converged
-        observe_failed overidentification policy_reads_more pooled_labels propensities_unused
-        rare_rewards repeated_rows reset_rows shared_ids stage1_underfit step_matters unchecked
-        unlogged_confounder""",
+        irregular_steps large_weight lasting_effects leaves_logs methods_disagree moment_violation
+        not_converged observe_failed overidentification policy_reads_more pooled_labels
+        propensities_unused rare_rewards repeated_rows reset_rows shared_ids stage1_underfit
+        step_matters unchecked unlogged_confounder""",
 }
 _CEILING_OF = {code: ceiling for ceiling, codes in _CEILINGS.items() for code in codes.split()}
 

@@ -5,8 +5,8 @@ from typing import Any
 
 import click
 
-from ivope.cli.compilation import cache_compilations
 from ivope.errors import FitError, InputError
+from ivope.process import cache_compilations
 
 # The help is listed here so that `ivope --help` imports no numerical library.
 COMMANDS = {

@@ -17,7 +17,7 @@ _TAILS = 0.01, 0.5  # Beyond the first, a few thousand paths show too little.
 
 
 def statistics_for(
-    failure: Any, below: Any, tail: Any, horizon: int | None, lower_is_better: bool
+    failure: Any, below: Any, tail: Any, horizon: int | None
 ) -> tuple[Statistic, ...]:
     """Reads the arguments of `evaluate`."""
     if not isinstance(failure, bool):
@@ -38,8 +38,7 @@ def statistics_for(
     found = [Statistic("failure")] * failure
     found += [] if below is None else [Statistic("below", float(below))]
     if tail is not None:
-        sign = -1 if lower_is_better else 1
-        found += [Statistic("quantile", float(tail), sign), Statistic("cvar", float(tail), sign)]
+        found += [Statistic("quantile", float(tail)), Statistic("cvar", float(tail))]
     return tuple(found)
 
 

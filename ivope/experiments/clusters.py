@@ -12,9 +12,10 @@ from typing import Any
 from ivope.data.files import require
 from ivope.errors import InputError
 from ivope.experiments import schema
-from ivope.experiments.jobs import ONE_THREAD, SHARED_GPU
+from ivope.experiments.jobs import ONE_THREAD
 from ivope.experiments.toml import read_toml
 from ivope.experiments.waiting import Attend
+from ivope.process import SHARED_GPU
 
 MAX_WORKERS = 4096
 _CONNECT_SECONDS = 10

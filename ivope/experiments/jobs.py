@@ -19,13 +19,12 @@ import numpy as np
 from ivope.data import trees
 from ivope.data.printing import printing_to_stderr
 from ivope.errors import FitError, InputError
+from ivope.process import SHARED_GPU
 
 # A worker is one process on one core. XLA sizes its pools by PJRT_NPROC.
 ONE_THREAD = dict.fromkeys(
     ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "PJRT_NPROC"), "1"
 )
-# Otherwise each process claims 75% of a GPU's memory, and the second to start finds too little.
-SHARED_GPU = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
 _LIBRARIES = "ivope jax dm-haiku optax numpy scipy bsuite gymnasium dm-control mujoco"
 # Loading a policy changes the import path and the working folder, which threads share.
 _ONE_AT_A_TIME = threading.Lock()

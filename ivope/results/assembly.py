@@ -17,7 +17,7 @@ from ivope.results.decision import decide
 from ivope.results.effect import Curve
 from ivope.results.estimate import Comparison, Estimate
 from ivope.results.evaluation import OF_THE_LOGS, Evaluation
-from ivope.results.rule import Rule
+from ivope.results.rule import ShippingRule
 
 _LARGEST_LOG = 50  # Keeps the ends of a risk ratio's interval finite.
 
@@ -57,6 +57,8 @@ class Reporting:
                 "at": whole.reported.get("at"),
                 "warnings": tuple(own.findings.notices),
             }
+            if name in ("quantile", "cvar"):
+                said["worst"] = "highest" if whole.reported.get("sign") == -1 else "lowest"
             said["candidates"] = jsonable(own.reported.get("candidates", ()))
             statistics[name] = self._numbers(own.answer) | said
         return statistics
@@ -65,7 +67,7 @@ class Reporting:
         self,
         metrics: Mapping[str, Mapping[str, Sequence[Estimation]]],
         unit: str,
-        rule: Rule | None,
+        rule: ShippingRule | None,
         **facts: Any,
     ) -> Evaluation:
         """Takes estimations by reward column, by policy and then by method.

@@ -11,7 +11,7 @@ from ivope.estimands.base import Estimation
 from ivope.inference.answer import Answer, beyond, combination
 from ivope.inference.sensitivity.shifts import Shift
 from ivope.inference.simultaneous import joint_level
-from ivope.results.rule import VALUE, Requirement, Rule
+from ivope.results.rule import VALUE, Requirement, ShippingRule
 from ivope.results.sensitivity import gain_over
 from ivope.results.text import number
 
@@ -80,24 +80,37 @@ class _Condition(NamedTuple):
 
 
 class _Judged(NamedTuple):
-    """A candidate's conditions, its gain first; or else why it has none."""
+    """A candidate's conditions, its gain first; or else why it has none, and what would help."""
 
     conditions: list[_Condition]
     lacking: str = ""
+    settled_by: str | None = None
 
 
-def _usable(found: Estimation | None) -> bool:
-    return bool(found and found.answer and found.answer.has_errors and found.grade != "unsupported")
+def _unusable(found: Estimation, what: str) -> _Judged | None:
+    """Why an estimate can carry no verdict, if it can't."""
+    if found.answer is None:
+        return _Judged([], f"the fit of {what} failed. {found.error}")
+    if found.grade == "unsupported":
+        codes = ", ".join(notice.code for notice in found.findings.notices)
+        reason = (
+            f"the logs can't tell {what} ({codes}). More of the same logs wouldn't settle it: only "
+            "other logs would, as the warnings say."
+        )
+        return _Judged([], reason, "other logs")
+    remedy = "Leave the checks on, or use auto."
+    return None if found.answer.has_errors else _Judged([], f"{what} has no interval. {remedy}")
 
 
-def _judge(name: str, rule: Rule, metrics: Metrics, base: Answer[float], sign: int) -> _Judged:
+def _judge(
+    name: str, rule: ShippingRule, metrics: Metrics, base: Answer[float], sign: int
+) -> _Judged:
     own = next(iter(metrics.values()))[name]
     known = own.reported.get("statistics", {}) | {VALUE: own}
     known |= {reward: policies[name] for reward, policies in metrics.items()}
     for what in (VALUE, *(each.name for each in rule.requirements)):
-        if not _usable(found := known.get(what)):
-            codes = ", ".join(x.code for x in found.findings.notices) if found else "it failed"
-            return _Judged([], f"its {what} ({codes})" if codes else f"its {what}")
+        if lacking := _unusable(known[what], f"its {what}"):
+            return lacking
     confounded = gain_over(
         own, (rule.baseline and next(iter(metrics.values()))[rule.baseline]) or None
     )
@@ -116,7 +129,13 @@ def _judge(name: str, rule: Rule, metrics: Metrics, base: Answer[float], sign: i
 
 class _Verdict:
     def __init__(
-        self, rule: Rule, level: float, sign: int, unit: str, size: int, strength: float | None
+        self,
+        rule: ShippingRule,
+        level: float,
+        sign: int,
+        unit: str,
+        size: int,
+        strength: float | None,
     ) -> None:
         self.rule, self.level, self.sign, self.unit, self.size = rule, level, sign, unit, size
         self.baseline, self.strength = rule.baseline or "the logging policy", strength
@@ -178,11 +197,10 @@ class _Verdict:
             return self.undecided(left, usable, joint, among)
         if lacking := [name for name in judged if name not in usable]:
             name, more = lacking[0], " No other candidate will do." * bool(usable)
-            reason = (
-                f"Undecided on {name}: the logs can't tell {judged[name].lacking}.{more} More of "
-                "the same logs wouldn't settle it: only other logs would, as the warnings say."
+            found = self.fields(
+                "undecided", f"Undecided on {name}: {judged[name].lacking}{more}", name
             )
-            return self.fields("undecided", reason, name) | {"settled_by": "other logs"}
+            return found | {"settled_by": judged[name].settled_by}
         name, best = ranked[0], "the best candidate, " * (len(ranked) > 1)
         reason = (
             f"Keep {self.baseline}: {best}{name}{',' * bool(best)} falls short, as "
@@ -235,7 +253,7 @@ class _Verdict:
 
 
 def decide(
-    rule: Rule, metrics: Metrics, level: float, lower_is_better: bool, unit: str, size: int
+    rule: ShippingRule, metrics: Metrics, level: float, lower_is_better: bool, unit: str, size: int
 ) -> dict[str, Any]:
     """Ships only where the bounds of all candidates, taken together, show every condition.
 
@@ -252,13 +270,17 @@ def decide(
     known = next(filter(None, (each.reported.get("confounding") for each in first.values())), None)
     verdict = _Verdict(rule, level, sign, unit, size, known and known.strength)
     if rule.baseline is None:
-        base = next(iter(first.values())).behaviour
+        base, failed = next(iter(first.values())).behaviour, "the logging policy's fit failed."
+        lacking = None if base else _Judged([], failed)
     else:
-        base = first[rule.baseline].answer if _usable(first[rule.baseline]) else None
-    if base is None:
-        reason = (
-            f"Undecided: the logs can't tell what {verdict.baseline} earns. Only other logs would."
+        base, lacking = (
+            first[rule.baseline].answer,
+            _unusable(first[rule.baseline], "the baseline's value"),
         )
-        return verdict.fields("undecided", reason) | {"settled_by": "other logs"}
+    if lacking or base is None:
+        why = lacking or _Judged([])
+        return verdict.fields("undecided", f"Undecided: {why.lacking}") | {
+            "settled_by": why.settled_by
+        }
     names = (name for name in first if name != rule.baseline)
     return verdict.of({name: _judge(name, rule, metrics, base, sign) for name in names})

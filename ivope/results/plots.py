@@ -186,7 +186,7 @@ def distributions(evaluation: Any) -> Figure | None:
     if first.cvar:
         share = first.cvar["at"]
         axes.axhspan(
-            *((1 - share, 1) if evaluation.lower_is_better else (0, share)), color="#eef1f5"
+            *((1 - share, 1) if first.cvar["worst"] == "highest" else (0, share)), color="#eef1f5"
         )
     axes.set(xlabel="return", ylabel="chance of at most that", ylim=(0, 1))
     figure.legend(loc="outside upper right", ncols=4, frameon=False, fontsize="small")

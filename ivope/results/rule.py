@@ -40,8 +40,15 @@ class Requirement(NamedTuple):
         return cls(found[1], 1 if found[2][0] in ">≥" else -1, limit)
 
 
+def _names(rewards: Any) -> list[str]:
+    """None, if they are given as an array."""
+    listed = rewards.split(",") if isinstance(rewards, str) else rewards
+    are_names = isinstance(listed, list | tuple) and all(isinstance(x, str) for x in listed)
+    return [name.strip() for name in listed] if are_names else []
+
+
 @dataclass(frozen=True)
-class Rule:
+class ShippingRule:
     """Ship a policy that is at most `margin` worse than the baseline, and meets the requirements.
 
     Attributes:
@@ -55,7 +62,7 @@ class Rule:
     asked: bool = False
 
     @classmethod
-    def checked(cls, margin: Any, baseline: Any, require: Any) -> "Rule":
+    def checked(cls, margin: Any, baseline: Any, require: Any) -> "ShippingRule":
         """Reads the arguments."""
         real = isinstance(margin, numbers.Real) and not isinstance(margin, bool)
         if margin is not None and not (real and math.isfinite(margin)):
@@ -68,24 +75,27 @@ class Rule:
         asked = bool(listed) or margin is not None or baseline is not None
         return cls(float(margin or 0), baseline, tuple(map(Requirement.read, listed)), asked)
 
-    def needs(self, name: str) -> bool:
-        """Whether a requirement is about a name."""
-        return any(each.name == name for each in self.requirements)
+    def unlisted(self, rewards: Any) -> list[str]:
+        """The names in requirements that match none of some names or globs of reward columns."""
+        return [
+            name
+            for name in dict.fromkeys(each.name for each in self.requirements if each.name != VALUE)
+            if not any(
+                name == x or fnmatch.fnmatch(name.lower(), x.lower()) for x in _names(rewards)
+            )
+        ]
 
     def with_required(self, rewards: Any, taken: Collection[str] = ()) -> Any:
         """Some names of reward columns, and after them any that only a requirement names."""
-        listed = [x.strip() for x in rewards.split(",")] if isinstance(rewards, str) else rewards
-        if not isinstance(listed, list | tuple) or not all(isinstance(x, str) for x in listed):
-            return rewards
-        more = [
-            name
-            for name in dict.fromkeys(each.name for each in self.requirements)
-            if name not in (VALUE, *taken)
-            if not any(name == x or fnmatch.fnmatch(name.lower(), x.lower()) for x in listed)
-        ]
-        return [*listed, *more] if more else rewards
+        more = [name for name in self.unlisted(rewards) if name not in taken]
+        return [*_names(rewards), *more] if more and _names(rewards) else rewards
 
-    def among(self, rewards: Sequence[str], statistics: Sequence[str]) -> "Rule":
+    def costs(self, rewards: Sequence[str], lower_is_better: bool) -> tuple[bool, ...]:
+        """Whether each reward's worst values are its highest. A limit on a further one says so."""
+        signs = {each.name: each.sign < 0 for each in self.requirements}
+        return lower_is_better, *(signs.get(name, lower_is_better) for name in rewards[1:])
+
+    def among(self, rewards: Sequence[str], statistics: Sequence[str]) -> "ShippingRule":
         """The rule with each requirement under the name that its numbers go by."""
         known = {name.lower(): name for name in (VALUE, *statistics, *rewards)}
         for each in (each for each in self.requirements if each.name.lower() not in known):
@@ -96,7 +106,7 @@ class Rule:
         named = (x._replace(name=name) for x, name in zip(self.requirements, names, strict=True))
         return replace(self, requirements=tuple(named))
 
-    def against(self, policies: Sequence[str]) -> "Rule":
+    def against(self, policies: Sequence[str]) -> "ShippingRule":
         """The rule with the baseline's full name, for which its file or function may stand."""
         if self.baseline is None or self.baseline in policies:
             found = [self.baseline]

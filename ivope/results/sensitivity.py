@@ -12,6 +12,7 @@ from ivope.inference.sensitivity.shifts import STRONGEST, Confounding, Shift
 from ivope.results.text import interval_name, number, span
 
 Gain = tuple[Answer[float], Shift]  # A difference, and how far confounding could move it.
+_NOISE = 1.15  # About what a covariate is worth by chance alone.
 
 
 def gain_over(own: Estimation, baseline: Estimation | None) -> Gain | None:
@@ -64,9 +65,9 @@ def sentences(found: Mapping[str, Any], what: str, conclusion: str, level: float
         return [*lines, f"No factor up to {STRONGEST:g} would erase {conclusion}."]
     lines.append(f"It would take a factor of {tipping:.3g} to erase {conclusion}.")
     for name, worth in list(found["benchmarks"].items())[:1]:
-        times = np.format_float_positional(
-            math.log(tipping) / max(math.log(worth), 1e-9), 2, fractional=False, trim="-"
-        )
+        if worth < _NOISE:
+            return [*lines, "Nothing that you recorded moves the odds enough to give that a scale."]
+        times = np.format_float_positional(math.log(tipping, worth), 2, fractional=False, trim="-")
         lines.append(
             f"A hidden cause would have to be {times} times as strong as `{name}`, the strongest "
             f"that you recorded, which is worth {worth:.3g}."

@@ -7,12 +7,12 @@ from ivope.results.text import interval_name, number, span
 
 
 def _words(name: str, found: Mapping[str, Any]) -> str:
-    at = found["at"] or 0
+    at, worst = found["at"] or 0, found.get("worst")
     return {
         "failure": "chance of a termination",
         "below": f"chance of a return under {at:g}",
-        "quantile": f"edge of the worst {100 * at:g}% (quantile)",
-        "cvar": f"mean of the worst {100 * at:g}% (CVaR)",
+        "quantile": f"edge of the {worst} {100 * at:g}% (quantile)",
+        "cvar": f"mean of the {worst} {100 * at:g}% (CVaR)",
     }[name]
 
 

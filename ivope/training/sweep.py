@@ -15,6 +15,7 @@ from ivope.data.logs.logs import Logs
 from ivope.data.logs.pieces import pieces
 from ivope.problems.bellman import Bellman
 from ivope.problems.horizon import on_logs
+from ivope.process import share_gpu
 from ivope.training.runner import Progress
 
 Step = Callable[[Logs], Logs | None]  # Prepares a piece as the sample was, or leaves nothing of it.
@@ -54,6 +55,8 @@ class Sweep:
         """Adds up what a function gives of each piece."""
         remote = self.client is not None and isinstance(self.sources[0], Path)
         if remote:  # Workers need the encoding, and no data.
+            if hasattr(self.client, "run"):  # Opening a task may start JAX, so this comes first.
+                self.client.run(share_gpu)
             light = replace(self, sources=(), client=None, progress=None)
             task = functools.partial(light._sum_file, _template(problem), sums)
             futures = [self.client.submit(task, s.resolve(), k) for k, s in enumerate(self.sources)]

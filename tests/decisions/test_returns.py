@@ -67,7 +67,7 @@ def test_statistics_are_shown_stored_and_drawn(result, tmp_path):
         "below"
     ].keys()
     assert result.to_frame().failure_high.notna().all()
-    assert "mean of the worst 10% (CVaR)" in result.summary()
+    assert "mean of the lowest 10% (CVaR)" in result.summary()
     logged = gambles().groupby("episode").reward.sum()
     assert np.median(result.distribution["logged"]) == pytest.approx(logged.median(), abs=0.05)
     result.save(tmp_path / "kept")
@@ -88,6 +88,36 @@ def test_the_worst_costs_are_the_highest():
     found = ivope.evaluate(table, always(1), tail=0.1, lower_is_better=True, **STEPS)
     spread, edge = 2 * np.sqrt(5), stats.norm.ppf(0.9)
     assert holds(found.cvar, 5 + spread * stats.norm.pdf(edge) / 0.1, 1.5)
+
+
+def test_what_lasts_through_an_episode_widens_the_tails():
+    """Each customer spends a little more or less at all ten steps. The actions are random."""
+    rng, (episode, step) = np.random.default_rng(0), np.divmod(np.arange(15_000), 10)
+    table = pd.DataFrame({"episode": episode, "step": step, "obs": 0})
+    table["action"] = rng.integers(2, size=15_000)
+    table["reward"] = table.action + rng.normal(0, 0.4, 1500)[episode] + rng.normal(size=15_000)
+    found = ivope.evaluate(table, always(1), horizon=10, tail=0.1).cvar
+    truth = 10 - np.sqrt(10 + 16) * stats.norm.pdf(stats.norm.ppf(0.1)) / 0.1
+    assert (found["value"], found["grade"]) == (pytest.approx(truth, abs=0.6), "rough")
+
+
+def test_only_marked_terminations_are_failures():
+    table = gambles(300)
+    with pytest.raises(ivope.InputError, match="terminals"):
+        ivope.evaluate(table.drop(columns="terminated"), always(1), failure=True, **STEPS)
+    done = table.assign(terminated=table.terminated | (table.step == 4))  # At the time limit too.
+    assert ivope.evaluate(done, always(1), failure=True, **STEPS).failure["value"] < 0.35
+
+
+def test_a_requirement_brings_its_column_and_says_which_tail_is_bad():
+    table = gambles(300).assign(cost=lambda t: t.reward, failure=1.0)
+    found = ivope.evaluate(table, always(1), require="cost<=9", tail=0.1, **STEPS)
+    assert found["reward"].cvar["value"] < found.value < found["cost"].cvar["value"]
+    asked = STEPS | {"require": "failure<=1", "margin": 9}
+    with pytest.raises(ivope.InputError, match="both a column and a statistic"):
+        ivope.evaluate(table, always(1), **asked)
+    listed = ivope.evaluate(table, always(1), reward_column="reward,failure", **asked)
+    assert (listed.decision["verdict"], listed.failure) == ("keep", None)
 
 
 def test_propensities_undo_what_was_hidden():

@@ -10,7 +10,7 @@ from ivope.estimands.base import Estimation
 from ivope.inference.answer import Answer
 from ivope.inference.simultaneous import joint_level
 from ivope.results.decision import decide
-from ivope.results.rule import Rule
+from ivope.results.rule import ShippingRule
 
 ROLES = {"outcome": "profit", "treatment": "arm", "method": "snips", "context": "x"}
 
@@ -74,7 +74,7 @@ def made_up(gains, rng, size=400, bias=0.0):
     base = Answer(0.0, {"rows": np.zeros(size)})
     own = (answer(gain).with_bias({"model": bias}) for gain in gains)
     found = {str(k): Estimation(answer=x, behaviour=base, grade="rough") for k, x in enumerate(own)}
-    return decide(Rule(0.1), {"reward": found}, 0.95, False, "rows", size)
+    return decide(ShippingRule(0.1), {"reward": found}, 0.95, False, "rows", size)
 
 
 def test_twenty_candidates_at_the_margin_seldom_ship():

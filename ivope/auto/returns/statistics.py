@@ -10,6 +10,7 @@ from ivope.auto.blend import Candidate, Proposal, blend
 from ivope.auto.clone import fit_clone
 from ivope.auto.episodes import Auto
 from ivope.auto.modelled import Modelled, small_models
+from ivope.auto.returns.lasting import missed_variance, with_variance
 from ivope.auto.returns.sampling import Sums
 from ivope.auto.returns.simulated import Rewards, Simulated
 from ivope.auto.returns.stitching import Stitcher, episode_weights
@@ -37,6 +38,7 @@ class _Samples:
         self.sums, self.root = Sums(value.problem), value.everyone or value
         mean = config.estimate(value, runner)
         self.mean = value.widened(mean, value.check(runner), runner)
+        self.lasting = Findings()
         self.modelled: Modelled | None = self.root.memo.get(Modelled)
         problem, effective = value.problem, mean.findings.measured.get("effective_rows", np.inf)
         starts = problem.start_weights
@@ -46,7 +48,7 @@ class _Samples:
 
     @functools.cached_property
     def tested(self) -> dict[str, Tested]:
-        """Where states repeat, stitching is exact and needs no backtest."""
+        """Where states repeat, stitching is exact but for what lasts unseen."""
         sums, runner, seed = self.sums, self.runner, self.runner.seed
         runner.progress("auto: sampling returns", 0.0)
         facts: dict[str, Any] = {
@@ -56,7 +58,9 @@ class _Samples:
         }
         stitcher = Stitcher(sums, seed, bootstrap=self.modelled is None)
         if self.modelled is None:
-            return {"stitched": Tested(paths=stitcher.sample(), cloned=None, **facts)}
+            missed = missed_variance(sums, self.value.plain_solve().fit.function)
+            paths, self.lasting = with_variance(drawn := stitcher.sample(), missed, seed)
+            return {"stitched": Tested(paths=paths, drawn=drawn, cloned=None, **facts)}
         samplers: dict[str, Stitcher | Simulated] = {"stitched": stitcher}
         if trial := self.modelled.trial:
             shared = self.modelled.runner
@@ -130,6 +134,7 @@ class _Samples:
             answer = replace(found.number, pooled=Variance(sum(noises) ** 2, np.inf))
         hidden = self.value.memo.get("hidden", Findings())
         findings = Findings(ceiling="solid" if exact else "rough") + Findings.of(hidden.notices)
+        findings += self.lasting if statistic.name != "failure" else Findings()
         answer = self._candidate(statistic, answer).found.number
         return Candidate(replace(found, answer=answer, findings=found.findings + findings))
 
@@ -191,7 +196,9 @@ class ReturnsAuto:
         # Whatever puts the mean in doubt puts the whole distribution in doubt.
         doubts = Findings(list(mean.notices), ceiling=mean.ceiling)
         return replace(
-            found, findings=doubts + found.findings, reported=found.reported | {"at": statistic.at}
+            found,
+            findings=doubts + found.findings,
+            reported=found.reported | {"at": statistic.at, "sign": statistic.sign},
         )
 
     def distribution(self, value: PolicyValue, runner: Runner) -> dict[str, Any]:

@@ -13,7 +13,7 @@ from ivope.inference.answer import Answer, beyond
 from ivope.inference.returns import Paths, Statistic
 
 _FIRMEST = 3.0  # No tilt moves a normal sample by more standard deviations.
-_TILT_ERROR = 1 / 3  # The share of what a tilt changes that is taken to be wrong. Empirical.
+_TILT_ERROR = 1 / 3  # The share of what a correction changes that is taken to be wrong. Empirical.
 
 
 def tilted(paths: Paths, mean: float) -> Paths:
@@ -48,6 +48,7 @@ class Tested:
 
     Attributes:
         paths: Those of the policy.
+        drawn: The same before any correction of their spread.
         cloned: Those of a clone of the logged behaviour, unless the sampler is exact.
         logged: What that behaviour really earned.
         steps: The length of the policy's paths, which the other two may fall short of.
@@ -55,6 +56,7 @@ class Tested:
     """
 
     paths: Paths
+    drawn: Paths | None = None
     cloned: Paths | None
     logged: Logged
     steps: int
@@ -118,7 +120,7 @@ class Tested:
         errors = {
             "backtest": tested / 2,
             "the mean": max(abs(statistic.of(each) - value) for each in self._either_side),
-            "tilt": _TILT_ERROR * (value - statistic.of(self.paths)),
+            "tilt": _TILT_ERROR * (value - statistic.of(self.drawn or self.paths)),
             "beyond the paths": min(left / spread, 1.0) if statistic.is_chance else left,
         }
         value -= math.copysign(beyond(tested, noise), tested) / 2

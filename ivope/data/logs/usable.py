@@ -12,22 +12,29 @@ from ivope.data.policies.policy import Policy
 from ivope.errors import InputError, Notice
 
 
-def for_horizon(logs: Logs, horizon: int | None) -> Logs:
-    """Settles what the endings mean for a sum over so many steps, or over all."""
-    codes = {notice.code for notice in logs.notices}
-    if horizon is None and "no_terminals" in codes:
+def require_terminals(logs: Logs, why: str) -> None:
+    """Refuses logs in which nothing says whether an episode terminated."""
+    if any(notice.code == "no_terminals" for notice in logs.notices):
         raise InputError(
             "No column or key is recognised as the terminals. Pass --terminal-column, or add "
-            "`terminals`, of zeros if no episode terminates. --horizon H needs neither."
+            f"`terminals`, of zeros if no episode terminates. {why}"
         )
+
+
+def for_horizon(logs: Logs, horizon: int | None) -> Logs:
+    """Settles what the endings mean for a sum over so many steps, or over all."""
     if horizon is None:
+        require_terminals(logs, "--horizon H needs neither.")
         return logs
+    codes = {notice.code for notice in logs.notices}
     lengths = np.bincount(logs.episode)
     settled = {"no_terminals"} if np.ptp(lengths) == 0 or lengths.min() >= horizon else set()
     if "time_limit_as_termination" in codes and horizon <= lengths.max():
         # The sum doesn't reach past those endings, and they must not pass to earlier steps.
         settled.add("time_limit_as_termination")
-        logs = logs.unlinking(logs.terminals & (lengths == lengths.max())[logs.episode])
+        cut = logs.terminals & (lengths == lengths.max())[logs.episode]
+        logs = replace(logs, terminals=logs.terminals & ~cut, timeouts=logs.timeouts | cut)
+        logs = logs.unlinking(cut)
     return replace(logs, notices=tuple(n for n in logs.notices if n.code not in settled))
 
 

@@ -13,6 +13,7 @@ from ivope.data import limits, trees
 from ivope.data.files import reading, require
 from ivope.data.formats import scales
 from ivope.errors import InputError, Notice
+from ivope.process import thread_limit
 
 _USUAL_OUTPUTS = ("probabilities", "probs", "action_probabilities", "actions", "action")
 _TYPES = {"float": "float32", "double": "float64"}
@@ -43,7 +44,7 @@ def load_onnx(path: Path, output: str | None = None) -> OnnxPolicy:
         limits.check_size(nbytes=path.stat().st_size)
         runtime = require("onnxruntime", "onnx")
         options = runtime.SessionOptions()
-        options.log_severity_level = 4
+        options.log_severity_level, options.intra_op_num_threads = 4, thread_limit()
         session = runtime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
         names = [each.name for each in session.get_outputs() if each.name != "state_outs"]
         wanted, head = _split_head(output, names)

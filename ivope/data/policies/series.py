@@ -16,7 +16,7 @@ _FILES = re.compile(r"(.+?\.(?:onnx|py))(:.+)?", re.IGNORECASE)
 _SAVED = (".d3", ".zip", ".pt", ".pth", ".ckpt", ".safetensors", ".msgpack", ".npz", ".pkl")
 
 
-class Checkpoint(NamedTuple):
+class Unloaded(NamedTuple):
     """A file that only the user's loader can make a policy of."""
 
     path: Path
@@ -45,7 +45,7 @@ def files_to_load(policy: Any) -> list[Path]:
     return sorted(files, key=natural_key)
 
 
-def loaded(checkpoint: Checkpoint, loader: Callable[[Path], Any]) -> Any:
+def loaded(checkpoint: Unloaded, loader: Callable[[Path], Any]) -> Any:
     """What the loader makes of a file."""
     try:
         with printing_to_stderr():
