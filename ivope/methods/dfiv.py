@@ -230,12 +230,9 @@ class DFIV(NeuralMethod[Problem], TracedMethod[Problem]):
 
 def _close(problem: Problem, loss: _TwoStageLoss, params: Params) -> Fit:
     """Solves on the last hidden layers of both networks."""
-    # Only after a warm start is the first output itself an estimate of Q to shrink towards.
-    mix = None if problem.rows.traces else np.zeros(loss.value.outputs)
-    start = loss.value.function(params["value"], mix)
-    z = Neural(loss.instrument, params["instrument"])
-    x = start.features
-    return refit(problem, x, Joined((z, x)) if loss.share else z, start.theta)
+    # Stage 2 leaves the scale of the outputs free, so they are no estimate to shrink towards.
+    x, z = Neural(loss.value, params["value"]), Neural(loss.instrument, params["instrument"])
+    return refit(problem, x, Joined((z, x)) if loss.share else z)
 
 
 def _close_table(problem: TableProblem, loss: _TwoStageLoss, params: Params, seed: int) -> Fit:

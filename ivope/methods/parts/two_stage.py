@@ -134,7 +134,11 @@ class CrossValidation:
 def refit(
     problem: Problem, x: DenseFeatures, z: DenseFeatures, prior: np.ndarray | None = None
 ) -> Solved:
-    """Solves a network's last layer on all rows in float64, shrunk towards any trained weights."""
-    rows = len(problem)
+    """Solves a network's last layer on all rows in float64, shrunk towards any trained weights.
+
+    Along episodes, the features of Q are their own instruments, and `z` goes unused. Further ones
+    would predict the network's own error in the next state, and so flatten Q as least squares does.
+    """
+    rows, z = len(problem), x if problem.exogenous and problem.rows.traces else z
     moments = moments_of(problem, np.arange(rows), x, z)
     return solve(moments, x, z, 1e-3 / rows, 0.1 / (rows * problem.horizon**2), prior)
