@@ -1,14 +1,12 @@
-"""d3rlpy's FQE with its default settings, on a folder as benchmarks/cases.py describes it.
+"""d3rlpy's FQE with its default settings, on a FILE.py:NAME beside logs.npz and case.json.
 
-It runs in an environment of its own, which has d3rlpy and not ivope. Given fewer steps after
-the folder, it also says how many more CPU seconds the rest would take at the same rate.
+It runs in an environment of its own, which has d3rlpy and needs none of ivope's dependencies.
 """
 
 import inspect
 import json
 import runpy
 import sys
-import time
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -19,9 +17,10 @@ import torch
 STEPS = 50_000
 
 
-def main(folder: Path, steps: int = STEPS) -> None:
+def main(file: str, name: str) -> None:
+    folder = Path(file).parent
     discount = json.loads((folder / "case.json").read_bytes())["discount"]
-    policy, rng = runpy.run_path(str(folder / "policy.py"))["policy"], np.random.default_rng(0)
+    policy, rng = runpy.run_path(file)[name], np.random.default_rng(0)
     logs = dict(np.load(folder / "logs.npz"))
     shape, discrete = logs["observations"].shape[1:], logs["actions"].dtype.kind in "iu"
     flat = logs["observations"].reshape(len(logs["rewards"]), -1).astype(np.float32)
@@ -47,21 +46,11 @@ def main(folder: Path, steps: int = STEPS) -> None:
     config = d3rlpy.ope.FQEConfig(gamma=discount, observation_scaler=scaler)
     fqe = (d3rlpy.ope.DiscreteFQE if discrete else d3rlpy.ope.FQE)(agent, config, device="cpu:0")
     quiet = d3rlpy.logging.NoopAdapterFactory()
-    clock: list[float] = []
-    fqe.fit(
-        data,
-        n_steps=steps,
-        n_steps_per_epoch=steps,
-        logger_adapter=quiet,
-        show_progress=False,
-        callback=lambda *_: clock.append(time.process_time()),
-    )
-    # The rate leaves out fitting the scaler, and the first steps, which are slow.
-    left = (STEPS - steps) * float(np.diff(clock[steps // 10 :]).mean())
+    fqe.fit(data, n_steps=STEPS, n_steps_per_epoch=STEPS, logger_adapter=quiet, show_progress=False)
     starts = np.repeat([episode.observations[0] for episode in data.episodes], 10, axis=0)
-    value = None if left else float(fqe.predict_value(starts, act(starts)).mean())
-    print(json.dumps({"results": [{"value": value}], "seconds_left": left}))
+    value = float(fqe.predict_value(starts, act(starts)).mean())
+    print(json.dumps({"results": [{"value": value}]}))
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]), *map(int, sys.argv[2:]))
+    main(*sys.argv[1].rsplit(":", 1))

@@ -42,8 +42,7 @@ def measure(label: str, *command: object, cores: int = 1) -> list[dict]:
     if status:
         raise click.ClickException(f"{label} failed.")
     found = json.loads(last) if last.startswith("{") else {"results": [{}]}
-    times = time.perf_counter() - began, usage.ru_utime + usage.ru_stime
-    seconds, cpu = (each + found.get("seconds_left", 0) for each in times)
+    seconds, cpu = time.perf_counter() - began, usage.ru_utime + usage.ru_stime
     value = found["results"][0].get("value")
     shown = "" if value is None else f"{value:.4g}"
     click.echo(f"| {label} | {seconds:.1f} | {cpu:.1f} | {usage.ru_maxrss / 1e6:.2f} | {shown} |")
@@ -64,22 +63,21 @@ def _evaluate(folder: Path) -> list[object]:
 
 
 @main.command()
-@click.argument("folders", nargs=-1, required=True, type=click.Path(exists=True, path_type=Path))
+@click.argument("policies", nargs=-1, required=True)
 @click.option("--d3rlpy", "python", help="The Python of an environment that has d3rlpy.")
-@click.option("--steps", default=50_000, help="Time only so many of its steps, and scale them up.")
 @click.pass_obj
-def fqe(scratch: Path, folders: list[Path], python: str | None, steps: int) -> None:
-    """Auto on one policy, against d3rlpy's FQE. See cases.py for FOLDERS."""
-    for k, folder in enumerate(folders):
+def fqe(scratch: Path, policies: list[str], python: str | None) -> None:
+    """Auto against d3rlpy's FQE, on each FILE.py:NAME beside logs.npz and case.json."""
+    for k, policy in enumerate(policies):
+        folder = Path(policy.rpartition(":")[0]).parent
         os.environ["JAX_COMPILATION_CACHE_DIR"] = str(scratch / f"cache{k}")
-        call = [*_evaluate(folder), "--policy", f"{folder}/policy.py:policy"]
+        call = [*_evaluate(folder), "--policy", policy]
         measure(f"{folder.name}: auto, empty cache", *call)
         measure(f"{folder.name}: auto", *call)
         if python:
-            script = Path(__file__).with_name("d3rlpy_fqe.py")
-            measure(f"{folder.name}: d3rlpy", python, script, folder, steps)
+            measure(f"{folder.name}: d3rlpy", python, "-m", "benchmarks.d3rlpy_fqe", policy)
     measure("--help", *IVOPE, "--help")
-    measure("inspect", *IVOPE, "inspect", folders[0] / "logs.npz")
+    measure("inspect", *IVOPE, "inspect", folder / "logs.npz")
 
 
 @main.command()

@@ -9,7 +9,7 @@ import numpy as np
 
 from ivope.auto import extrapolation, simulation
 from ivope.auto.backtest import Nearest
-from ivope.auto.blend import Candidate
+from ivope.auto.blend import Candidate, likely_error
 from ivope.auto.clone import Clone, fit_clone
 from ivope.auto.large_model import LargeModel, fit_large_model
 from ivope.auto.settings import AutoSettings
@@ -21,9 +21,10 @@ from ivope.core.networks import Params
 from ivope.core.rows import Query, take
 from ivope.estimands.base import Estimation
 from ivope.estimands.policy_value import PolicyValue
-from ivope.inference.answer import Answer
+from ivope.inference.answer import Answer, beyond
 from ivope.methods.parts.base import scaled_steps
 from ivope.methods.parts.density import DensityModel
+from ivope.methods.parts.descent import WARMUP
 from ivope.problems.bellman import Bellman, returns_to_go
 from ivope.problems.dynamics import flatten
 from ivope.problems.horizon import stationary, without_policy
@@ -32,6 +33,7 @@ from ivope.training.runner import Runner
 _NARROW_STATE = 8  # Numbers. A wider state gets a third model, and longer training. Empirical.
 # Budgets of time: the most rollouts in each model, and the large model's networks and updates.
 _PATHS, _MEMBERS, _LARGE_STEPS = 512, 4, 8000
+_BRIEF = 1 / 4  # A budget of time: the share of their training after which models are tried.
 _SHIFTED = 0.15  # Actions that are 0.4 standard deviations off are another policy's. Empirical.
 _ALIKE = 0.01  # Those that are a tenth of one off are the same policy's.
 
@@ -65,17 +67,37 @@ class Modelled:
         return fit_clone(self.problem, self.nearest.rows, self.runner)
 
     def small(self, so_far: Candidate | None) -> Candidate | None:
-        config, problem, runner = self.config, self.problem, self.runner
+        config, problem = self.config, self.problem
         if not (so_far and config.model and simulation.can_model(problem)):
             return None
-        simulator = simulation.simulator_of(
-            problem, *small_models(config, problem, runner), self.tail
-        )
+        trial = self._roll_out(brief=True)
+        if _brief_steps(config, problem) and not self._settled(so_far.found.number, trial):
+            trial = self._roll_out(brief=False)
+        return _candidate(so_far, *trial.estimate(), problem.possible_returns())
+
+    def _roll_out(self, brief: bool) -> simulation.Trial:
+        config, problem, runner = self.config, self.problem, self.runner
+        models = small_models(config, problem, runner, brief)
+        simulator = simulation.simulator_of(problem, *models, self.tail)
         runner.progress("auto: rollouts", 0.0)
         paths = _PATHS * math.ceil(config.work)
         trial = simulation.try_in_models(simulator, self.nearest, self.clone, paths, runner.seed)
         self.trial, self.drift = trial, self._drift(trial) if problem.randomness.columns else None
-        return _candidate(so_far, *trial.estimate(), problem.possible_returns())
+        return trial
+
+    def _settled(self, earlier: Answer[float], trial: simulation.Trial) -> bool:
+        """Whether the models raise no doubt, and better ones could hardly improve the blend.
+
+        Even a perfect model has the noise of its backtest for an error.
+        """
+        own, (value, _, error) = likely_error(earlier), trial.estimate()
+        now, best = (own * x / (math.hypot(own, x) or 1) for x in (error, trial.backtest.unsure))
+        return (
+            beyond(now, best) <= max(best, material_size(value, self.problem.spread) / 2)
+            and abs(value - earlier.value) <= 2 * math.hypot(own, error)
+            and self._dissent(earlier) is None
+            and not (self.drift and self.drift.share > LEAVES)
+        )
 
     def large(self, so_far: Candidate | None) -> Candidate | None:
         """Only a policy that leaves the logs is worth its time."""
@@ -146,19 +168,25 @@ class Modelled:
         gain = value - np.clip(value, *np.quantile(returns, [0.05, 0.95]))
         return check_drift(drift, gain / problem.spread, places)
 
-    def check_dissent(self, answer: Answer[float]) -> Findings:
-        """Warns if one small model lies far outside an interval. Even a poor one may see a failure.
+    def _dissent(self, answer: Answer[float]) -> float | None:
+        """The value in a small model, if that lies far outside an interval.
 
         With its whole backtest taken off, a model gives the logged return plus the difference that
         the policy makes in it.
         """
-        found, trial = Findings(), self.trial
+        trial = self.trial
         if trial is None or self.bracket:
-            return found
+            return None
         paired = trial.values - trial.backtest.missed
-        furthest = paired[np.abs(paired - answer.value).argmax()]
+        furthest = float(paired[np.abs(paired - answer.value).argmax()])
         allowed = 2 * material_size(answer.value, self.problem.spread) + answer.half_width
-        if abs(furthest - answer.value) > allowed + 3 * trial.backtest.unsure:
+        far = abs(furthest - answer.value) > allowed + 3 * trial.backtest.unsure
+        return furthest if far else None
+
+    def check_dissent(self, answer: Answer[float]) -> Findings:
+        """Warns if one small model dissents. Even a poor one may see a failure."""
+        found = Findings()
+        if (furthest := self._dissent(answer)) is not None:
             found.warn(
                 "methods_disagree",
                 f"In one of auto's models the policy earns {furthest:.4g}, even allowing for "
@@ -176,20 +204,36 @@ def _candidate(
     return Candidate(Estimation(answer=answer.within(*bounds)), tested, error)
 
 
+def _model_steps(config: AutoSettings, problem: Bellman) -> int:
+    usual = (6500 if problem.randomness.columns > _NARROW_STATE else 4000) * config.work
+    return config.model_steps or scaled_steps(problem, int(usual))
+
+
+def _brief_steps(config: AutoSettings, problem: Bellman) -> int:
+    """The updates after which the small models are first tried, or 0 if they train in one go."""
+    steps = int(_BRIEF * _model_steps(config, problem))
+    return 0 if config.model_steps or config.work > 1 or steps < 2 * WARMUP else steps
+
+
 def small_models(
-    config: AutoSettings, problem: Bellman, runner: Runner
+    config: AutoSettings, problem: Bellman, runner: Runner, brief: bool = False
 ) -> tuple[DensityModel, list[Params]]:
-    """The model, and its parameters under each seed."""
-    model = simulation.model_of(problem, config.model_widths)
-    wide = problem.randomness.columns > _NARROW_STATE
+    """The model, and its parameters under each seed, after `brief` training or all of it."""
+    model, first = simulation.model_of(problem, config.model_widths), _brief_steps(config, problem)
+    number = 3 if problem.randomness.columns > _NARROW_STATE or config.work > 1 else 2
 
     def train() -> list[Params]:
         bare = simulation.model_of(without_policy(problem), config.model_widths)
-        usual = (6500 if wide else 4000) * config.work
-        steps = config.model_steps or scaled_steps(problem, int(usual))
-        return simulation.fit_models(bare, 3 if wide or config.work > 1 else 2, steps, runner)
+        fit = functools.partial(simulation.ModelFit, bare, number, runner)
+        whole = fit(_model_steps(config, problem))
+        # A checkpoint of models that train in one go is taken up as it is.
+        if not first or whole.begun:
+            return whole.run()
+        if brief:
+            return fit(first).run()
+        return fit(whole.steps - first, small_models(config, problem, runner, True)[1]).run()
 
-    return model, runner.once((config, model.density), train)
+    return model, runner.once((config, model.density, brief and first), train)
 
 
 def _large_model(config: AutoSettings, problem: Bellman, runner: Runner) -> LargeModel:

@@ -8,7 +8,7 @@ import numpy as np
 
 from ivope.auto.backtest import Nearest
 from ivope.auto.clone import Clone
-from ivope.core.ensembles import unstacked
+from ivope.core.ensembles import stacked, unstacked
 from ivope.core.features import Function
 from ivope.core.networks import Params
 from ivope.core.rows import Query, take
@@ -134,20 +134,47 @@ def simulator_of(
     )
 
 
-def fit_models(model: DensityModel, number: int, steps: int, runner: Runner) -> list[Params]:
-    """Trains models, which don't depend on the policy. Each stops where its held-out rows say."""
-    problem, seeds = model.problem, [runner.reseeded(k).seed for k in range(number)]
-    splits = [problem.holdout(seed) for seed in seeds]
-    descent = Soap(model.density, 1.2e-2, steps, 3e-2)
-    stage = Stage("model", descent, steps, 256, lambda rows, *_: model.examples(rows), on_host=True)
+class ModelFit:
+    """The training of models, which don't depend on the policy.
 
-    def best(seed: int, split: Split, *snapshots: Params) -> Params:
-        held = take(problem.rows, problem.whole_blocks(split.held, 4096, seed))
-        return model.density.best(snapshots[1::2] or snapshots, model.examples(held))[0]
+    Each stops where its held-out rows say.
+    """
 
-    plan = Plan((stage,), lambda stages: list(map(best, seeds, splits, *map(unstacked, stages[0]))))
-    source = Resident(problem.rows, tuple(split.train for split in splits))
-    return runner.run(plan, source, "auto: models", {})
+    def __init__(
+        self,
+        model: DensityModel,
+        number: int,
+        runner: Runner,
+        steps: int,
+        earlier: Sequence[Params] = (),
+    ) -> None:
+        """They start afresh, or go on from the `earlier` parameters of each."""
+        problem, seeds = model.problem, [runner.reseeded(k).seed for k in range(number)]
+        splits = [problem.holdout(seed) for seed in seeds]
+        descent = Soap(model.density, 1.2e-2, steps, 3e-2)
+        stage = Stage(
+            "model", descent, steps, 256, lambda rows, *_: model.examples(rows), on_host=True
+        )
+        if earlier:
+            stage, runner = replace(stage, start=lambda *_: stacked(earlier)), runner.reseeded(0)
+
+        def best(seed: int, split: Split, *snapshots: Params) -> Params:
+            held = take(problem.rows, problem.whole_blocks(split.held, 4096, seed))
+            return model.density.best(snapshots[1::2] or snapshots, model.examples(held))[0]
+
+        plan = Plan((stage,), lambda ran: list(map(best, seeds, splits, *map(unstacked, ran[0]))))
+        source = Resident(problem.rows, tuple(split.train for split in splits))
+        self.steps, self._runner = steps, runner
+        self._call = plan, source, "auto: models", dict[str, object]()
+
+    @property
+    def begun(self) -> bool:
+        """Whether a checkpoint holds some of it."""
+        return self._runner.has_checkpoint(*self._call)
+
+    def run(self) -> list[Params]:
+        """Gives the parameters of each model."""
+        return self._runner.run(*self._call)
 
 
 def backtest(

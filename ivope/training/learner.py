@@ -22,6 +22,9 @@ from ivope.methods.parts.base import Algorithm, Metrics, Plan, Result, Snapshots
 
 SNAPSHOTS = 20  # A budget of memory. Stored checkpoints hold so many.
 _LONGEST_SCAN = 2000  # A budget of memory, for the indices of the batches.
+_PADDED_INDICES = 1 << 17  # Another: those of one call are padded to a multiple of this.
+# Higher levels compile for a third longer, and their code is no quicker.
+_LOOP_OPTIONS = {"xla_cpu_prefer_vector_width": 512, "xla_backend_optimization_level": 1}
 
 
 class Resident(NamedTuple):
@@ -63,7 +66,7 @@ def _init(algorithm: Algorithm, key: Array) -> State:
     return algorithm.init(key)
 
 
-@functools.partial(compiled, static_argnums=0, cpu_options={"xla_cpu_prefer_vector_width": 512})
+@functools.partial(compiled, static_argnums=0, cpu_options=_LOOP_OPTIONS)
 def _scan(
     algorithm: Algorithm, state: State, data: Any, index: Array, steps: Array
 ) -> tuple[State, Metrics]:
@@ -101,7 +104,7 @@ def _made(state: State) -> int:
 
 def _padded(values: np.ndarray) -> Array:
     """Puts rows on the device, padded so that samples of similar size share a compilation."""
-    step = max(1 << 14, (1 << len(values).bit_length()) // 4) if values[0].size < 256 else 256
+    step = max(1 << 16, 1 << (len(values) - 1).bit_length()) if values[0].size < 256 else 256
     return jax.device_put(np.pad(values, [(0, -len(values) % step)] + [(0, 0)] * (values.ndim - 1)))
 
 
@@ -260,8 +263,9 @@ class Learner(acme.Learner, Generic[Result]):
 
             index = np.stack([*map(drawn, pool)]) if isinstance(pool, tuple) else drawn(pool)
             # Batches that are never used let fits of similar length share a compilation.
-            index = np.pad(index, [(0, 0)] * (index.ndim - 2) + [(0, -span % 32), (0, 0)])
-            return self._prepared, index.astype(np.int32), steps
+            spare = -span % math.ceil(_PADDED_INDICES / index.shape[-1])
+            widths = [(0, 0)] * (index.ndim - 2) + [(0, spare), (0, 0)]
+            return self._prepared, np.pad(index.astype(np.int32), widths), steps
         batches = list(itertools.islice(self._source.batches, steps))
         if not batches:
             raise StopIteration

@@ -92,8 +92,8 @@ class Runner:
         identity, earlier = method.identity(), method.untraced()
         if self.checkpoints and earlier:
             # A fit that was begun before traces became the default goes on without them.
-            path = self._path(*self._planned(earlier, problem), method.name, identity)
-            method = earlier if path and path.exists() else method
+            begun = self.has_checkpoint(*self._planned(earlier, problem), method.name, identity)
+            method = earlier if begun else method
         plan, source = self._planned(method, problem)
         fit = self.run(plan, source, method.name, identity)
         if not np.isfinite(fit.value_on(problem)):
@@ -122,6 +122,11 @@ class Runner:
             if path:
                 checkpoints.save(path, learner)
         return learner.fit()
+
+    def has_checkpoint(self, plan: Plan[Any], source: Resident, label: str, settings: Any) -> bool:
+        """Whether `run` would resume."""
+        path = self._path(plan, source, label, settings)
+        return bool(path and path.exists())
 
     def _planned(self, method: Method[Served], problem: Served) -> tuple[Plan[Fit], Resident]:
         posed, split = method.pose(problem), problem.holdout(self.seed)

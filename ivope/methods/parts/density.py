@@ -1,7 +1,7 @@
 """A mixture density network for X given Z, which also predicts the mean outcome."""
 
 from dataclasses import dataclass
-from typing import Generic, NamedTuple
+from typing import Any, Generic, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -79,13 +79,12 @@ class Density(NetworkLoss):
         return instrument.points() + (weights.argmax(1).astype(np.int32),) * (weights.shape[1] > 1)
 
     def _split(self, outputs: A) -> _Mixture[A]:
-        outputs, k = outputs[:, 0], self.components
-        first = 2 + self.classes
-        gaussians = outputs[:, first + k :].reshape(len(outputs), 2, k, self.columns)
-        logits = outputs[:, first : first + k]
-        return _Mixture(
-            outputs[:, :2], outputs[:, 2:first], logits, gaussians[:, 0], gaussians[:, 1]
-        )
+        # The gradient of a split is one concatenation, where that of slices is a slow sum.
+        split: Any = np.split if isinstance(outputs, np.ndarray) else jnp.split
+        shape = (len(outputs), self.components, self.columns)
+        ends = np.cumsum([2, self.classes, self.components, self.components * self.columns])
+        outcome, labels, logits, means, scales = split(outputs[:, 0], ends, 1)
+        return _Mixture(outcome, labels, logits, means.reshape(shape), scales.reshape(shape))
 
     def _terms(self, outputs: Array, batch: Examples[Array]) -> tuple[Array, Array]:
         """Each row's negative log-likelihood, and its squared error in the outcome."""
