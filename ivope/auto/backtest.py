@@ -67,7 +67,8 @@ def extrapolation(
     That step rests on Q's advantages, which no backtest sees. Networks trained on different
     episodes agree on those by some ρ, and a regression so unreliable finds only ρ of a true gain.
     Or it misses a change altogether, which is taken to be the spread of logged returns for each
-    standard deviation that the actions move. On the policy's own logs both are 0.
+    standard deviation that the actions move. On the policy's own logs both are 0. Without this
+    error, Q outweighs the models even where the policy earns twice what was logged.
     """
     problem, q = networks.problem, networks.function
     index = np.random.default_rng(0).choice(

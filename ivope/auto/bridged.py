@@ -14,7 +14,7 @@ from ivope.training.runner import Runner
 
 
 def bridged(estimand: BridgedValue, plain: Estimation, runner: Runner) -> Estimation:
-    """docs/hidden.md gives the formulas. What `plain` found of coverage holds here too."""
+    """What `plain` found of coverage holds here too. See docs/explanation/proxies.md."""
     runner.progress("auto: bridge", 0.0)
     x, z = product_sides(problem := estimand.problem(runner))
     solved = jackknifed(problem, x, z, runner.seed)

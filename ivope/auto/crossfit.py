@@ -222,7 +222,10 @@ def _solve(
 def _widened(
     problem: Bellman, rows: int, network: Linear[Neural], rng: np.random.Generator
 ) -> tuple[DenseFeatures, np.ndarray]:
-    """A network's features suit Q, but not the implied weights. Random ones give those room."""
+    """A network's features suit Q, but not the implied weights. Random ones give those room.
+
+    Half are aimed along its gradients, or among many columns all would miss the few that matter.
+    """
     x, heads = network.features, problem.x.heads
     extra = min(_FOURIER, _COEFFICIENTS // heads - x.width, rows // (20 * heads))
     if extra <= 0:

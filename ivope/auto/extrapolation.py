@@ -1,7 +1,7 @@
 """The value of a policy that leaves the logs, by rollouts in all the models that they allow.
 
 A policy that was tuned to the real system loses by any error in a model, so one model's value of it
-is too low. docs/extrapolation.md says how that is allowed for.
+is too low. docs/explanation/extrapolation.md says how that is allowed for.
 """
 
 import math

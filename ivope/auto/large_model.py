@@ -1,7 +1,7 @@
 """The model of the transitions for policies that leave the logs.
 
 The networks of `motion.py` give the change of state. A small one then reads that change for the
-reward, the ending and the size of the noise. docs/extrapolation.md gives the reasons.
+reward, the ending and the size of the noise. docs/explanation/extrapolation.md gives the reasons.
 """
 
 from dataclasses import dataclass

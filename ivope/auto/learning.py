@@ -1,6 +1,6 @@
 """The recipe for states that don't repeat: candidates that are weighted by their measured errors.
 
-docs/auto.md gives the formulas.
+docs/explanation/auto_formulas.md gives the formulas.
 """
 
 import functools

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import ivope
-from ivope.auto import simulation
+from ivope.auto import modelled, simulation
 from ivope.auto.blend import Candidate, combine
 from ivope.estimands.base import Estimation
 from ivope.inference.answer import Answer
@@ -34,6 +34,36 @@ def test_the_answer_is_its_candidates_by_their_weights(alone):
     assert (sum(weights), np.dot(values, weights)) == pytest.approx((1, alone.value))
     assert alone.summary().startswith("Pick push: it earns 22.")
     assert "backtest" in alone.summary()
+
+
+@pytest.fixture
+def trained(monkeypatch):
+    """The length of each run of the small models, which get enough updates to be tried early."""
+    lengths, run = [], simulation.ModelFit.run
+    monkeypatch.setattr(modelled, "_model_steps", lambda *_: 1600)
+    monkeypatch.setattr(simulation.ModelFit, "run", lambda x: lengths.append(x.steps) or run(x))
+    return lengths
+
+
+@pytest.mark.parametrize(("spoiled", "lengths"), [(0, [400]), (0.3, [400, 1200])])
+def test_models_train_on_only_if_the_first_ones_leave_doubt(trained, monkeypatch, spoiled, lengths):
+    honest = simulation.try_in_models
+
+    def at_first_too_high(*arguments):
+        trial = honest(*arguments)
+        return trial._replace(values=trial.values * (1 + spoiled * (len(trained) == 1)))
+
+    monkeypatch.setattr(simulation, "try_in_models", at_first_too_high)
+    result = evaluate()
+    assert trained == lengths
+    assert result.diagnostics["model_value"] == pytest.approx(TRUTH, rel=0.02)
+
+
+@pytest.mark.slow
+def test_a_checkpoint_of_models_that_trained_in_one_go_is_taken_up(trained, tmp_path):
+    whole = evaluate(settings={"model_steps": 1600}, checkpoints=tmp_path)
+    assert evaluate(checkpoints=tmp_path).value == pytest.approx(whole.value)
+    assert set(trained) == {1600}
 
 
 @pytest.mark.parametrize("seed", range(20))

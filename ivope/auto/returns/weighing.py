@@ -1,4 +1,4 @@
-"""From a sampler's paths to a statistic with its measured errors. docs/tails.md has the reasons."""
+"""From a sampler's paths to a statistic with its measured errors. See docs/guides/tails.md."""
 
 import math
 from dataclasses import dataclass, replace
