@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-all test-lowest lint setup
+.PHONY: demo docs test test-all test-lowest lint setup
 
 demo: setup
 	$(BIN)/ivope demo
@@ -16,8 +16,13 @@ test-all: setup
 test-lowest: | .uv/bin/uv
 	.uv/bin/uv venv --clear --python $(PYTHON) .venv-lowest
 	.uv/bin/uv pip install --python .venv-lowest --resolution lowest-direct \
-		--requirements pyproject.toml --all-extras --group dev --editable .
+		--requirements pyproject.toml --all-extras --group dev --group docs --editable .
 	.venv-lowest/bin/pytest -q $(or $(TESTS),-n 2 --dist worksteal)
+
+# Writes the reference pages from the code, and builds the manual into site/. A broken link fails it.
+docs: setup
+	$(BIN)/python docs/generate_reference.py
+	$(BIN)/mkdocs build
 
 lint: setup
 	$(BIN)/ruff check .
@@ -32,5 +37,5 @@ setup: .venv/.synced
 	.uv/bin/pip install --quiet uv
 
 .venv/.synced: pyproject.toml uv.lock | .uv/bin/uv
-	.uv/bin/uv sync --frozen --all-extras --python $(PYTHON)
+	.uv/bin/uv sync --frozen --all-extras --all-groups --python $(PYTHON)
 	touch $@

@@ -1,4 +1,4 @@
-"""Errors and coverage where a part of the state is hidden. docs/benchmarks.md has the figures."""
+"""Errors and coverage where a part of the state is hidden. See docs/benchmarks/confounding.md."""
 
 import json
 from dataclasses import replace

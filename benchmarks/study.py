@@ -20,9 +20,8 @@ CONTINUOUS = ("cartpole swingup", "cheetah", "walker", "humanoid")
 REACH = 45  # Percent. The plot draws larger errors at its edge.
 
 
-def markdown(cells: pd.DataFrame, corner: str = "method") -> str:
-    rows = [[f"`{name}`", *row] for name, row in zip(cells.index, cells.values, strict=True)]
-    return table([corner, *map(str, cells.columns)], rows)
+def markdown(cells: pd.DataFrame, corner: str) -> str:
+    return table([corner, *cells.columns], cells.reset_index().values.tolist())
 
 
 def grid(runs: pd.DataFrame, across: str, cell) -> pd.DataFrame:
@@ -41,14 +40,15 @@ def by_task(runs: pd.DataFrame) -> str:
     cells["mean size"] = sizes.groupby(runs.method).mean().map("{:.1f}".format)
     if (continuous := runs.task.isin(CONTINUOUS)).any():
         means = sizes[continuous].groupby(runs.method).mean()
-        cells["of the last four"] = means.map("{:.1f}".format)
-    return markdown(cells)
+        cells["on the last four"] = means.map("{:.1f}".format)
+    return markdown(cells.rename(index="`{}`".format), "method")
 
 
 def by_noise(runs: pd.DataFrame) -> str:
     runs = runs.assign(percent=100 * runs.normalised_error)
     runs = runs.assign(case=runs.task + ", " + runs.noise.map("{:g}".format))
-    return markdown(grid(runs, "case", signed))
+    cells = grid(runs, "case", signed)
+    return markdown(cells.rename(index="`{}`".format).T, "task, noise")
 
 
 def intervals(runs: pd.DataFrame) -> str:
@@ -98,10 +98,10 @@ def main(folder: str, out: Path) -> None:
         "noise": (by_noise, noise),
         "intervals": (intervals, runs[runs.method == "auto"]),
     }
-    out.mkdir(parents=True, exist_ok=True)
-    errors(first).savefig(out / "study_errors.png", dpi=110)
+    (images := out / "images").mkdir(parents=True, exist_ok=True)
+    errors(first).savefig(images / "study_errors.png", dpi=110)
     if figure := error_against_noise(noise):
-        figure.savefig(out / "study_noise.png", dpi=110)
+        figure.savefig(images / "study_noise.png", dpi=110)
     page = out / "study.md"
     for name, (draw, own) in parts.items():
         if len(own):

@@ -17,6 +17,10 @@ def cache_compilations() -> None:
 
     It applies to all of JAX in this process and in those that it starts. Any JAX variables that
     are set already win.
+
+    Examples:
+        >>> import ivope
+        >>> ivope.cache_compilations()
     """
     folder = platformdirs.user_cache_path("ivope") / "compiled"
     nearest = next(path for path in (folder, *folder.parents) if os.path.exists(path))

@@ -7,9 +7,6 @@ import subprocess
 import sys
 from pathlib import Path
 
-import ivope
-from tests.codes import in_source
-
 ROOT = Path(__file__).parents[1]
 LAYERS = (
     "cli experiments api results auto estimators estimands checks inference training methods "
@@ -75,15 +72,3 @@ assert state() == before
 def test_help_and_inspect_need_no_jax():
     script = "import sys, ivope.cli.inspect, ivope.data; assert 'jax' not in sys.modules"
     subprocess.run([sys.executable, "-c", script], check=True)
-
-
-def test_the_reference_lists_every_public_name():
-    page = (ROOT / "docs/api.md").read_text(encoding="utf-8")
-    assert [name for name in ivope.__all__ if not re.search(rf"`{name}\b", page)] == []
-
-
-def test_the_manual_lists_every_warning():
-    manual = "".join(path.read_text(encoding="utf-8") for path in (ROOT / "docs").glob("*.md"))
-    codes = in_source()
-    assert len(codes) > 30
-    assert {code for code in codes if f"`{code}`" not in manual} == set()

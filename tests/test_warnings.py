@@ -4,7 +4,6 @@ To add a code, write a function of that name under `@case`. It takes `faulty`, a
 ivope gave: a result, logs or a bound policy.
 """
 
-import re
 import tempfile
 from pathlib import Path
 from types import SimpleNamespace
@@ -20,6 +19,7 @@ from sklearn.linear_model import LinearRegression
 
 import ivope
 from benchmarks import missing
+from ivope.checks.findings import WARNINGS
 from ivope.data.logs.archive import open_archive
 from tests.codes import in_source
 from tests.promises.releases import RELEASES, recorded
@@ -776,7 +776,5 @@ def test_a_warning_follows_its_fault(code, faulty, tmp_path, monkeypatch):
 
 def test_every_code_has_a_case():
     """Codes are gathered in three ways, so that none escapes by how the source spells it."""
-    page = (Path(__file__).parents[1] / "docs/warnings.md").read_text(encoding="utf-8")
-    explained = re.findall(r"^\| `(\w+)` \|", page, re.MULTILINE)
     released = (recorded(release, "warnings") for release in RELEASES)
-    assert in_source().union(explained, *released) - CASES.keys() == set()
+    assert in_source().union(WARNINGS, *released) - CASES.keys() == set()

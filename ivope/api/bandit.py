@@ -82,6 +82,21 @@ def evaluate_bandit(
     Raises:
         InputError: If the table, a role, a policy or a setting can't be used.
         FitError: If every fit fails. If only some do, their estimates have an `error`.
+
+    Examples:
+        >>> import ivope
+        >>> import numpy as np
+        >>> rng = np.random.default_rng(0)
+        >>> mobile, video = rng.integers(2, size=(2, 2000))
+        >>> log = {"mobile": mobile, "video": video, "propensity": np.full(2000, 0.5)}
+        >>> log["click"] = rng.random(2000) < np.where(video == mobile, 0.3, 0.1)
+        >>> def matching(context):
+        ...     return context[:, 0]
+        >>> result = ivope.evaluate_bandit(
+        ...     log, matching, outcome="click", treatment="video", covariates="mobile"
+        ... )
+        >>> round(result.value, 1), result.decision["verdict"]
+        (0.3, 'ship')
     """
     refuse_unknown(evaluate_bandit, table_options, CSV_OPTIONS)
     runner = arguments.make_runner(seed, progress, checkpoints, learner, propensity_learner)

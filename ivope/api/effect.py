@@ -100,12 +100,22 @@ def estimate_effect(
         checkpoints: A folder in which training is saved as it goes, and resumed from.
         progress: Is called with what is being done, and the share of it that is.
         sensitivity: Λ, to bound the answer if a hidden cause moved the odds of an action by up to
-            that factor. See docs/sensitivity.md.
+            that factor. See docs/guides/sensitivity.md.
         **table_options: How to read CSV: delimiter, decimal, thousands, encoding and skip_rows.
 
     Raises:
         InputError: If the table, a role or a setting can't be used.
         FitError: If every fit fails. If only some do, their curves have an `error`.
+
+    Examples:
+        >>> import ivope
+        >>> tickets = ivope.generate_table("ticket", rows=2000).table
+        >>> result = ivope.estimate_effect(
+        ...     tickets, outcome="sales", treatment="price", instruments="fuel"
+        ... )
+        >>> low, high = result.average_effect["interval"]
+        >>> low < -1 < high  # The true slope.
+        True
     """
     refuse_unknown(estimate_effect, table_options, CSV_OPTIONS)
     runner = arguments.make_runner(seed, progress, checkpoints, learner, propensity_learner)

@@ -59,8 +59,8 @@ def evaluate(
     Args:
         logs: A path, a mapping of arrays, `Logs`, or anything else that `load_logs` takes; or a
             list or glob of files, each of whole episodes.
-        policy: A batched function or "FILE.py:NAME" (docs/policies.md has all forms), a folder or
-            glob of checkpoints, a list of policies, or a mapping from names to policies.
+        policy: A batched function or "FILE.py:NAME", a folder or glob of checkpoints, a list of
+            policies, or a mapping from names to policies. docs/guides/policies.md has all forms.
         discount: γ, from 0 to 1. It may be 1 if episodes terminate, and is 1 by default if there
             is a horizon.
         horizon: The number of steps after which the sum stops.
@@ -72,7 +72,7 @@ def evaluate(
             policy that leaves the logs is taken to have been tuned in that direction.
         learner: A scikit-learn regressor for the Q of the doubly robust estimate, step by step.
         propensity_learner: A classifier for any propensities that it has to estimate.
-        history: How many earlier steps join the state, or "auto". See docs/hidden.md.
+        history: How many earlier steps join the state, or "auto". See docs/guides/hidden.md.
         outcome_proxies: The parts of the observation, by name or by number from 0, that are noisy
             signs of a hidden state which the behaviour policy saw.
         treatment_proxies: Further logged columns, to use as instruments beside the past.
@@ -93,7 +93,7 @@ def evaluate(
         baseline: The name of the policy to beat, if that isn't the behaviour policy.
         require: What else a policy must be shown to meet, such as "cost<=5", or a list of those.
         sensitivity: Λ, to bound the answer if a hidden cause moved the odds of an action by up to
-            that factor. See docs/sensitivity.md.
+            that factor. See docs/guides/sensitivity.md.
         failure: Whether to give the chance of a termination within the horizon too.
         below: A return, to give the chance of a lower one too.
         tail: A share, such as 0.1, to give the quantile and the mean of so many worst returns too.
@@ -105,6 +105,21 @@ def evaluate(
     Raises:
         InputError: If the logs, a policy or a setting can't be used.
         FitError: If every fit fails. If only some do, their estimates have an `error`.
+
+    Examples:
+        >>> import ivope
+        >>> import numpy as np
+        >>> def at_random(states):
+        ...     return np.full((len(states), 4), 0.25)
+        >>> logs = ivope.record("FrozenLake-v1", at_random, episodes=2000)
+        >>> def go_down(states):
+        ...     return np.full(len(states), 1)
+        >>> result = ivope.evaluate(logs, go_down, discount=0.95)
+        >>> result.policy, result.method
+        ('go_down', 'auto')
+        >>> low, high = result.interval
+        >>> low < 0.03 < high  # The true value.
+        True
     """
     call = SimpleNamespace(**locals())
     refuse_unknown(evaluate, log_options, LOG_OPTIONS)

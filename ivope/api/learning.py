@@ -65,6 +65,19 @@ def make_learner(
         seed: Seeds every draw.
         counter: Counts `steps`.
         logger: Hears the loss after each call of `step`. By default nothing is logged.
+
+    Examples:
+        >>> import ivope
+        >>> import numpy as np
+        >>> def at_random(states):
+        ...     return np.full((len(states), 4), 0.25)
+        >>> logs = ivope.record("FrozenLake-v1", at_random, episodes=50)
+        >>> learner = ivope.make_learner(
+        ...     logs, at_random, discount=0.9, method="fqe", settings={"steps": 200}
+        ... )
+        >>> learner.run()
+        >>> learner.q_function()([0]).shape  # A value for each action in the first state.
+        (1, 4)
     """
     config, seed = choose_methods(BELLMAN_METHODS, [method], settings)[0].config, check_seed(seed)
     logs = completed(usable.for_horizon(load_logs(logs), None).with_every_step(), seed=seed)

@@ -1,1 +1,1 @@
-"""The reasons to doubt an answer, a file each. docs/warnings.md lists their codes."""
+"""The reasons to doubt an answer, a file each. warnings.toml lists their codes."""

@@ -1,7 +1,9 @@
 """What a check gives, and the one function that turns that into a grade."""
 
+import tomllib
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
+from importlib import resources
 from typing import Any, Literal
 
 from ivope.errors import Notice
@@ -11,22 +13,7 @@ Grade = Literal["solid", "rough", "unsupported"]
 GRADES: tuple[Grade, ...] = ("unsupported", "rough", "solid")
 MATERIAL = 0.05  # An error of this share of a value matters, by this project's convention.
 
-# The best grade that each warning leaves. Other warnings don't bear on the grade.
-_CEILINGS: dict[Grade, str] = {
-    # The value is an extrapolation, or an assumption behind it has failed.
-    "unsupported": """baseline extrapolation fit_failed hidden_state illegal_action
-        instrument_is_treatment low_coverage low_effective_sample mean_weight no_overlap no_support
-        out_of_range policy_reads_logs staggered_adoption unlogged_action weak_instrument
-        weak_proxies""",
-    # The interval should hold, but something that it rests on is in question.
-    "rough": """action_scale_unknown candidate_failed constant_effect covariate_after_action
-        dropped_rows estimated_propensities few_clusters few_episodes fitted_tail imbalance
-        irregular_steps large_weight lasting_effects leaves_logs methods_disagree moment_violation
-        not_converged observe_failed overidentification policy_reads_more pooled_labels
-        propensities_unused rare_rewards repeated_rows reset_rows shared_ids stage1_underfit
-        step_matters unchecked unlogged_confounder""",
-}
-_CEILING_OF = {code: ceiling for ceiling, codes in _CEILINGS.items() for code in codes.split()}
+WARNINGS = tomllib.loads(resources.files(__package__).joinpath("warnings.toml").read_text("utf-8"))
 
 
 @dataclass
@@ -73,7 +60,7 @@ class Findings:
     def warn(self, code: str, message: str, ceiling: Grade | None = None) -> None:
         """Adds a warning. Its code sets the `ceiling`, unless that is given."""
         self.notices.append(Notice(code, message))
-        ceiling = ceiling or _CEILING_OF.get(code, "solid")
+        ceiling = ceiling or WARNINGS.get(code, {}).get("grade", "solid")
         self.ceiling = min(self.ceiling, ceiling, key=GRADES.index)
 
     def added_to(self, answer: Answer[Value]) -> Answer[Value]:

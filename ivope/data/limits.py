@@ -1,4 +1,4 @@
-"""The sizes past which input is refused. They are listed in docs/data.md."""
+"""The sizes past which input is refused. They are listed in docs/guides/data.md."""
 
 from numbers import Integral
 from typing import Any

@@ -23,7 +23,16 @@ def _missing(plan: LaunchPlan, store: Store, retry_failed: bool) -> list[DaskJob
 def list_runs(
     experiment: str | os.PathLike[str], out: str | os.PathLike[str] | None = None
 ) -> list[dict[str, Any]]:
-    """Checks an experiment, and lists its runs with whether `out` already has each."""
+    r"""Checks an experiment, and lists its runs with whether `out` already has each.
+
+    Examples:
+        >>> import ivope
+        >>> from pathlib import Path
+        >>> lines = ["[[effect]]", 'generator = "ticket"', 'methods = ["2sls"]', "rows = 500"]
+        >>> _ = Path("small.toml").write_text("\n".join(lines))
+        >>> [(run["method"], run["done"]) for run in ivope.list_runs("small.toml")]
+        [('2sls', False)]
+    """
     rows = read_plan(Path(experiment).expanduser()).to_dict()["runs"]
     store = None if out is None else Store(Path(out).expanduser())
     return [row | {"done": bool(store and store.record(row["key"]))} for row in rows]
@@ -39,12 +48,12 @@ def launch(
     retry_failed: bool = False,
     progress: Callable[[str, float], None] | None = None,
 ) -> Study:
-    """Does the runs of an experiment that a folder doesn't hold yet.
+    r"""Does the runs of an experiment that a folder doesn't hold yet.
 
     While it lacks workers, it says what it is waiting for through the logger `ivope.launch`.
 
     Args:
-        experiment: A TOML file. docs/experiments.md lists its keys.
+        experiment: A TOML file. docs/guides/experiments.md lists its keys.
         out: The folder for the runs, `results.csv` and the report.
         workers: How many processes to start. By default, one for each core.
         scheduler: The address of a running Dask scheduler, or a `distributed.Client`.
@@ -54,6 +63,14 @@ def launch(
 
     Raises:
         InputError: If the experiment has a mistake, or the cluster can't be reached.
+
+    Examples:
+        >>> import ivope
+        >>> from pathlib import Path
+        >>> lines = ["[[effect]]", 'generator = "ticket"', 'methods = ["2sls"]', "rows = 500"]
+        >>> _ = Path("small.toml").write_text("\n".join(lines))
+        >>> ivope.launch("small.toml", "runs", workers=1).headline()
+        '1 runs: 1 finished, 0 failed, 0 to do'
     """
     cluster, store = Cluster.checked(workers, scheduler, slurm), Store(Path(out).expanduser())
     store.check()

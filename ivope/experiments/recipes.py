@@ -93,13 +93,23 @@ def collect(
     noise: float | None = None,
     seed: int | None = None,
 ) -> Logs:
-    """Makes the logs that a recipe describes. The same recipe gives the same logs.
+    r"""Makes the logs that a recipe describes. The same recipe gives the same logs.
 
     Args:
         recipe: A TOML file with a task, a behaviour policy, a number of episodes and a seed.
         episodes: In place of the recipe's.
         noise: In place of the task's.
         seed: In place of the recipe's.
+
+    Examples:
+        >>> import ivope
+        >>> from pathlib import Path
+        >>> _ = Path("task.toml").write_text('simulator = "bsuite:catch"\ndiscount = 0.99')
+        >>> _ = Path("still.py").write_text("def policy(boards): return [1] * len(boards)")
+        >>> recipe = 'task = "task.toml"\npolicy = "still.py:policy"\nepisodes = 5'
+        >>> _ = Path("recipe.toml").write_text(recipe)
+        >>> ivope.collect("recipe.toml").counts()["transitions"]
+        45
     """
     keys, simulation, policy = read_recipe(Path(recipe).expanduser())
     episodes, seed = (

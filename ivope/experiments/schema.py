@@ -1,4 +1,4 @@
-"""The keys of tasks, recipes and experiments. docs/experiments.md describes each."""
+"""The keys of tasks, recipes and experiments. docs/guides/experiments.md describes each."""
 
 from typing import Annotated, Any, Literal
 

@@ -94,7 +94,17 @@ class Study:
 
 
 def load_study(folder: str | os.PathLike[str]) -> Study:
-    """Reads the runs that a launch has stored, finished or not."""
+    r"""Reads the runs that a launch has stored, finished or not.
+
+    Examples:
+        >>> import ivope
+        >>> from pathlib import Path
+        >>> lines = ["[[effect]]", 'generator = "ticket"', 'methods = ["2sls"]', "rows = 500"]
+        >>> _ = Path("small.toml").write_text("\n".join(lines))
+        >>> _ = ivope.launch("small.toml", "runs", workers=1)
+        >>> ivope.load_study("runs").to_frame().method.tolist()
+        ['2sls']
+    """
     store = Store(Path(folder).expanduser())
     plan = store.plan()
     frame = pd.DataFrame([_row(store, labels) for labels in plan["runs"]], columns=COLUMNS)

@@ -2,8 +2,8 @@
 
 Nothing here needs the behaviour policy's probabilities, though they sharpen it, and it depends only
 on an episode's past. So however rough it is, the policy's Q still solves the moment condition.
-Distances are squared, and in units of the logged actions' variance. The constants are empirical:
-docs/benchmarks.md shows how much they matter on hopper.
+Distances are squared, and in units of the logged actions' variance. The constants are empirical.
+Halving or doubling them hardly moves an estimate, as benchmarks/ablations.py shows.
 """
 
 from functools import partial

@@ -69,7 +69,11 @@ class Comparison:
     """How much more one policy earns than another, by one method, with a paired interval.
 
     Attributes:
+        method: The method's name.
+        policy: The policy's name.
         other: The other policy's name, or None for the behaviour policy.
+        difference: The policy's value less the other's.
+        interval: The interval of that, in which the noise that they share has cancelled.
         supported: Whether neither estimate is graded `unsupported`.
         reward: The reward column, if several were valued.
         segment: The label of the segment that it is made within, if any.

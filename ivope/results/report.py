@@ -88,7 +88,17 @@ def write_page(template: str, path: str | os.PathLike[str], **context: Any) -> N
 
 
 def write_report(result: Any, path: str | os.PathLike[str]) -> None:
-    """Writes a result as one HTML page that needs no network and runs no script."""
+    """Writes a result as one HTML page that needs no network and runs no script.
+
+    Examples:
+        >>> import ivope
+        >>> tickets = ivope.generate_table("ticket", rows=2000)
+        >>> result = ivope.estimate_effect(tickets.table, **tickets.roles, method="2sls")
+        >>> ivope.write_report(result, "report.html")
+        >>> from pathlib import Path
+        >>> "Average effect" in Path("report.html").read_text(encoding="utf-8")
+        True
+    """
     from ivope.results import (
         plots,
         sensitivity_plots,

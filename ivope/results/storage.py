@@ -67,6 +67,14 @@ def load_result(path: str | os.PathLike[str], *, network: Trunk | None = None) -
 
     Raises:
         InputError: If the folder is missing, damaged, or from a newer release.
+
+    Examples:
+        >>> import ivope
+        >>> tickets = ivope.generate_table("ticket", rows=2000)
+        >>> result = ivope.estimate_effect(tickets.table, **tickets.roles, method="2sls")
+        >>> result.save("saved")
+        >>> ivope.load_result("saved").average_effect == result.average_effect
+        True
     """
     folder = Path(path).parent if Path(path).name == INDEX else Path(path)
     index = _read_index(folder)

@@ -18,6 +18,12 @@ def from_gymnasium(env: Any, seed: int | None = None) -> dm_env.Environment:
     """Adapts a gymnasium environment, or makes one from its id.
 
     A termination has discount 0 and a truncation discount 1. `seed` seeds the first reset.
+
+    Examples:
+        >>> import ivope
+        >>> env = ivope.from_gymnasium("CartPole-v1")
+        >>> env.reset().observation.shape
+        (4,)
     """
     import gymnasium
 
@@ -52,6 +58,13 @@ def with_action_noise(env: Any, noise: float, seed: int = 0) -> dm_env.Environme
     A discrete action, or each part of one, is replaced by a uniform one with probability `noise`.
     A continuous action gets Gaussian noise with standard deviation `noise`, and is clipped to its
     bounds.
+
+    Examples:
+        >>> import ivope
+        >>> env = ivope.with_action_noise(ivope.from_gymnasium("CartPole-v1"), 0.2, seed=0)
+        >>> _ = env.reset()
+        >>> float(env.step(1).reward)  # A fifth of the time, a random action was taken instead.
+        1.0
     """
     return _ActionNoise(as_dm_env(env, seed), noise, seed)
 

@@ -28,6 +28,12 @@ def make_env(name: str, *, noise: float = 0.0, seed: int = 0, **options: Any) ->
             of the Gaussian noise on a continuous one.
         seed: Seeds the start states and the noise.
         **options: Keywords for the bsuite class, the dm_control task or `gymnasium.make`.
+
+    Examples:
+        >>> import ivope
+        >>> env = ivope.make_env("bsuite:catch", noise=0.1)
+        >>> env.action_spec().num_values
+        3
     """
     makers = {"bsuite": _bsuite, "dm_control": _dm_control, "gymnasium": make_gymnasium}
     family, _, task = name.partition(":")

@@ -36,6 +36,12 @@ def generate_customers(customers: int = 3000, weeks: int = 8, seed: int = 0) -> 
     """Draws the table. A discount earns less at once but raises usage, and a gift suits the young.
 
     The age of 15% of the customers is missing.
+
+    Examples:
+        >>> import ivope
+        >>> customers = ivope.generate_customers(customers=10, weeks=2)
+        >>> len(customers.table), list(customers.truth.columns)
+        (20, ['revenue', 'cost'])
     """
     for name, value, low in (("customers", customers, 1), ("weeks", weeks, 1), ("seed", seed, 0)):
         check_whole(name, value, low)

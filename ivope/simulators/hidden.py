@@ -137,6 +137,12 @@ def generate_episodes(
         steps: After how many steps each is cut.
         confounding: From 0 to 1, how far actions in the first two follow the hidden state.
         seed: Seeds the logs.
+
+    Examples:
+        >>> import ivope
+        >>> ward = ivope.generate_episodes("ward", episodes=10)
+        >>> sorted(ward.policies)
+        ['always', 'if_worst', 'never']
     """
     if world not in _WORLDS:
         raise InputError(f"Unknown world {world!r}. Choose from: {', '.join(_WORLDS)}.")

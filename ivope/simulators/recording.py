@@ -68,6 +68,15 @@ def record(
         episodes: How many episodes to log.
         time_limit: The most steps to log of an episode.
         seed: Seeds the policy's draws, a gymnasium environment, and what `make_env` is given.
+
+    Examples:
+        >>> import ivope
+        >>> import numpy as np
+        >>> def at_random(states):
+        ...     return np.full((len(states), 4), 0.25)
+        >>> logs = ivope.record("FrozenLake-v1", at_random, episodes=10)
+        >>> logs.num_episodes, float(logs.propensities[0])
+        (10, 0.25)
     """
     if episodes < 1:
         raise InputError(f"`episodes` is {episodes}. Ask for at least 1.")
@@ -92,7 +101,22 @@ def record(
 
 
 def record_loop(loop: Any, *, episodes: int) -> Logs:
-    """Runs an `acme.EnvironmentLoop` for some episodes, as it is set up, and returns its logs."""
+    """Runs an `acme.EnvironmentLoop` for some episodes, as it is set up, and returns its logs.
+
+    Examples:
+        >>> import ivope
+        >>> import acme
+        >>> from acme.utils.loggers import NoOpLogger
+        >>> class Still(acme.Actor):
+        ...     def select_action(self, observation): return 1
+        ...     def observe_first(self, timestep): pass
+        ...     def observe(self, action, next_timestep): pass
+        ...     def update(self): pass
+        >>> env = ivope.make_env("bsuite:catch")
+        >>> loop = acme.EnvironmentLoop(env, Still(), logger=NoOpLogger())
+        >>> ivope.record_loop(loop, episodes=3).num_episodes
+        3
+    """
     # Acme 0.2.4 has no hook for observers, so the loop's environment is swapped for the while.
     env = loop._environment
     loop._environment = recorder = Recorder(env)

@@ -40,6 +40,15 @@ def true_value(
     Raises:
         InputError: If the simulator has a time limit that can't be lifted, or the discount is 1
             and a rollout doesn't end.
+
+    Examples:
+        >>> import ivope
+        >>> import numpy as np
+        >>> def push_left(observations):
+        ...     return np.zeros(len(observations), int)
+        >>> value, stderr = ivope.true_value("CartPole-v1", push_left, horizon=5, episodes=10)
+        >>> value  # The pole takes longer than that to fall.
+        5.0
     """
     discount = check_horizon(horizon, discount)
     if episodes < 2:

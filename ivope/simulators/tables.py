@@ -202,6 +202,11 @@ def generate_table(name: str, rows: int = 5000, seed: int = 0) -> Generated:
             With proxies: `proxy_demand` or `proxy_sprites`. Also `back_door` and `front_door`.
         rows: How many rows to draw.
         seed: Seeds the draws.
+
+    Examples:
+        >>> import ivope
+        >>> ivope.generate_table("ticket", rows=100).roles["outcome"]
+        'sales'
     """
     if name not in GENERATORS:
         raise InputError(f"Unknown table {name!r}. Choose from: {', '.join(GENERATORS)}.")

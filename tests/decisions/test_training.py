@@ -51,7 +51,7 @@ def test_the_manuals_evaluator_serves_d3rlpy():
             return WORLD.best.argmax(1)[x]
 
     names = {"evaluator": ivope.Evaluator(LOGS, discount=0.9)}
-    exec(examples(ROOT / "docs/training.md")[1], names)
+    exec(examples(ROOT / "docs/guides/training.md")[1], names)
     metrics = Algorithm().fit(None, evaluators={"ivope": names["estimated_value"]})
     assert metrics["ivope"] == pytest.approx(WORLD.value(1.0), rel=0.06)
 

@@ -1,7 +1,6 @@
 """Where two features meet, or one candidate fails."""
 
 import pickle
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -10,7 +9,6 @@ from sklearn.ensemble import HistGradientBoostingRegressor
 from sklearn.linear_model import LinearRegression
 
 import ivope
-from ivope.api import compatibility
 from ivope.auto import crossfit, episodes
 from ivope.data.logs import pieces
 from tests.worlds import Cart, Finite, first_action
@@ -291,8 +289,3 @@ def test_what_cant_be_combined_is_refused_before_any_fit(options):
     table = table.assign(a=np.arange(200) % 2, g=np.arange(200) // 20)
     with pytest.raises(ivope.InputError, match="Can't combine"):
         ivope.estimate_effect(table, **ROLES, progress=fail, **options)
-
-
-def test_the_manual_has_the_table_of_those():
-    page = Path(__file__).parents[2] / "docs/options.md"
-    assert compatibility.table() in page.read_text(encoding="utf-8")

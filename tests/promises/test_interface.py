@@ -180,6 +180,6 @@ def test_episodes_are_generated_by_their_names(release):
 def test_warning_codes_are_still_given_and_explained(release):
     """tests/test_warnings.py gives the data that causes them."""
     source = "".join(path.read_text(encoding="utf-8") for path in (ROOT / "ivope").rglob("*.py"))
-    manual = "".join(path.read_text(encoding="utf-8") for path in (ROOT / "docs").glob("*.md"))
+    manual = "".join(path.read_text(encoding="utf-8") for path in (ROOT / "docs").rglob("*.md"))
     kept = set(re.findall(r'"(\w+)"', source)) & set(re.findall(r"`(\w+)`", manual))
     assert set(recorded(release, "warnings")) - kept == set()

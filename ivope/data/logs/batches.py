@@ -17,6 +17,13 @@ def transitions(logs: Logs, batch_size: int = 256, seed: int = 0) -> Iterator["T
     """An endless iterator of full batches, which shuffles the logs anew on each pass.
 
     `discount` is 0 at a termination and 1 elsewhere, time limits included.
+
+    Examples:
+        >>> import ivope
+        >>> steps = {"observations": [0, 1, 0], "actions": [1, 0, 1], "rewards": [0, 1, 2]}
+        >>> steps["terminals"] = [False, True, True]
+        >>> next(ivope.transitions(ivope.load_logs(steps), batch_size=2)).reward.shape
+        (2,)
     """
     if batch_size < 1:
         raise InputError(f"`batch_size` is {batch_size}. Give at least 1.")

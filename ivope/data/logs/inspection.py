@@ -96,7 +96,15 @@ class Inspection:
 
 
 def inspect_logs(source: Any, **options: Any) -> Inspection:
-    """Describes logs as they are understood. It takes what `load_logs` takes."""
+    """Describes logs as they are understood. It takes what `load_logs` takes.
+
+    Examples:
+        >>> import ivope
+        >>> steps = {"observations": [0, 1, 0], "actions": [1, 0, 1], "rewards": [0, 1, 2]}
+        >>> steps["terminals"] = [False, True, True]
+        >>> ivope.inspect_logs(steps).returns["mean"]
+        1.5
+    """
     logs = load_logs(source, **options)
     actions: dict[str, Any]
     parts, missing, categories = list(trees.named_leaves(logs.observations)), {}, {}

@@ -49,7 +49,7 @@ LOG_OPTIONS = (*COMMON_OPTIONS, "split", "action_bounds", *_TABLE_OPTIONS, *CSV_
 
 
 def load_logs(source: Any, *, one_step: bool = False, **options: Any) -> Logs:
-    """Reads and checks logs. docs/data.md describes the formats and the options.
+    """Reads and checks logs. docs/guides/data.md describes the formats and the options.
 
     Args:
         source: The path of a file or of a dataset's folder; a mapping of arrays; an Acme
@@ -69,6 +69,13 @@ def load_logs(source: Any, *, one_step: bool = False, **options: Any) -> Logs:
 
     Raises:
         InputError: If the logs can't be read or used. The message names the file.
+
+    Examples:
+        >>> import ivope
+        >>> steps = {"observations": [0, 1, 0], "actions": [1, 0, 1], "rewards": [0, 1, 2]}
+        >>> steps["terminals"] = [False, True, True]
+        >>> ivope.load_logs(steps).counts()
+        {'episodes': 2, 'transitions': 3, 'terminated': 2, 'truncated': 0}
     """
     options = {key: value for key, value in options.items() if value is not None}
     _check_keywords(options)

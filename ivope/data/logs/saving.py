@@ -36,6 +36,14 @@ def save_logs(logs: Any, path: str | os.PathLike[str]) -> None:
         logs: Anything that `load_logs` takes.
         path: A file ending in .npz or .parquet, which is replaced; or a new folder for RLDS, whose
             name has no suffix or ends in .rlds.
+
+    Examples:
+        >>> import ivope
+        >>> steps = {"observations": [0, 1, 0], "actions": [1, 0, 1], "rewards": [0, 1, 2]}
+        >>> steps["terminals"] = [False, True, True]
+        >>> ivope.save_logs(steps, "logs.parquet")
+        >>> ivope.load_logs("logs.parquet").rewards.tolist()
+        [0.0, 1.0, 2.0]
     """
     write, logs = writer(path), load_logs(logs)
     if logs.weights is not None:

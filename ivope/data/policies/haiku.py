@@ -17,6 +17,15 @@ def haiku_policy(network: Any, params: Any, state: Any = None) -> Callable[..., 
             `hk.without_apply_rng` made of it. It may draw with `hk.next_rng_key()`.
         params: Its parameters.
         state: Its state, such as batch statistics, which stays fixed.
+
+    Examples:
+        >>> import ivope
+        >>> import haiku as hk, jax, numpy as np
+        >>> network = hk.transform(lambda x: jax.nn.softmax(hk.Linear(2)(x)))
+        >>> params = network.init(jax.random.key(0), np.zeros((1, 4)))
+        >>> policy = ivope.haiku_policy(network, params)
+        >>> ivope.record("CartPole-v1", policy, episodes=2).num_episodes
+        2
     """
     import haiku as hk
     import jax

@@ -254,6 +254,14 @@ def bind_policy(policy: Any, logs: Logs, name: str | None = None, starts: Tree =
 
     Raises:
         InputError: If it can't be loaded, raises, or returns something that doesn't fit the logs.
+
+    Examples:
+        >>> import ivope
+        >>> steps = {"observations": [0, 1, 0], "actions": [1, 0, 1], "rewards": [0, 1, 2]}
+        >>> steps["terminals"] = [False, True, True]
+        >>> policy = ivope.bind_policy(lambda states: 1 - states, ivope.load_logs(steps))
+        >>> policy.num_actions
+        2
     """
     if isinstance(policy, Policy) and policy.logged:
         policy, name = policy.logged.name, name or policy.name

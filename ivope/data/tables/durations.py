@@ -35,6 +35,13 @@ def steps_from_durations(
 
     Raises:
         InputError: If a duration or an event is missing or impossible, or there are too many steps.
+
+    Examples:
+        >>> import ivope
+        >>> people = {"days": [25, 20], "died": [1, 0]}
+        >>> steps = ivope.steps_from_durations(people, duration="days", event="died", period=10)
+        >>> steps.episode.tolist(), steps.reward.tolist()
+        ([0, 0, 0, 1, 1], [0, 0, 1, 0, 0])
     """
     for name in table_options.keys() - CSV_OPTIONS:
         raise InputError(f"There is no keyword `{name}`. There are: {', '.join(CSV_OPTIONS)}.")
