@@ -256,12 +256,6 @@ class Evaluation(Result[Estimate], entry=Estimate):
         """A row for each estimate, followed by one for each of its segments."""
         import pandas as pd
 
-        def key(each: Estimate | Comparison) -> tuple[str, str, str | None]:
-            return each.policy, each.method, each.reward
-
-        against = (c for c in self.comparisons if c.other is None)
-        leads = {key(c): {"lead": c.difference, "lead_interval": c.interval} for c in against}
-
         def row(e: Estimate, segment: str | None) -> dict[str, Any]:
             own = vars(e) if segment is None else e.segments[segment]
             low, high = own["interval"] or (None, None)
@@ -270,7 +264,6 @@ class Evaluation(Result[Estimate], entry=Estimate):
             rest = {"warnings": codes, "seconds": e.seconds, "error": e.error}
             rest["grade"] = own.get("grade", e.grade)
             if self.by:
-                own = own if segment is not None else own | leads.get(key(e), {})
                 low, high = own.get("lead_interval") or (None, None)
                 unit = "rows" if self.discount is None else "episodes"
                 rest |= {unit: own.get(unit), "lead": own.get("lead")}

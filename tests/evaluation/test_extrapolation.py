@@ -165,11 +165,12 @@ def test_states_are_outside_by_distance_or_at_an_open_edge_but_not_at_a_wall():
     assert logged.outside(fresh).mean() < 0.02
     assert logged.outside(np.array([[0, 0, 0], states[states[:, 0].argmax()]])).all()
 
-    def graded(share, control=0.0, gain=0.0):
+    def graded(share, control=0.0, gain=0.0, alike=False):
         own, copied = (fresh * (np.arange(1000) >= 1000 * x)[:, None] for x in (share, control))
-        drift = logged.drift(own, np.ones(1000), copied)
+        drift = logged.drift(own, np.ones(1000), copied, alike)
         return check_drift(drift, gain, lambda: [{"where": "anywhere"}]).ceiling
 
     assert [graded(share) for share in (0.1, 0.3, 0.9)] == ["solid", "rough", "unsupported"]
     assert graded(0.3, control=0.2) == "solid"
+    assert (graded(0.6, control=0.6), graded(0.6, control=0.6, alike=True)) == ("rough", "solid")
     assert (graded(0.1, gain=5), graded(0.0, gain=5)) == ("unsupported", "solid")

@@ -22,7 +22,7 @@ def contest(values, error=1.0, shared=0.0, logging=None, name="step_{}".format, 
     own = {"method": "auto", "grade": "rough", "behaviour": logging}
     policies = {policy: [Estimation(answer=each, **own)] for policy, each in answers.items()}
     reporting = Reporting(lower_is_better=lower)
-    return reporting.evaluation({"": policies}, "episodes", data={}, logged_return=[None])
+    return reporting.evaluation({"": policies}, "episodes", None, data={}, logged_return=[None])
 
 
 def best(*args, **options):
