@@ -8,9 +8,10 @@ from ivope.api import arguments
 from ivope.api.compatibility import refuse_conflicts, refuse_unknown
 from ivope.auto.tables import reference_for
 from ivope.data.logs.loading import CSV_OPTIONS
-from ivope.data.policies.policy import is_columns
+from ivope.data.policies.binding import is_columns
 from ivope.data.policies.table import TablePolicy
-from ivope.data.tables.table import Table, read_tables
+from ivope.data.tables.reading import read_tables
+from ivope.data.tables.table import Table
 from ivope.errors import InputError
 from ivope.estimands.bandit_value import BanditValue, ProxyValue
 from ivope.estimands.base import Estimation

@@ -13,7 +13,8 @@ from ivope.auto.tables import reference_for
 from ivope.data.logs.loading import CSV_OPTIONS
 from ivope.data.tables.gaps import unflagged
 from ivope.data.tables.points import default_points, read_points
-from ivope.data.tables.table import Table, read_tables
+from ivope.data.tables.reading import read_tables
+from ivope.data.tables.table import Table
 from ivope.errors import FitError, InputError
 from ivope.estimands.effect import MAX_ARMS, TreatmentEffect, terms_for
 from ivope.estimators.run import estimate

@@ -12,7 +12,7 @@ from ivope.api.valuation import Valuation
 from ivope.auto.settings import Effort
 from ivope.data.logs.loading import LOG_OPTIONS
 from ivope.data.logs.proxies import Columns
-from ivope.data.policies.policy import is_columns
+from ivope.data.policies.binding import is_columns
 from ivope.inference.answer import LEVEL
 from ivope.results.evaluation import Evaluation
 from ivope.training.runner import Grid, Progress

@@ -6,8 +6,9 @@ from ivope.data.logs.loading import load_logs
 from ivope.data.logs.logs import Logs
 from ivope.data.logs.saving import save_logs
 from ivope.data.logs.starts import load_starts
+from ivope.data.policies.binding import bind_policy
 from ivope.data.policies.haiku import haiku_policy
-from ivope.data.policies.policy import Policy, bind_policy
+from ivope.data.policies.policy import Policy
 
 __all__ = [
     "Inspection",

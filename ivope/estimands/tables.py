@@ -17,7 +17,8 @@ from ivope.checks.moments import check_moments
 from ivope.checks.overidentification import check_overidentification
 from ivope.checks.repeats import check_repeats
 from ivope.checks.strength import check_strength
-from ivope.data.tables.table import Table, flag
+from ivope.data.names import flag
+from ivope.data.tables.table import Table
 from ivope.errors import InputError
 from ivope.estimands.base import Estimand, Estimation, Fitted, Segment
 from ivope.estimands.fitted_function import FittedFunction

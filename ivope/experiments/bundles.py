@@ -14,8 +14,8 @@ from pathlib import Path
 from typing import Any
 
 from ivope.data.files import reading
+from ivope.data.policies.binding import is_columns
 from ivope.data.policies.loading import load_function
-from ivope.data.policies.policy import is_columns
 from ivope.errors import InputError
 from ivope.experiments.jobs import Given
 from ivope.experiments.toml import beside

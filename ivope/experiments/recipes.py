@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from ivope.data.logs.logs import Logs
-from ivope.data.policies.policy import is_columns
+from ivope.data.policies.binding import is_columns
 from ivope.errors import InputError
 from ivope.experiments import schema, work
 from ivope.experiments.bundles import pack

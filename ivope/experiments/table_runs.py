@@ -8,11 +8,12 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from ivope.api.arguments import BANDIT_METHODS, methods_for
-from ivope.data.policies.policy import is_columns
+from ivope.data.policies.binding import is_columns
 from ivope.data.policies.table import TablePolicy
 from ivope.data.tables import cells, frames
 from ivope.data.tables.points import read_points
-from ivope.data.tables.table import Table, read_tables
+from ivope.data.tables.reading import read_tables
+from ivope.data.tables.table import Table
 from ivope.errors import InputError
 from ivope.experiments import schema, work
 from ivope.experiments.evaluations import pack_policies

@@ -9,7 +9,7 @@ from typing import Any
 
 import ivope
 from ivope.data.logs.logs import Logs
-from ivope.data.policies.policy import is_columns
+from ivope.data.policies.binding import is_columns
 from ivope.errors import FitError
 from ivope.experiments.bundles import Bundle
 from ivope.simulators.adapters import as_dm_env, uniform_policy

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ivope.data.tables.table import flag
+from ivope.data.names import flag
 from ivope.errors import InputError
 from ivope.methods.parts.base import Fit, Method, Plan
 from ivope.methods.parts.bases import orthonormal

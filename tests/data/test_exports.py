@@ -20,7 +20,7 @@ from ivope.data.tables import cells
 from ivope.data.tables.frames import read_frame
 from ivope.data.tables.matching import match_actions
 from ivope.data.tables.points import read_points
-from ivope.data.tables.table import read_tables
+from ivope.data.tables.reading import read_tables
 from ivope.problems.bandit import act
 
 ROW = np.arange(80)

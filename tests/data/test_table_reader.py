@@ -6,8 +6,8 @@ import pytest
 
 from ivope.data import counts
 from ivope.data.policies.table import TablePolicy
+from ivope.data.tables.reading import read_tables
 from ivope.data.tables.segments import segment_masks
-from ivope.data.tables.table import read_tables
 from ivope.errors import InputError
 from ivope.problems.bandit import act
 

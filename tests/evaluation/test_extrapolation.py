@@ -11,7 +11,7 @@ from ivope.auto.large_model import fit_large_model
 from ivope.auto.simulation import simulator_of
 from ivope.checks.drift import LoggedStates, check_drift
 from ivope.core.edges import Edges
-from ivope.data.policies.policy import bind_policy
+from ivope.data.policies.binding import bind_policy
 from ivope.methods.parts.endings import Limits
 from ivope.problems.bellman import bellman
 from ivope.problems.encoding import Encoder

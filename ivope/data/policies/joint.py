@@ -8,8 +8,9 @@ import numpy as np
 
 from ivope.data import heads, trees
 from ivope.data.logs.logs import Logs
+from ivope.data.policies.binding import bind_policy, is_columns
 from ivope.data.policies.loading import PolicyFault
-from ivope.data.policies.policy import PROBE_ROWS, Policy, PolicyFunction, bind_policy, is_columns
+from ivope.data.policies.policy import PROBE_ROWS, Policy, PolicyFunction
 from ivope.data.policies.replay import no_action, remembers
 from ivope.data.trees import Tree
 from ivope.errors import InputError, Notice

@@ -10,6 +10,7 @@ import pandas as pd
 from ivope.data import heads
 from ivope.data.logs.schema import Schema, Variable
 from ivope.data.names import listed
+from ivope.data.policies.binding import is_columns
 from ivope.data.policies.columns import column_actions, read_head_columns, read_policy_columns
 from ivope.data.policies.density import own_density
 from ivope.data.policies.joint import joint_function
@@ -19,7 +20,6 @@ from ivope.data.policies.policy import (
     PolicyFunction,
     continuous_policy,
     discrete_policy,
-    is_columns,
 )
 from ivope.data.tables import codes
 from ivope.data.tables.columns import MAX_LEVELS, Column, places_of

@@ -1,38 +1,26 @@
 """An analyst's table, with its columns sorted by role and its rows grouped into units."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 
 from ivope.core.absorbing import Absorber
-from ivope.data import heads, masks
 from ivope.data.heads import Levels
-from ivope.data.logs import propensities
-from ivope.data.names import flag
-from ivope.data.tables.cells import first_row
-from ivope.data.tables.codes import check_numbers
-from ivope.data.tables.columns import MAX_LEVELS, ByRole, Column, label, places_of, similar_labels
+from ivope.data.tables.columns import ByRole, Column, label, places_of, similar_labels
 from ivope.data.tables.copies import check_copies
-from ivope.data.tables.gaps import with_gaps_filled
-from ivope.data.tables.matching import match_actions
 from ivope.data.tables.redundancy import Redundant, prune
-from ivope.data.tables.roles import DESIGN_ROLES, expand, name_roles, read_roles
-from ivope.data.tables.rows import MIN_ROWS, check_recorded, complete_rows, informative_rows
+from ivope.data.tables.roles import DESIGN_ROLES
+from ivope.data.tables.rows import MIN_ROWS, check_recorded, informative_rows
 from ivope.data.tables.segments import segment_masks
+from ivope.data.tables.values import check_values, reading_notices
 from ivope.errors import InputError, Notice
 
-__all__ = ["MIN_ROWS", "Design", "Table", "flag", "read_tables"]
-
 Design = Literal["instruments", "proxies", "mediators", "covariates"]
-
-MAX_TERMS = 3000  # These two are bounds on time and memory.
-MAX_ABSORBED_NUMBERS = 200_000_000
-_FEW_ARMS = 8  # A convention: few trials have more.
-_MODELLED = ("treatment", "covariates", *DESIGN_ROLES)
+MODELLED = ("treatment", "covariates", *DESIGN_ROLES)
 
 
 @dataclass(frozen=True, eq=False)
@@ -136,7 +124,7 @@ class Table:
     @property
     def copies(self) -> np.ndarray | None:
         """How many equal units each stands for, unless all are 1. Copies stay in their cluster."""
-        left = _stands_for(self.given)
+        left = row_counts(self.given)
         return None if "cluster" in self.given or (left == 1).all() else left
 
     def inputs(self) -> list[np.ndarray]:
@@ -199,7 +187,7 @@ class Table:
                     f"No row of the segment has `{column.name}` = {column.levels[code]}, so it "
                     "can't show that effect. Join it with another."
                 )
-        own, cut = _of_rows(self.frame, self.given, rows, self.decisions, self.by), self.only(rows)
+        own, cut = of_rows(self.frame, self.given, rows, self.decisions, self.by), self.only(rows)
         return replace(
             own,
             roles=own.roles | {"treatment": cut["treatment"]},
@@ -214,7 +202,7 @@ class Table:
 
     def facts(self) -> dict[str, Any]:
         """What was read, as JSON can hold it."""
-        rows, clusters = round(_stands_for(self.given).sum()), len(self.unit_ids)
+        rows, clusters = round(row_counts(self.given).sum()), len(self.unit_ids)
         named = {role: [c.name for c in self[role] if not c.flags] for role in self.roles}
         facts: dict[str, Any] = {"rows": rows}
         if self.decisions:
@@ -223,7 +211,7 @@ class Table:
             facts["dropped_rows"] = self.dropped
         empty = {"missing_outcomes": [~self.seen]}
         empty["missing_cells"] = [gap.values for gap in self.given.get("gaps", ())]
-        counted = {k: round(np.sum(x @ _stands_for(self.given))) for k, x in empty.items() if x}
+        counted = {k: round(np.sum(x @ row_counts(self.given))) for k, x in empty.items() if x}
         facts |= {name: count for name, count in counted.items() if count}
         facts |= {"clusters": clusters} if "cluster" in self.given and clusters < rows else {}
         facts["outcome"] = self.outcome.name
@@ -236,93 +224,13 @@ class Table:
         return facts | {"dropped_columns": [column.name for _, column, _ in self.redundant]}
 
 
-def read_tables(
-    source: Any,
-    specs: Mapping[str, Any],
-    categorical: str | Sequence[str] | None = None,
-    options: Mapping[str, Any] | None = None,
-    *,
-    decisions: bool = False,
-    action_type: str | None = None,
-    incomplete: bool = False,
-) -> list[Table]:
-    """Reads the columns that each role names, or takes its array. Gives a table for each outcome.
-
-    Args:
-        source: What `read_frame` takes, or None if every role is an array.
-        specs: Names, globs or arrays for `outcome`, `treatment`, `covariates`, `instruments`,
-            `treatment_proxies`, `outcome_proxies`, `mediators`, `context`, `propensity_column`,
-            `cluster`, `weights`, `counts`, `absorb` and `by`.
-        categorical: Columns to read as categories, though they look like numbers.
-        options: How to read a CSV file.
-        decisions: Whether this is a bandit without proxies, which loses no row to a missing value.
-        action_type: For such a table, "discrete" or "continuous", if its values would mislead.
-        incomplete: Whether to keep the rows that lack a covariate and, where weights can make up
-            for it, those that lack the outcome.
-
-    Raises:
-        InputError: If a role is missing or misplaced, or the values can't identify an answer.
-    """
-    data, names = name_roles(source, specs, options or {}, decisions, categorical)
-    counts = {"counts": (expand(data, names["counts"][0]),)} if "counts" in names else {}
-    categories = data.resolve(categorical or (), "--categorical")
-    given = read_roles(data, names, categories, decisions, action_type) | counts
-    by = next((column.name for column in given.pop("by", ())), None)
-    legal, parts = given.pop("mask_columns", ()), given.pop("heads", ())
-    logged, stands_for, tables = given.pop("propensity_column", ()), _stands_for(given), []
-    numbers = [c.name for role in _MODELLED for c in given.get(role, ()) if c.kind == "number"]
-    padded = check_numbers(data.frame, numbers)
-    given = with_gaps_filled(given) if incomplete else given
-    images = any(column.kind == "image" for columns in given.values() for column in columns)
-    weighable = incomplete and not (images or given.keys() & {"absorb", "mediators"})
-    for outcome in given["outcome"]:
-        own = given | {"outcome": (outcome,)}
-        needed = own | {"outcome": ()} if weighable else own
-        everything = np.arange(len(data.frame)), list[Notice]()
-        complete, notices = everything if decisions else complete_rows(needed, stands_for)
-        rows, idle = informative_rows(data.frame, own, complete)
-        table = _of_rows(data.frame, own, rows, decisions)
-        checked = tuple(_propensity(column.take(rows), table) for column in logged)
-        table = replace(
-            table,
-            given=table.given | {"propensity_column": checked},
-            propensity=checked[0] if checked else None,
-            context=_context(table, names["context"])
-            if "context" in names
-            else table["covariates"],
-            dropped=round(stands_for.sum() - stands_for[complete].sum()),
-            notices=(*padded, *notices, *idle, *table.notices),
-            by=by,
-            heads=tuple(part.levels for part in parts),
-        )
-        table = _with_masks(table, [c.take(rows) for c in legal]) if legal else table
-        table.segments()  # Refuses too many.
-        tables.append(table)
-    return tables
-
-
-def _with_masks(table: Table, columns: Sequence[Column]) -> Table:
-    names, sizes = [column.name for column in columns], tuple(map(len, table.heads))
-    flags, where = np.column_stack([c.values for c in columns]), partial(first_row, table.frame)
-    try:
-        if not table.labels:
-            masks.checked(flags, table.actions, (), where)
-        if table.heads:
-            places = places_of(table.labels, heads.joint_names(table.heads))
-        else:
-            places = np.argsort(match_actions(names, table.labels))[: len(table.labels)]
-        legal = masks.checked(flags, places[table.actions], sizes, where)
-    except InputError as error:
-        return replace(table, notices=(*table.notices, masks.ignored(error, names)))
-    return replace(table, masks=legal[:, places])
-
-
-def _stands_for(given: ByRole) -> np.ndarray:
+def row_counts(given: ByRole) -> np.ndarray:
+    """How many rows each stands for."""
     rows = len(given["outcome"][0].values)
     return given["counts"][0].values if "counts" in given else np.ones(rows)
 
 
-def _of_rows(
+def of_rows(
     frame: pd.DataFrame, given: ByRole, rows: np.ndarray, decisions: bool, by: str | None = None
 ) -> Table:
     """Checks and prunes some rows. The column `by` goes unremarked if it is constant in them."""
@@ -331,20 +239,19 @@ def _of_rows(
     if groups.max() < 1:
         raise InputError("--cluster has one value, so there is one cluster. Name another column.")
     (outcome,), absorbed = given["outcome"], given.get("absorb", ())
-    roles = {role: columns for role, columns in given.items() if role in _MODELLED}
+    roles = {role: columns for role, columns in given.items() if role in MODELLED}
     categories = [column for role in (*roles.values(), absorbed) for column in role]
     redundant: Redundant = ()
     notices: list[Notice] = []
     check_recorded(outcome, () if decisions else roles["treatment"])
     if not decisions:
         roles, redundant = _without_constant(roles, by)
-        _check_values(outcome, roles, sum(len(c.levels) - 1 for c in absorbed))
+        check_values(outcome, roles, sum(len(c.levels) - 1 for c in absorbed))
         absorber = Absorber([c.values for c in absorbed], None) if absorbed else None
         roles, pruned, notices = prune(roles, absorber)
         redundant += pruned
         notices += check_copies(roles, absorber)
-        notices += [_as_dose(c) for c in roles["treatment"] if _may_be_arms(c)]
-        notices += [_gathered(c) for role in roles.values() for c in role if c.pixels]
+        notices += reading_notices(roles)
     notices += [notice for c in categories for notice in similar_labels(c.name, c.levels)]
     return Table(
         frame=frame if len(rows) == len(frame) else frame.iloc[rows],
@@ -382,103 +289,9 @@ def _labels(treatment: Sequence[Column], decisions: bool) -> tuple[str, ...]:
 
 
 def _weights(given: ByRole) -> Column | None:
-    left = _stands_for(given)
+    left = row_counts(given)
     if "weights" not in given and (left == 1).all():
         return None
     column = given["weights"][0] if "weights" in given else given["counts"][0]
     values = column.values * left if "weights" in given else left
     return replace(column, values=values / values.mean())
-
-
-def _propensity(column: Column, table: Table) -> Column:
-    name, where = column.name, partial(first_row, table.frame)
-    values = propensities.from_column(column.values, name)
-    return Column(name, propensities.check_propensities(values, name, bool(table.labels), where))
-
-
-def _context(table: Table, names: Sequence[str]) -> tuple[Column, ...]:
-    """The columns that policies read. Refuses one that would leave their value unidentified."""
-    columns = {c.name: (role, c) for role in _MODELLED for c in table.given.get(role, ())}
-    columns |= {c.pixels[0]: (role, c) for role, c in columns.values() if c.pixels}
-    pixels = {name for _, column in columns.values() for name in column.pixels[1:]}
-    names = [name for name in names if name not in pixels]
-    for name in names:
-        if name == table.outcome.name:
-            why = "is the outcome, which isn't known before acting. Leave it out"
-        elif name not in columns:
-            why = (
-                "has no role, so it may affect the outcome in ways that the fit doesn't see. Add "
-                "it to --covariates, or to --treatment-proxies if it reaches the outcome only "
-                "through the treatment and the hidden cause"
-            )
-        elif columns[name][0] == "outcome_proxies":
-            why = (
-                "is an outcome proxy. The method needs the action to be independent of the outcome "
-                "proxies given the hidden cause, and a policy that reads one breaks that. Leave it "
-                "out"
-            )
-        else:
-            continue
-        raise InputError(f"The value would be unidentified: the context column `{name}` {why}.")
-    return tuple(columns[name][1] for name in names)
-
-
-def _check_values(outcome: Column, roles: ByRole, effects: int) -> None:
-    rows = len(outcome.values)
-    for role, columns in {"outcome": (outcome.take(~outcome.missing()),), **roles}.items():
-        for column in columns:
-            if role != "covariates" and not np.ptp(column.values, axis=0).any():
-                raise InputError(
-                    f"Column `{column.name}` ({flag(role)}) is constant in the {rows:,} complete "
-                    "rows, so it can show nothing. Name a column that varies."
-                )
-            if len(column.levels) > min(MAX_LEVELS, max(rows // 2, 2)):
-                raise InputError(
-                    f"Column `{column.name}` has {len(column.levels):,} different labels in "
-                    f"{rows:,} rows, such as {column.levels[0][:40]!r}. A category may have "
-                    f"{MAX_LEVELS:,}, and one for every two rows. If it is an identifier, leave "
-                    "it out or give it as --cluster or --absorb; if it is a date, turn it into a "
-                    "number."
-                )
-    terms = sum(len(column.terms) for columns in roles.values() for column in columns)
-    if effects and terms + effects > rows - 3:
-        raise InputError(
-            f"{effects + 1:,} fixed effects and {terms:,} other terms are too many for {rows:,} "
-            "rows. Absorb fewer columns."
-        )
-    if effects and terms * rows > MAX_ABSORBED_NUMBERS:
-        raise InputError(
-            f"With --absorb, {terms:,} terms in {rows:,} rows are past the limit of "
-            f"{MAX_ABSORBED_NUMBERS:,} numbers. Absorb the categories among the covariates too."
-        )
-    if terms > min(MAX_TERMS, rows - 3):
-        raise InputError(
-            f"The columns make {terms:,} terms, counting a dummy for each label, which is too many "
-            f"for {rows:,} rows or past the limit of {MAX_TERMS:,}. Use fewer columns, and give "
-            "images as arrays of shape (n, height, width)."
-        )
-
-
-def _may_be_arms(column: Column) -> bool:
-    """Whether a treatment's values are as arms are numbered: a few in a row, from 0 or 1."""
-    values = np.unique(column.values) if column.kind == "number" else np.empty(0)
-    return (
-        2 < len(values) <= _FEW_ARMS and values[0] in (0, 1) and bool((np.diff(values) == 1).all())
-    )
-
-
-def _as_dose(column: Column) -> Notice:
-    message = (
-        f"`{column.name}` takes the whole numbers {column.values.min():g} to "
-        f"{column.values.max():g}, and was read as a dose, whose average effect is per unit. If "
-        "they are the labels of arms, list it under --categorical."
-    )
-    return Notice("read_as_dose", message)
-
-
-def _gathered(image: Column) -> Notice:
-    side = image.values.shape[1]
-    message = (
-        f"The {side**2:,} columns {image.name} were read as a {side}×{side} image, row by row."
-    )
-    return Notice("read_as_image", message)
