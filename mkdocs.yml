@@ -57,14 +57,14 @@ nav:
   - Reference:
       - reference/python.md
       - reference/commands.md
-      - reference/json.md
+      - JSON: reference/json.md
       - reference/warnings.md
-      - reference/combinations.md
+      - What combines: reference/combinations.md
       - reference/stability.md
       - reference/glossary.md
   - Benchmarks:
       - Summary: benchmarks.md
-      - study.md
+      - The study: study.md
       - benchmarks/calibration.md
       - benchmarks/control.md
       - benchmarks/better_policies.md
