@@ -192,6 +192,12 @@ def irregular_steps(faulty):
 
 
 @case
+def unused_dates(faulty):
+    date = pd.Timestamp("2024-01-01") + pd.to_timedelta(ROWS + faulty * (ROWS // 4), "D")
+    return ivope.load_logs(step_table().assign(date=date).drop(columns=["step", *NEXT]))
+
+
+@case
 def lasting_effects(faulty):
     episode, step = np.divmod(np.arange(1500), 5)
     noise, own = draws(2, 1500)
@@ -662,6 +668,12 @@ def covariate_after_action(faulty):
 def repeated_rows(faulty):
     table = offers() if faulty else offers(x=lambda t: t.x.round())
     return valued(pd.concat([table, table]))
+
+
+@case
+def columns_in_order(faulty):
+    names = {"p_0": "p_control", "p_1": "p_treated"} if faulty else {}
+    return valued(offers(p_0=0.5, p_1=0.5).rename(columns=names))
 
 
 @case

@@ -10,6 +10,7 @@ from ivope.api.states import States
 from ivope.auto.episodes import Auto
 from ivope.auto.learning import shared_fits
 from ivope.auto.returns.statistics import ReturnsAuto
+from ivope.checks import empty_covariates
 from ivope.checks.findings import Findings
 from ivope.checks.steps import check_steps
 from ivope.data import Logs
@@ -18,6 +19,7 @@ from ivope.data.logs.archive import Archive
 from ivope.data.logs.named import in_columns
 from ivope.data.logs.segments import Segments
 from ivope.data.policies.policy import Policy
+from ivope.data.tables.matching import check_match
 from ivope.data.trees import Tree
 from ivope.estimands.base import Estimation
 from ivope.estimands.policy_value import PolicyValue
@@ -111,9 +113,13 @@ class Job:
                 sweep = Sweep(*facts, runner.progress, client, self._steps(policy))
                 sweep = sweep.then(partial(Logs.of_metric, name=str(metric))) if k else sweep
             given = check_steps(problem) + Findings.of([*logs.notices, *problem.policy.notices])
+            if self.states.are_plain(policy):
+                sums = self.discount, self.horizon
+                given += empty_covariates.check_episodes(problem.episodes, acting, *sums)
             given.measured |= {"history": history} if history or self.states.given else {}
             if policy.logged and policy.logged.columns:
                 given.measured["policy_columns"] = policy.logged.columns
+                given += Findings.of(() if logs.heads else check_match(policy.logged.columns))
             value = PolicyValue(
                 problem=problem,
                 sweep=sweep,

@@ -99,7 +99,7 @@ def _balance(arms: Arms, ratios: np.ndarray) -> dict[str, dict[str, Any]]:
             spread = np.sqrt(means((values - before[got]) ** 2, sampled).mean()) or values.std()
             gaps = {"before": before, "after": means(values, weighted)}
             balance[name] = {
-                when: float((x[1] - x[0] if count == 2 else np.ptp(x)) / spread)
+                when: float((x[1] - x[0] if count == 2 else np.ptp(x)) / (spread or 1))
                 for when, x in gaps.items()
             }
     return balance

@@ -10,6 +10,7 @@ from ivope.checks.findings import Findings
 from ivope.checks.leaks import check_leak
 from ivope.core.rows import chunks
 from ivope.data.policies.table import OTHER, TablePolicy
+from ivope.data.tables.matching import check_match
 from ivope.data.tables.table import Table
 from ivope.inference.units import Units
 from ivope.nuisance import Columns
@@ -76,7 +77,9 @@ def check_policy(table: Table, policy: TablePolicy, seed: int) -> Findings:
     if isinstance(policy.source, str):
         outcomes = np.nan_to_num(table.outcome.values[rows], nan=table.outcomes.mean())
         found += check_leak(policy.name, columns, taken, outcomes, chosen)
-        found.measured |= {"policy_columns": own} if (own := policy.column_actions()) else {}
+        if matched := policy.column_actions():
+            found.measured["policy_columns"] = matched
+            found += Findings.of(() if table.heads else check_match(matched))
     return found
 
 

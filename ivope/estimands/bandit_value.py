@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from ivope.checks import extrapolation
+from ivope.checks import empty_covariates, extrapolation
 from ivope.checks.categories import check_categories, left_by_categories, surely
 from ivope.checks.findings import MATERIAL, Findings
 from ivope.checks.table_support import check_policy
@@ -152,6 +152,7 @@ class _WeightedRows(Weighting):
         scaled = scaled / (scaled.mean() or 1)
         left = left_by_categories(table, scaled - units.row_weights, scaled * errors)
         doubts = _check_labels(table) + check_categories(left) + Findings(biases=surely(left))
+        doubts += empty_covariates.check_bandit(table, sample.ratios)
         return found._replace(findings=found.findings + doubts)
 
     def _estimated(self, runner: Runner) -> np.ndarray:

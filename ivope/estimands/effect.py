@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Self, cast
 
 import numpy as np
 
-from ivope.checks import balance, extrapolation, missing
+from ivope.checks import balance, empty_covariates, extrapolation
 from ivope.checks.adoption import check_adoption
 from ivope.checks.few_groups import ClusterNoise
 from ivope.checks.findings import Findings
@@ -155,7 +155,7 @@ class TreatmentEffect(FittedAverage):
 
     def check(self, runner: Runner) -> Findings:
         found, table = super().check(runner), self.table
-        found += missing.check_covariates(table) + check_adoption(table)
+        found += empty_covariates.check_effect(table) + check_adoption(table)
         if self.at is not None:
             # The ends of a default grid may be thin, while the mean slope is over logged rows.
             decisive = self.chosen or any(term.arms for term in self.terms)

@@ -100,6 +100,11 @@ def test_an_action_is_found_anywhere_in_a_name(names, actions, places):
         ("mail_prob other_prob", "gift mail"),
         ("p_mail p_no_mail", "control mail"),
         ("p_1 p_0", "gift mail"),
+        ("p_5 p_10", "10% 5%"),
+        ("p_treat p_ctrl", "control treatment"),
+        ("p_B p_A", "arm_A arm_B"),
+        ("p_yes p_no", "N Y"),
+        ("p_freeShipping p_cashBack", "cash_back free_shipping"),
         ("p_5 p_10 p_20", "10 20 30"),
         ("mail_not_gift gift_not_mail", "gift mail"),
     ],
@@ -115,6 +120,12 @@ def test_a_bandit_shows_its_match():
     assert result.value == pytest.approx(0.9 * 20 + 0.1 * 10)
     assert result.diagnostics["policy_columns"] == {"mail_prob": "mail", "gift_prob": "gift"}
     assert "`mail_prob` for mail, `gift_prob` for gift" in result.summary()
+
+
+def test_columns_that_are_taken_in_order_warn_on_episodes():
+    for names, warned in (("p_treated,p_control", True), ("p_no,p_yes", False)):
+        table = steps(**dict.fromkeys(names.split(","), 0.5))
+        assert ("columns_in_order" in codes(weighted(table, f"columns:{names}").warnings)) == warned
 
 
 def test_true_and_false_are_matched_on_episodes():
@@ -282,6 +293,16 @@ def test_monthly_files_are_one_log(second, repeated, options):
     assert codes(logs.notices) - {"no_terminals"} == ({"overlapping_files"} if repeated else set())
 
 
+def test_monthly_files_may_write_an_id_as_a_float():
+    archive = archived([WEEKS[:30], WEEKS[30:].astype({"user": float})], BY_DAY)
+    assert archive.counts["episodes"] == 10
+
+
+def test_monthly_files_that_each_mark_a_cut_are_in_doubt():
+    table = WEEKS.assign(truncated=WEEKS.week % 3 == 2)
+    assert "shared_ids" in codes(archived([table[:30], table[30:]], BY_DAY).sample.notices)
+
+
 def test_monthly_files_may_differ_in_format_and_in_their_codes():
     table = WEEKS.assign(obs=np.where(WEEKS.week < 2, "02134", "10001"))
     table[40:].astype({"obs": int}).to_parquet("last.parquet")
@@ -309,6 +330,7 @@ def test_a_row_of_joined_files_can_be_found():
         (WEEKS[30:].assign(user=WEEKS.user + 10), BY_DAY, False),
         (WEEKS[30:].assign(week=WEEKS.week - 3), BY_WEEK, True),
         (WEEKS[30:], {"episode_column": "user"}, True),
+        (WEEKS[30:].assign(user=WEEKS.user.map("{:03}".format)), BY_DAY, True),
     ],
 )
 def test_files_with_episodes_of_their_own_stay_apart(second, options, warned):

@@ -71,6 +71,14 @@ def test_a_reset_within_the_ending_step_spends_no_row(task, absent):
     assert "reset_rows" not in codes(logs)
 
 
+@pytest.mark.parametrize("told", [None, "skip"])
+@pytest.mark.parametrize("task", TASKS)
+def test_a_wrapper_may_shift_the_rewards_of_resets(task, told):
+    arrays, spent = one_environment(task)
+    logs = load_logs(arrays | {"rewards": arrays["rewards"] - 0.01}, after_termination=told)
+    assert logs.dropped[resets.DROPPED] == spent.sum()
+
+
 def test_arrays_with_an_axis_of_environments():
     arrays, spent = collected("dense rewards")
     logs = load_logs(arrays)

@@ -110,6 +110,29 @@ def test_an_empty_confounder_widens_the_interval():
     assert (holds(found, 2), found.grade) == (True, "rough")
 
 
+@pytest.mark.parametrize("confounds", [True, False])
+def test_an_empty_confounder_keeps_a_harmful_policy_from_shipping(confounds):
+    rng, episode = np.random.default_rng(0), np.arange(8000) // 2
+    sick = rng.integers(2, size=8000)
+    action = 1 * (rng.random(8000) < 0.5 + confounds * 0.6 * (sick - 0.5))
+    table = pd.DataFrame({"episode": episode, "action": action, "terminal": [0, 1] * 4000})
+    table["reward"] = rng.normal(3 * sick - 0.2 * action)
+    table["obs"] = np.where(rng.random(8000) < 0.3, np.nan, sick)
+
+    def treat(x):
+        return np.ones(len(x), int)
+
+    roles = {"outcome": "reward", "treatment": "action", "covariates": "obs"}
+    bandit = ivope.evaluate_bandit(table, treat, **roles)
+    episodes = ivope.evaluate(table, treat, horizon=2)
+    assert ("missing_covariates" in codes(episodes)) == confounds
+    for found, truth in ((bandit, 1.3), (episodes, 2.6)):
+        assert (found.value > 1.1 * truth) == confounds
+        assert found.interval[0] < truth < found.interval[1]
+        assert (found.diagnostics.get("empty_covariates_error", 0) > 0.05) == confounds
+        assert found.decision["verdict"] != "ship"
+
+
 def panel(treated, named=False):
     rng, (unit, year) = np.random.default_rng(0), np.divmod(np.arange(480), 8)
     table = pd.DataFrame({"unit": unit, "year": year, "y": rng.normal(size=480)})

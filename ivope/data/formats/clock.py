@@ -1,11 +1,15 @@
 """The column of a step table that orders its rows: step numbers or times."""
 
+import re
+from collections.abc import Iterable
+
 import numpy as np
 import pandas as pd
 
 from ivope.data.tables import cells
-from ivope.errors import InputError
+from ivope.errors import InputError, Notice
 
+_DATE = re.compile(r"\d{4}-\d\d-\d\d")
 _ZONED = r".*\d[T ]\d[\d:.,]*\s*(?:Z|[-+]\d\d(?::?\d\d)?)\s*"
 
 
@@ -38,6 +42,27 @@ def read(frame: pd.DataFrame, name: str, role: str) -> dict[str, np.ndarray]:
         return {role: cells.numeric_column(frame, name)}
     except InputError as error:
         raise InputError(f"{error} {example}") from error
+
+
+def check_unused(frame: pd.DataFrame, names: Iterable[str], episode: np.ndarray) -> list[Notice]:
+    """Warns of a column of dates by which the rows are not the consecutive steps they seem."""
+    order = np.argsort(episode, kind="stable")
+    inside = np.diff(episode[order]) == 0
+    for name in names if inside.any() else ():
+        column = frame[name]
+        if column.dtype.kind != "M" and not _DATE.match(str(column.iloc[0])):
+            continue
+        times = pd.to_datetime(column, format="ISO8601", utc=True, errors="coerce")
+        strides = np.diff(_elapsed(times, times)[order])[inside] if not times.hasnans else None
+        # A date that repeats within an episode, such as that of a purchase, is no clock.
+        if strides is not None and strides.all() and np.ptp(strides) > abs(strides).min() / 2:
+            message = (
+                f"The rows of each episode were taken for consecutive steps, but by the dates in "
+                f"`{name}` they have gaps or are out of order. If it dates the steps, name it with "
+                "--time-column."
+            )
+            return [Notice("unused_dates", message)]
+    return []
 
 
 def _calendar(numbers: np.ndarray) -> np.ndarray | None:

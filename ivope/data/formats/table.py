@@ -97,9 +97,12 @@ def read(
         found["treatment_proxies"] = proxies.from_table(frame, further)
         roles = roles | {"treatment_proxies": further}
     used = {name for names in roles.values() for name in names}
+    unused = [name for name in frame.columns if name not in used]
+    if "episode" in found and not found.keys() & {"step", "time", "next_observations"}:
+        unread += clock.check_unused(frame, unused, found["episode"])
     steps = arrays.with_roles(
         found | {"rewards": metrics[roles["rewards"][0]]},
-        roles | {"unused": [name for name in frame.columns if name not in used]},
+        roles | {"unused": unused},
         rows=frame.index.to_numpy(),
         row_name="line {}" if frame.index.name == "line" else Steps.row_name,
         layout=None,

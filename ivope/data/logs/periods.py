@@ -28,7 +28,9 @@ class _File(NamedTuple):
 
     @property
     def ids(self) -> pd.Series:
-        return _labels(self.frame[self.roles["episode"][0]])
+        """pandas writes the id 17 as 17.0 in a file where that column has had an empty cell."""
+        found = _labels(self.frame[self.roles["episode"][0]])
+        return found.str.replace(r"^(\d+)\.0$", r"\1", regex=True)
 
 
 def as_one_log(
@@ -48,9 +50,18 @@ def as_one_log(
     Raises:
         InputError: If the files disagree about a step.
     """
-    ids = [_hashes(file.ids.unique()) for file in _files(paths, options)]
-    distinct, times = np.unique(np.concatenate([np.zeros(0, np.uint64), *ids]), return_counts=True)
-    if not len(shared := distinct[times > 1][:_JUDGED_IDS]):
+    ids, unpadded = [], []
+    for file in _files(paths, options):
+        ids.append(_hashes(own := file.ids.drop_duplicates()))
+        unpadded.append(_hashes(own.str.lstrip("0").unique()))
+    count, alike = len(shared := _in_several(ids)), len(_in_several(unpadded))
+    if alike > count == 0:
+        message = (
+            f"{alike:,} ids are in several files but for their leading zeros, as 017 and 17 are. "
+            "They were taken for different episodes. If they are the same, write them alike."
+        )
+        return None, (Notice("shared_ids", message),)
+    if not len(shared := shared[:_JUDGED_IDS]):
         return None, ()
     some = [
         file._replace(frame=file.frame[np.isin(_hashes(file.ids), shared)])
@@ -60,10 +71,14 @@ def as_one_log(
     rows, roles = _compared(some), some[0].roles
     again, differs = rows["again"].sum(), rows["differs"].sum()
     clock = next(iter(roles.get("step", roles.get("time", ()))), None)
-    ended = rows.groupby(["file", "id"])["ends"].any().mean()
+    flags = rows.groupby(["file", "id"])[["terminals", "timeouts"]].any()
+    ended = flags.any(axis=1).mean()
     if (differs > again / 2 and _restart(rows, clock)) or (not again and ended == 1):
-        is_counter = roles["episode"][0].lower() in arrays.KEYS["episode"] and clock
-        return None, () if is_counter or ended > 0.5 else (_kept_apart(roles, (times > 1).sum()),)
+        if roles["episode"][0].lower() in arrays.KEYS["episode"] and clock:
+            return None, ()
+        if not again and flags["terminals"].mean() < 0.5 and not _restart(rows, clock):
+            return None, (_cut_in_each(roles, count),)
+        return None, () if ended > 0.5 else (_kept_apart(roles, count),)
     if not alone:
         raise InputError(
             "Some step tables share episodes, and can't be joined beside logs of another format. "
@@ -104,6 +119,12 @@ def _hashes(labels: Any) -> np.ndarray:
     return pd.util.hash_array(np.asarray(labels, object))
 
 
+def _in_several(hashes: Sequence[np.ndarray]) -> np.ndarray:
+    every = np.concatenate([np.zeros(0, np.uint64), *hashes])
+    distinct, times = np.unique(every, return_counts=True)
+    return distinct[times > 1]
+
+
 def _compared(files: Sequence[_File]) -> pd.DataFrame:
     """For each row, whether an earlier file has its step `again`, and whether that `differs`."""
     parts = []
@@ -112,11 +133,13 @@ def _compared(files: Sequence[_File]) -> pd.DataFrame:
         own = pd.DataFrame({"file": k, "line": frame.index, "id": file.ids.to_numpy(), "when": ""})
         for name in roles.get("step", roles.get("time", ())):
             own["when"] = _labels(codes.as_numbers(frame[[name]], [name])[name]).to_numpy()
-        own["turn"], own["ends"] = own.groupby(["id", "when"]).cumcount(), False
-        for name in roles.get("terminals", []) + roles.get("timeouts", []):
-            with reading(file.path, "a step table"):
-                flags = cells.numeric_column(frame, name, allow_missing=True)
-            own["ends"] |= arrays.terminations(flags, name)
+        own["turn"] = own.groupby(["id", "when"]).cumcount()
+        for role in ("terminals", "timeouts"):
+            own[role] = False
+            for name in roles.get(role, ()):
+                with reading(file.path, "a step table"):
+                    flags = cells.numeric_column(frame, name, allow_missing=True)
+                own[role] |= arrays.terminations(flags, name)
         parts.append(own)
     rows, step = pd.concat(parts, ignore_index=True), ["id", "when", "turn"]
     rows["again"], rows["cells"] = rows.duplicated(step), np.uint64(0)
@@ -148,6 +171,15 @@ def _kept_apart(roles: table.Names, count: int) -> Notice:
         f"{count:,} ids in `{roles['episode'][0]}` are in several files, but no steps or times go "
         "on from one file to the next, so each file was taken to have episodes of its own. If "
         "they do go on, name a column of dates with --time-column. If not, use distinct ids."
+    )
+    return Notice("shared_ids", message)
+
+
+def _cut_in_each(roles: table.Names, count: int) -> Notice:
+    message = (
+        f"{count:,} ids in `{roles['episode'][0]}` go on from one file to the next, but each file "
+        "marks their last rows as truncated, so each was taken to have episodes of its own. If "
+        "they are the same episodes, remove those marks. If not, use distinct ids."
     )
     return Notice("shared_ids", message)
 
@@ -188,11 +220,13 @@ def _by_role(file: _File) -> dict[str, set[str]]:
 def _stacked(files: Sequence[_File]) -> tuple[pd.DataFrame, str]:
     """The tables end to end, and a sentence that says how their rows are numbered there."""
     text = {n for file in files for n in file.frame if codes.holds_codes(file.frame[n])}
-    text.update(files[0].roles["episode"])
     offsets = np.cumsum([0, *(file.frame.index[-1] + 1 for file in files[:-1])])
     parts = []
-    for (_, frame, _), offset in zip(files, offsets, strict=True):
-        own = {n: _labels(frame[n]).where(frame[n].notna()) for n in text.intersection(frame)}
+    for file, offset in zip(files, offsets, strict=True):
+        frame = file.frame
+        own = {n: _labels(frame[n]) for n in text.intersection(frame)}
+        own[file.roles["episode"][0]] = file.ids
+        own = {n: labels.where(frame[n].notna()) for n, labels in own.items()}
         parts.append(frame.assign(**own).set_axis(frame.index + offset))
     added = ", ".join(f"{k:,} for {file.path}" for file, k in zip(files, offsets, strict=True))
     return pd.concat(parts), f"The files were read as one table: from a row's number, take {added}."

@@ -25,32 +25,42 @@ def resolve(steps: Steps, told: bool, time_limit: int | None) -> Steps:
     after = _after_endings(steps, time_limit)
     # A piece of a streamed file begins after an ending of the piece before.
     after[0] = told and steps.table is None and steps.rows.min() > 0
-    spent = after & (steps.rewards == 0) & ~steps.terminals
+    idle = _idle_reward(steps.rewards[after]) if told or steps.next_observations is not None else 0
+    spent = after & (steps.rewards == idle) & ~steps.terminals
     if 2 * spent.sum() >= after.sum() and steps.next_observations is not None:
         spent[1:] &= _holds_a_final_observation(steps, spent, after)[1:]
+    rows, signs = np.flatnonzero((spent & ~steps.timeouts)[:-1]), []
+    if len(rows) >= 3 and _others_begin_environments(after, spent):
+        shifted = replace(steps, rewards=steps.rewards - idle)
+        some = rows[:: 1 + len(rows) // _MOST]
+        signs = _signs(shifted, some, int(np.sum(after & ~spent)), time_limit)
+    if idle and not signs:  # True starts often earn one fixed reward too.
+        spent = after & (steps.rewards == 0) & ~steps.terminals
     if told and 2 * spent.sum() < after.sum():
         raise InputError(
             "--after-termination skip leaves out the row of a reset, which has the final "
             f"observation, a reward of 0 and no ending. {np.sum(after & ~spent):,} of the "
             f"{after.sum():,} rows after an ending are not so, first {steps.where(after & ~spent)}"
-            ". Drop the flag."
+            ". Drop the flag or, if a wrapper gave the resets a reward, set those to 0."
         )
     if told:
         return _without(steps, spent)
-    rows = np.flatnonzero((spent & ~steps.timeouts)[:-1])
-    if len(rows) < 3 or not _others_begin_environments(after, spent):
-        return steps
-    signs = _signs(steps, rows[:: 1 + len(rows) // _MOST], int(np.sum(after & ~spent)), time_limit)
     if not signs:
         return steps
     is_plain = len(signs) > 1
     message = (
         f"{spent.sum():,} rows after an ending, first {steps.where(spent)}, seem to be spent on a "
-        "reset, as in gymnasium's vector environments: they earn 0 and end nothing, and "
+        f"reset, as in gymnasium's vector environments: they earn {idle:g} and end nothing, and "
         f"{'; '.join(signs)}. They were {'left out' if is_plain else 'still taken for starts'}. "
         "Pass --after-termination skip if they are resets, or restart if they are starts."
     )
     return (_without(steps, spent) if is_plain else steps).noting("reset_rows", message)
+
+
+def _idle_reward(rewards: np.ndarray) -> float:
+    """What most of some rows earn. For resets that is 0, unless a wrapper has shifted it."""
+    values, counts = np.unique(rewards, return_counts=True)
+    return values[counts.argmax()] if 2 * counts.max(initial=0) > max(len(rewards), 2) else 0
 
 
 def _after_endings(steps: Steps, time_limit: int | None) -> np.ndarray:

@@ -170,6 +170,15 @@ class Schema:
         pairs = zip(self.variables, self._blocks(observations) if self.coded else [], strict=False)
         return {v.name: int(block[:, -1].sum()) for v, block in pairs if v.gaps}
 
+    def columns(self, observations: np.ndarray) -> list[Column]:
+        """Observations as the columns of a table, in which an empty cell is missing again."""
+        found = []
+        for variable, block in zip(self.variables, self._blocks(observations), strict=True):
+            empty, levels = (block[:, -1] > 0.5) & variable.gaps, (*map(label, variable.levels),)
+            values = np.where(empty, *((-1, block.argmax(1)) if levels else (np.nan, block[:, 0])))
+            found.append(Column(variable.name, values, levels))
+        return found
+
     def _blocks(self, observations: np.ndarray) -> list[np.ndarray]:
         ends = np.cumsum([variable.width for variable in self.variables])[:-1]
         return np.split(observations.reshape(len(observations), -1), ends, axis=1)

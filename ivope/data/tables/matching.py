@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 
 from ivope.data.names import listed
-from ivope.errors import InputError
+from ivope.errors import InputError, Notice
 
 _TRUTHS = (("0", "false", "no"), ("1", "true", "yes"))
 _NUMBER = re.compile(r"-?\d+(?:\.\d+)?")
@@ -19,6 +19,24 @@ def match_actions(names: Sequence[str], actions: Sequence[str]) -> list[int]:
     taken in order, unless a name says otherwise. Columns for actions that were never logged get
     the places after the last.
     """
+    return _matched(names, actions)[0]
+
+
+def check_match(matched: Mapping[str, str]) -> list[Notice]:
+    """Warns if the action that each column is read for rests on their order alone."""
+    names, actions = [*matched], [*dict.fromkeys(matched.values())]
+    if len(actions) < len(names) or _are_counted(names) or _matched(names, actions)[1]:
+        return []
+    pairs = listed(f"`{name}` for {action}" for name, action in matched.items())
+    message = (
+        f"The names of the policy's columns don't say which action each is for, so they were taken "
+        f"in order: {pairs}. Put each action's name in its column's, such as p_{actions[0]}."
+    )
+    return [Notice("columns_in_order", message)]
+
+
+def _matched(names: Sequence[str], actions: Sequence[str]) -> tuple[list[int], bool]:
+    """The places, and whether the names gave them."""
     tidy = _plain if len({*map(_plain, actions)}) == len({*actions}) else str
     known = {tidy(action): k for k, action in enumerate(actions)}
     truths = [next((words for words in _TRUTHS if action in words), ()) for action in known]
@@ -28,9 +46,9 @@ def match_actions(names: Sequence[str], actions: Sequence[str]) -> list[int]:
     found = _best_pairs(mentions)
     if len(found) in (len(names), len(actions)):
         spare = iter(range(len(actions), len(names)))
-        return [found[k] if k in found else next(spare) for k in range(len(names))]
-    if len(names) == len(actions) and _may_be_in_order(names, mentions, found):
-        return list(range(len(names)))
+        return [found[k] if k in found else next(spare) for k in range(len(names))], True
+    if len(names) == len(actions) and _may_be_in_order(names, actions, mentions, found):
+        return list(range(len(names))), False
     raise InputError(
         f"The columns ({listed(names)}) don't match the actions ({listed(actions)}). Give "
         f"a column for each action, with that action's name in its own, such as p_{actions[0]}."
@@ -95,16 +113,35 @@ def _best(scores: Mapping[int, tuple[int, int]]) -> int | None:
     return best[0] if len(best) == 1 else None
 
 
+def _are_counted(names: Sequence[str]) -> bool:
+    return numbers_in(names) in ([*range(len(names))], [*range(1, len(names) + 1)])
+
+
+def _own_parts(names: Sequence[str]) -> list[str]:
+    """The letters and digits of each name, without the first and last words that all share."""
+    words = [re.findall(r"[^\W_]+", name.casefold()) for name in names]
+    for end in (0, -1):
+        while all(len(each) > 1 and each[end] == words[0][end] for each in words):
+            words = [each[1:] if end == 0 else each[:-1] for each in words]
+    return ["".join(each) for each in words]
+
+
 def _may_be_in_order(
     names: Sequence[str],
+    actions: Sequence[str],
     mentions: Sequence[Mapping[int, object]],
     found: Mapping[int, int],
 ) -> bool:
     numbers, places = numbers_in(names), list(range(len(names)))
-    if numbers in (places, [k + 1 for k in places]):  # The columns are counted, not named.
+    if _are_counted(names):
         return True
     if numbers != sorted(numbers):
         return False
+    parts = _own_parts(actions)
+    for k, own in enumerate(_own_parts(names)):  # One may be short for the other, as Y for yes.
+        like = [j for j, x in enumerate(parts) if x.startswith(own) or own.startswith(x)]
+        if like and k not in like:
+            return False
     # One action that every name holds, such as the 1 of `v1`, says nothing.
     shared = set(places).intersection(*mentions)
     named = [own.keys() - (shared if len(shared) == 1 else ()) for own in mentions]
