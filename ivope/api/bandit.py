@@ -6,6 +6,7 @@ from typing import Any
 
 from ivope.api import arguments
 from ivope.api.compatibility import refuse_conflicts, refuse_unknown
+from ivope.auto.bandits import BanditAuto
 from ivope.auto.tables import reference_for
 from ivope.data.logs.loading import CSV_OPTIONS
 from ivope.data.policies.binding import is_columns
@@ -138,7 +139,7 @@ def evaluate_bandit(
         raise InputError(arguments.ODDS_NEED_CHOICES)
     bound = [TablePolicy.of(each, name, tables[0]) for name, each in named]
     policies = dict(zip(unique_names(each.name for each in bound), bound, strict=True))
-    rule = rule.among([data.outcome.name for data in tables], ()).against(list(policies))
+    rule = rule.among([x.outcome.name for x in tables], (), tables[0].names).against(list(policies))
 
     def valued(data: Table, runner: Runner) -> dict[str, list[Estimation]]:
         estimators, own = [choice.estimator for choice in choices], policies.items()
@@ -146,7 +147,8 @@ def evaluate_bandit(
             base = None if rule.baseline is None else policies[rule.baseline].on(data)
             bounds: dict[str, Any] = {"sensitivity": sensitivity, "baseline": base}
             values = {name: BanditValue(table=data, policy=x.on(data), **bounds) for name, x in own}
-            return {name: estimate(each, estimators, None, runner) for name, each in values.items()}
+            auto = BanditAuto()
+            return {name: estimate(each, estimators, auto, runner) for name, each in values.items()}
         bridged = {
             name: ProxyValue(table=data, policy=each.on(data), level=level, seed=runner.seed)
             for name, each in own

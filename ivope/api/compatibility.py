@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from ivope.errors import InputError
 from ivope.methods.parts.settings import nearest
+from ivope.methods.registry import BELLMAN_METHODS, TABLE_METHODS
 
 
 class Rule(NamedTuple):
@@ -118,10 +119,10 @@ RULES = (
 )
 
 
-def refuse_conflicts(command: str, methods: Iterable[str], features: Mapping[str, Any]) -> None:
+def refuse_conflicts(command: str, methods: Collection[str], features: Mapping[str, Any]) -> None:
     """Takes the arguments that were given, by keyword, and other features by their words."""
     present = {f"the method {name}" for name in methods}
-    if not present & {f"the method {name}" for name in ("auto", "dr", "ips", "snips")}:
+    if {*methods} <= {*BELLMAN_METHODS}.union(*TABLE_METHODS.values()):
         present.add("methods that fit no nuisance model")
     for name, value in features.items():
         empty = isinstance(value, str | list | tuple) and not value

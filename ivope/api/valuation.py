@@ -78,7 +78,8 @@ class Valuation:
         if horizon is None:
             check_discount(discount, logs)
         self._rewards = _rewards(logs)
-        self.rule = rule.among(self._rewards, [each.name for each in statistics])
+        unused = logs.origin.get("unused", ())
+        self.rule = rule.among(self._rewards, [each.name for each in statistics], unused)
         segments = None if call.by is None else segments_of(logs, call.by)
         if segments:  # The sample may lack some of the labels.
             sizes = {label: n for (kind, label), n in archive.totals.items() if kind == "segment"}
@@ -181,13 +182,6 @@ def _with_required(
         named, unused = _rewards(archive.sample), archive.sample.origin.get("unused", ())
         if more := [x for x in rule.unlisted(named) if x in unused and x not in STATISTICS]:
             archive = read(options | {"reward_column": [*named, *more]})
-    for name in (
-        {*rule.unlisted(named)} & {*STATISTICS} & {*archive.sample.origin.get("unused", ())}
-    ):
-        raise InputError(
-            f"--require names `{name}`, which is both a column and a statistic of the returns. "
-            "List the column under --reward-column if you mean it, and otherwise rename it."
-        )
     return archive
 
 

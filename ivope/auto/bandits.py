@@ -1,5 +1,7 @@
 """The default estimator for a bandit without proxies."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from ivope.checks.confounding import check_confounding
@@ -39,6 +41,11 @@ class BanditAuto(DoublyRobust):
         return weighted.holding("dr", own)
 
     def estimate(self, estimand: WeightedValue, runner: Runner) -> Estimation:
+        """All that it finds is about the logs, so it holds for any method that it checks."""
+        found = self._tested(estimand, runner)
+        return replace(found, limits=found.findings)
+
+    def _tested(self, estimand: WeightedValue, runner: Runner) -> Estimation:
         found, logs = super().estimate(estimand, runner), estimand.weighting
         weights = logs.weights(self.estimate_propensities, self.kernel_width, runner)
         residuals, units = logs.residuals(runner), weights.sample.units

@@ -62,7 +62,7 @@ def robustness_value(problem: TableProblem, fit: Line, contrast: dict[str, float
     if not (variance := row @ fit.unadjusted @ row) > 0:
         return None
     square = (row @ fit.function.theta) ** 2 / variance / fit.spare
-    return float((np.sqrt(square**2 + 4 * square) - square) / 2)
+    return float(2 * np.sqrt(square) / (np.sqrt(square) + np.sqrt(square + 4)))
 
 
 class ReducedForm:

@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 LEVELS = (np.arange(200) + 0.5) / 200  # Those at which a distribution's quantiles are kept.
+_ROUNDING = 1e-6
 _TRIALS, _MOST_PATHS = 64, 4000  # Budgets of time.
 
 
@@ -66,8 +67,10 @@ class Statistic:
 
     def __call__(self, paths: Paths) -> np.ndarray:
         """Its value in each replicate."""
-        if self.is_chance:
-            return paths.mean(paths.failed if self.name == "failure" else paths.returns < self.at)
+        if self.name == "failure":
+            return paths.mean(paths.failed)
+        if self.name == "below":  # Three rewards of 0.7 aren't below 2.1, even in single precision.
+            return paths.mean(paths.returns < self.at - _ROUNDING * np.abs(paths.returns).mean())
         gains = paths._replace(returns=self.sign * paths.returns)
         edge = gains.quantiles(np.array([self.at]))
         # Rockafellar and Uryasev's (2000) form also holds where many returns equal the quantile.

@@ -5,10 +5,11 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+import numpy as np
 from scipy import special
 
 from ivope.estimands.base import Estimation
-from ivope.inference.answer import Answer, beyond, combination
+from ivope.inference.answer import Answer, Variance, combination
 from ivope.inference.sensitivity.shifts import Shift
 from ivope.inference.simultaneous import joint_level
 from ivope.results.rule import VALUE, Requirement, ShippingRule
@@ -68,15 +69,26 @@ class _Condition(NamedTuple):
         """How many times the logs would settle it if the estimate held, or None if none would."""
         if self.confounded:
             return None
-        slack = self.slack if self.slack.value > 0 else self.hoped
-        z = float(special.ndtri((1 + level) / 2))
-        others = (abs(x.value - slack.value) + z * x.bias for x in slack.alternatives.values())
-        left = beyond(slack.value, max([z * slack.bias, *others]))
-        if left == 0:
-            return None
-        low, high = replace(slack, alternatives={}).interval(level)
-        noise = beyond(slack.value - low if slack.value > 0 else high - slack.value, z * slack.bias)
-        return max((noise * (1 + float(special.ndtri(_POWER)) / z) / left) ** 2, 1.2)
+        side = 0 if self.slack.value > 0 else 1
+        # The estimate moves too, so for that chance of success it must stand further off.
+        further = 1 + float(special.ndtri(_POWER) / special.ndtri((1 + level) / 2))
+        for times in np.geomspace(1.2, _MOST_GROWTH, 100):
+            end = _grown((self.slack, self.hoped)[side], times, further).interval(level)[side]
+            if end < 0 if side else end > 0:
+                return float(times)
+        return None
+
+
+def _grown(answer: Answer[float], times: float, further: float) -> Answer[float]:
+    """The answer from so many times the logs, with its sampling noise taken `further`."""
+    (size, freedom, third), scale = answer.variance, further / math.sqrt(times)
+    return replace(
+        answer,
+        scores={},
+        pooled=Variance(size * scale**2, freedom, third * scale**3),
+        unseen=(answer.unseen[0] / times, answer.unseen[1] / times),
+        alternatives={k: _grown(x, times, further) for k, x in answer.alternatives.items()},
+    )
 
 
 class _Judged(NamedTuple):
@@ -186,7 +198,9 @@ class _Verdict:
         usable = {name: x for name, x in judged.items() if x.conditions}
         ranked = sorted(usable, key=lambda name: -usable[name].conditions[0].slack.value)
         every = [each.slack for x in usable.values() for each in x.conditions]
-        joint = joint_level(every, self.level)
+        # A policy that fails the rule ships only if the one condition that it fails seems to hold.
+        # So Bonferroni's bound over the candidates is enough, however many conditions each has.
+        joint = min(joint_level(every, self.level), 1 - (1 - self.level) / max(len(usable), 1))
         among = f" That allows for trying {len(usable)} candidates." * (len(usable) > 1)
         for name in (n for n in ranked if all(x.shown(joint) for x in usable[n].conditions)):
             shown = "; ".join(self.said(each, joint, -1) for each in usable[name].conditions)
@@ -224,7 +238,10 @@ class _Verdict:
         # To ship, every condition must be shown. To keep, one that is refuted is enough.
         place = (min if failing else max)(growths, key=growths.__getitem__)
         condition, growth = (failing or unsure)[place], growths[place]
+        kept = [x.requirement for x in usable[name].conditions if x.shown(joint)]
+        kept_to = " and ".join(map(str, filter(None, kept)))
         reason = f"Undecided on {name}: {self.said(condition, joint, 0)}.{among} "
+        reason += f"It does keep to {kept_to}. " * bool(kept_to)
         found: dict[str, Any] = {"settled_by": "more logs"}
         if growth <= _MOST_GROWTH:
             found["needed"] = int(float(f"{growth * self.size:.2g}"))
@@ -235,7 +252,7 @@ class _Verdict:
         elif condition.confounded:
             found["settled_by"] = "other logs"
             reason += (
-                "So much confounding could turn it either way, however large the logs. Only other "
+                "Those bounds leave it open either way, however large the logs. Only other "
                 "logs would settle it, in which the actions were drawn at random."
             )
         elif condition.slack.bias > condition.slack.stderr or condition.slack.alternatives:
@@ -247,8 +264,10 @@ class _Verdict:
         else:
             reason += (
                 f"That is so near the limit that {_MOST_GROWTH} times as many {self.unit} may not "
-                "settle it. If a small difference doesn't matter, say so with a margin."
+                "settle it."
             )
+            if condition.requirement is None:
+                reason += " If a small difference doesn't matter, say so with a margin."
         return self.fields("undecided", reason, name, usable[name]) | found
 
 

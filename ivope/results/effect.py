@@ -188,7 +188,8 @@ class Effect(Result[Curve], entry=Curve):
         for curve in self:
             if size == 2 and curve.effect is not None:
                 gap = " ".join(_estimate(curve.difference, curve.difference_interval, 1))
-                notes.append(f"By {curve.method}, the second point less the first is {gap}.")
+                first, second = self._point_names() or ("the first point", "the second")
+                notes.append(f"By {curve.method}, the change from {first} to {second} is {gap}.")
             notes += effect_text.fit_notes(curve.method, curve.diagnostics, self._interval)
         notes += segment_notes(self._named())
         return list(dict.fromkeys(notes + text.method_notes(self.results)))
@@ -238,6 +239,9 @@ class Effect(Result[Curve], entry=Curve):
             "seed": self.seed,
         }
 
+    def _point_names(self) -> list[str]:
+        return [", ".join(map(_cell, point)) for point in zip(*self.at.values(), strict=True)]
+
     def to_frame(self) -> "pd.DataFrame":
         """A row for each method and point, with its contrast against the first point.
 
@@ -252,7 +256,7 @@ class Effect(Result[Curve], entry=Curve):
             ]
             return pd.concat(named, ignore_index=True)
 
-        names = [", ".join(map(_cell, point)) for point in zip(*self.at.values(), strict=True)]
+        names = self._point_names()
 
         def rows(curve: Curve) -> pd.DataFrame:
             low, high = (None, None) if curve.interval is None else curve.interval.T

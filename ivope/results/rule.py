@@ -95,8 +95,28 @@ class ShippingRule:
         signs = {each.name: each.sign < 0 for each in self.requirements}
         return lower_is_better, *(signs.get(name, lower_is_better) for name in rewards[1:])
 
-    def among(self, rewards: Sequence[str], statistics: Sequence[str]) -> "ShippingRule":
-        """The rule with each requirement under the name that its numbers go by."""
+    def among(
+        self, rewards: Sequence[str], statistics: Sequence[str], columns: Collection[str]
+    ) -> "ShippingRule":
+        """The rule with each requirement under the name that its numbers go by.
+
+        `columns` are those of the table, of which a requirement might have meant one.
+        """
+        unread = {*map(str.lower, columns)} - {*map(str.lower, rewards)}
+        for each in self.requirements:
+            name = each.name.lower()
+            if name in unread and name in (VALUE, *statistics):
+                raise InputError(
+                    f"--require names `{each.name}`, which is both a column and a statistic of the "
+                    "first reward. List the column among the rewards or outcomes if you mean it, "
+                    "and otherwise rename it."
+                )
+            is_chance = name in {"failure", "below"} & {*statistics} and each.name not in rewards
+            if is_chance and not 0 <= each.limit <= 1:
+                raise InputError(
+                    f"--require has '{each}', but a chance lies from 0 to 1. For a percentage, "
+                    f"write {each.limit:g}%."
+                )
         known = {name.lower(): name for name in (VALUE, *statistics, *rewards)}
         for each in (each for each in self.requirements if each.name.lower() not in known):
             flag = {"below": "--below", "quantile": "--tail", "cvar": "--tail"}.get(each.name)

@@ -70,7 +70,7 @@ def sentences(found: Mapping[str, Any], what: str, conclusion: str, level: float
         times = np.format_float_positional(math.log(tipping, worth), 2, fractional=False, trim="-")
         lines.append(
             f"A hidden cause would have to be {times} times as strong as `{name}`, the strongest "
-            f"that you recorded, which is worth {worth:.3g}."
+            f"that you recorded, which moves the odds by a factor of {worth:.3g}."
         )
     return lines
 
@@ -102,9 +102,10 @@ def of_effect(result: Any) -> list[str]:
         if "sensitivity" in x
     ]
     for curve in (curve for curve in result if curve.robustness_value is not None):
+        which = f" ({next(iter(curve.average_effects))})" if len(curve.average_effects) > 1 else ""
         lines.append(
-            f"To erase the effect that {curve.method} finds, a hidden cause would have to explain "
-            f"{curve.robustness_value:.1%} of what the covariates leave of both the treatment and "
-            "the outcome. That is its robustness value."
+            f"To erase the effect{which} that {curve.method} finds, a hidden cause would have to "
+            f"explain {curve.robustness_value:.1%} of what the covariates leave unexplained in "
+            "both the treatment and the outcome. That is its robustness value."
         )
     return lines

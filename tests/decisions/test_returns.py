@@ -61,6 +61,25 @@ def test_a_tail_shows_the_noise_of_rewards(result):
         assert holds(found.cvar, returns[:10_000].mean(), 0.4 * returns.std())
 
 
+def test_a_tail_of_one_episode_allows_for_a_worse_one():
+    rewards = np.random.default_rng(0).permutation([[0, 1]] * 14 + [[1, 1]] * 86).ravel()
+    episode, step = np.divmod(np.arange(200), 2)
+    table = {"episode": episode, "obs": step, "action": 0, "reward": rewards, "terminated": step}
+    found = ivope.evaluate(pd.DataFrame(table), always(0), horizon=2, tail=0.01).cvar
+    assert (found["value"], found["grade"]) == (1, "rough")
+    assert found["interval"][0] < 0.1
+
+
+def test_a_return_that_equals_the_threshold_is_not_below_it():
+    returns = np.float32(0.7).astype(float) * np.array([2, 3, 4])
+    assert Statistic("below", 2.1).of(Paths.alike(returns, returns < 0)) == pytest.approx(1 / 3)
+
+
+def test_a_chance_is_limited_from_0_to_1():
+    with pytest.raises(ivope.InputError, match="write 5%"):
+        ivope.evaluate(gambles(50), always(0), require="failure<=5", **STEPS)
+
+
 def test_statistics_are_shown_stored_and_drawn(result, tmp_path):
     whole = result.to_dict()["results"][0]
     assert {"value", "interval", "grade"} <= whole["cvar"].keys() & whole["segments"]["0"][

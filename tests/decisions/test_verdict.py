@@ -100,6 +100,26 @@ def test_the_size_that_is_named_would_settle_it():
     assert made_up([0.0], rng, bias=0.2)["settled_by"] == "other logs"
 
 
+def test_the_size_that_is_named_allows_for_events_that_were_never_seen():
+    def verdict(rows):
+        return decided([2], shop(rows).assign(cost=0), require="cost<=0.002").decision
+
+    needed = verdict(300)["needed"]
+    assert [verdict(int(k * needed))["verdict"] for k in (0.7, 1.2)] == ["undecided", "ship"]
+
+
+def test_one_candidate_pays_nothing_for_its_requirements():
+    found = decided([2], margin=-0.66, require="cost<=20")
+    low, high = found.comparisons[0].interval
+    assert f"between {low:.4f} and {high:.4f}" in found.decision["reason"]
+    assert "It does keep to cost ≤ 20." in found.decision["reason"]
+
+
+def test_a_requirement_that_may_mean_a_column_is_refused():
+    with pytest.raises(ivope.InputError, match="both a column and"):
+        decided([0], shop().assign(value=1.0), require="value<=5")
+
+
 @pytest.mark.parametrize(
     ("options", "cause"),
     [

@@ -83,6 +83,11 @@ class _Samples:
         allowed = gaps[best] + 2 * tested[best].paths.returns.std() + self.mean.number.half_width
         return {name: x for name, x in tested.items() if gaps[name] <= allowed}
 
+    @property
+    def spread(self) -> float:
+        """The standard deviation of the policy's returns."""
+        return min(float(each.paths.returns.std()) for each in self.tested.values())
+
     @functools.cached_property
     def weighted(self) -> Paths | None:
         """The logged episodes under their importance weights, if those are sound for whole ones."""
@@ -100,14 +105,19 @@ class _Samples:
         return Paths(*own, boot * weights * logged.paths.weights)  # type: ignore[call-arg]
 
     def _candidate(self, statistic: Statistic, answer: Answer[float], **facts: Any) -> Candidate:
-        """No sample of so many episodes rules out one more that fails."""
+        """No sample of so many episodes rules out one more that fails, or lies beyond its tail.
+
+        The latter is taken to be a standard deviation worse, among the few that the tail holds.
+        """
         if statistic.is_chance:
             answer = answer.within(0.0, 1.0)
             answer = replace(
                 answer, unseen=(answer.value / self.size, (1 - answer.value) / self.size)
             )
         else:
+            worse = self.spread / (self.size * statistic.at)
             answer = answer.within(*self.mean.number.bounds)
+            answer = replace(answer, unseen=(worse, 0.0) if statistic.sign > 0 else (0.0, worse))
         return Candidate(Estimation(answer=answer), **facts)
 
     def sampled(self, statistic: Statistic) -> Candidate:
