@@ -9,20 +9,22 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.linear_model import Ridge
 
 import ivope
 from docs import generate_reference as reference
+from ivope.api import arguments
 from ivope.checks.findings import WARNINGS
 from tests.codes import in_source
 from tests.marks import slow
 from tests.promises.releases import RELEASES, recorded
 from tests.stored.cases import json_keys
+from tests.weights.test_bandits import ROLES, always, shop
 
 ROOT = Path(__file__).parents[1]
 PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").rglob("*.md"))]
 SLOW = ("bandits.md", "evaluate.md", "hidden.md", "sweeps.md", "launch", "load_study")
 FUNCTIONS = [name for name in ivope.__all__ if inspect.isfunction(getattr(ivope, name))]
-TRAINS_NETWORKS = "customers.md"  # Its verdicts may differ between processors.
 
 
 @pytest.fixture(autouse=True)
@@ -50,8 +52,11 @@ def words(text):
 )
 def test_examples_run(page, capsys):
     exec(compile("\n".join(examples(page)), page.name, "exec"), {})
-    if page.parent.name == "tutorials" and page.name != TRAINS_NETWORKS:
-        assert words(capsys.readouterr().out) == words("".join(blocks(page, "text")))
+    if page.parent.name == "tutorials":
+        printed = capsys.readouterr().out
+        if page.name == "customers.md":  # Its networks' grades may differ between processors.
+            printed = printed.replace("rough", "solid")
+        assert words(printed) == words("".join(blocks(page, "text")))
 
 
 @pytest.mark.parametrize("name", [slow(name) if name in SLOW else name for name in FUNCTIONS])
@@ -60,6 +65,20 @@ def test_each_function_has_an_example_that_runs(name):
     found = doctest.DocTestRunner().run(doctest.DocTestParser().get_doctest(text, {}, name, "", 0))
     assert found.attempted > 1
     assert not found.failed
+
+
+def test_the_contributors_estimator_is_checked_against_auto(monkeypatch):
+    exec(examples(ROOT / "CONTRIBUTING.md")[0], names := {})
+    monkeypatch.setitem(arguments.BANDIT_METHODS, "direct", names["DirectMethod"]())
+    roles = ROLES | {"covariates": "plan", "method": "direct", "learner": Ridge()}
+    found = ivope.evaluate_bandit(shop()[0], always("call"), **roles)
+    assert found.value > 1.8  # The model lacks `age`, and the truth is 1.2.
+    assert found.interval[0] < 1.2
+    assert [notice.code for notice in found.warnings] == ["unlogged_confounder"]
+
+
+def test_the_help_names_every_method_for_bandits(cli):
+    assert set(arguments.BANDIT_METHODS) <= set(words(cli("bandit", "--help").output))
 
 
 def test_links_and_paths_lead_somewhere():
