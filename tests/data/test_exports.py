@@ -345,6 +345,18 @@ def test_shards_that_each_count_from_0_stay_apart_in_silence():
     assert archive.sample.notices == ()
 
 
+@pytest.mark.parametrize("role", ["reward", "obs", "action"])
+@pytest.mark.parametrize("cells", [["(0.7)", "0.5"], ["(0.7)", "(0.5)"], ["(1,200.5)", "3"]])
+def test_a_negative_number_in_brackets_is_no_tuple(role, cells):
+    with pytest.raises(InputError, match="minus sign"):
+        ivope.load_logs(saved(steps(**{role: cells * 40})))
+
+
+def test_a_tuple_of_one_number_is_read():
+    logs = ivope.load_logs(saved(steps(obs=["(0.7,)", "(-0.5,)"] * 40)))
+    assert logs.observations[:2].tolist() == [[0.7], [-0.5]]
+
+
 def test_a_copy_of_a_file_is_refused():
     np.savez("first.npz", **steps())
     shutil.copy("first.npz", "second.npz")

@@ -12,6 +12,7 @@ from ivope.data.tables import cells
 from ivope.errors import InputError
 
 _WRITTEN_LIST = r"(?i)[\[(]([-+\d.,e\s\[\]()]|nan|inf|true|false)*[\])]"
+_IN_ACCOUNTS = r"\(\s*[\d.]+\s*\)"  # A negative number. A tuple of one would have a comma.
 
 
 def from_arrow(column: pa.Array) -> trees.Tree:
@@ -70,6 +71,10 @@ def read_column(frame: pd.DataFrame, name: str) -> trees.Tree | None:
             "Make them so."
         ) from error
     if not (isinstance(sample, str) and sample.lstrip().startswith(("[", "("))):
+        return None
+    if re.fullmatch(_IN_ACCOUNTS, sample.strip()) or (
+        "(" in sample and not column.dropna().astype(str).str.contains("(", regex=False).all()
+    ):
         return None
     parts = column.str.strip("[](), \n").str.split(r"[,\s]+", expand=True, regex=True)
     parts.columns = [f"{name}[{index}]" for index in parts.columns]

@@ -148,6 +148,8 @@ def _from_text(frame: pd.DataFrame, name: str) -> np.ndarray:
     remedy = "Write a plain number there, or remove the row."
     if len(stray) > _FEW_ROWS:
         remedy = "Write plain numbers, with no units or signs, or name another column."
+    if re.fullmatch(r"\([\d.,\s]+\)", cell):
+        remedy = "If brackets mean a negative number, write it with a minus sign."
     if re.fullmatch(r"[-+]?[\d.,' \xa0\u202f]*\d([eE][-+]?\d+)?", cell):
         remedy = (
             "If the file has decimal commas, pass --decimal ','; if it groups digits, pass that "
