@@ -72,8 +72,9 @@ class _Condition(NamedTuple):
         side = 0 if self.slack.value > 0 else 1
         # The estimate moves too, so for that chance of success it must stand further off.
         further = 1 + float(special.ndtri(_POWER) / special.ndtri((1 + level) / 2))
+        now = _grown((self.slack, self.hoped)[side], 1, 1)  # Sums its scores, once for all sizes.
         for times in np.geomspace(1.2, _MOST_GROWTH, 100):
-            end = _grown((self.slack, self.hoped)[side], times, further).interval(level)[side]
+            end = _grown(now, times, further).interval(level)[side]
             if end < 0 if side else end > 0:
                 return float(times)
         return None

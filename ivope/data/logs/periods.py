@@ -19,6 +19,20 @@ from ivope.errors import InputError, Notice
 
 _JUDGED_IDS = 2000  # A bound on memory: the rows of these show how the files relate.
 _REPEATED = "row that another file has too"
+_PADDED = (
+    "{count:,} ids are in several files but for their leading zeros, as 017 and 17 are. They were "
+    "taken for different episodes. If they are the same, write them alike."
+)
+_CUT_IN_EACH = (
+    "{count:,} ids in `{column}` go on from one file to the next, but each file marks their last "
+    "rows as truncated, so each was taken to have episodes of its own. If they are the same "
+    "episodes, remove those marks. If not, use distinct ids."
+)
+_NOT_CONTINUED = (
+    "{count:,} ids in `{column}` are in several files, but no steps or times go on from one file "
+    "to the next, so each file was taken to have episodes of its own. If they do go on, name a "
+    "column of dates with --time-column. If not, use distinct ids."
+)
 
 
 class _File(NamedTuple):
@@ -56,11 +70,7 @@ def as_one_log(
         unpadded.append(_hashes(own.str.lstrip("0").unique()))
     count, alike = len(shared := _in_several(ids)), len(_in_several(unpadded))
     if alike > count == 0:
-        message = (
-            f"{alike:,} ids are in several files but for their leading zeros, as 017 and 17 are. "
-            "They were taken for different episodes. If they are the same, write them alike."
-        )
-        return None, (Notice("shared_ids", message),)
+        return _kept_apart(_PADDED, count=alike)
     if not len(shared := shared[:_JUDGED_IDS]):
         return None, ()
     some = [
@@ -74,11 +84,14 @@ def as_one_log(
     flags = rows.groupby(["file", "id"])[["terminals", "timeouts"]].any()
     ended = flags.any(axis=1).mean()
     if (differs > again / 2 and _restart(rows, clock)) or (not again and ended == 1):
-        if roles["episode"][0].lower() in arrays.KEYS["episode"] and clock:
+        column = roles["episode"][0]
+        if column.lower() in arrays.KEYS["episode"] and clock:
             return None, ()
         if not again and flags["terminals"].mean() < 0.5 and not _restart(rows, clock):
-            return None, (_cut_in_each(roles, count),)
-        return None, () if ended > 0.5 else (_kept_apart(roles, count),)
+            return _kept_apart(_CUT_IN_EACH, count=count, column=column)
+        if ended > 0.5:
+            return None, ()
+        return _kept_apart(_NOT_CONTINUED, count=count, column=column)
     if not alone:
         raise InputError(
             "Some step tables share episodes, and can't be joined beside logs of another format. "
@@ -166,22 +179,9 @@ def _restart(rows: pd.DataFrame, clock: str | None) -> bool:
     return bool((firsts.groupby("id").nunique() == 1).mean() > 0.5)
 
 
-def _kept_apart(roles: table.Names, count: int) -> Notice:
-    message = (
-        f"{count:,} ids in `{roles['episode'][0]}` are in several files, but no steps or times go "
-        "on from one file to the next, so each file was taken to have episodes of its own. If "
-        "they do go on, name a column of dates with --time-column. If not, use distinct ids."
-    )
-    return Notice("shared_ids", message)
-
-
-def _cut_in_each(roles: table.Names, count: int) -> Notice:
-    message = (
-        f"{count:,} ids in `{roles['episode'][0]}` go on from one file to the next, but each file "
-        "marks their last rows as truncated, so each was taken to have episodes of its own. If "
-        "they are the same episodes, remove those marks. If not, use distinct ids."
-    )
-    return Notice("shared_ids", message)
+def _kept_apart(message: str, **facts: Any) -> tuple[None, tuple[Notice]]:
+    """What `as_one_log` gives for files that are only taken to have episodes of their own."""
+    return None, (Notice("shared_ids", message.format(**facts)),)
 
 
 def _joined(files: Sequence[_File], options: Mapping[str, Any]) -> Logs:

@@ -30,7 +30,8 @@ def resolve(steps: Steps, told: bool, time_limit: int | None) -> Steps:
     if 2 * spent.sum() >= after.sum() and steps.next_observations is not None:
         spent[1:] &= _holds_a_final_observation(steps, spent, after)[1:]
     rows, signs = np.flatnonzero((spent & ~steps.timeouts)[:-1]), []
-    if len(rows) >= 3 and _others_begin_environments(after, spent):
+    needs_signs = idle or not told
+    if needs_signs and len(rows) >= 3 and _others_begin_environments(after, spent):
         shifted = replace(steps, rewards=steps.rewards - idle)
         some = rows[:: 1 + len(rows) // _MOST]
         signs = _signs(shifted, some, int(np.sum(after & ~spent)), time_limit)

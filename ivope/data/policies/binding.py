@@ -1,7 +1,7 @@
 """Tries a user's policy on the logs, to learn what it returns and whether that fits them."""
 
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -19,9 +19,6 @@ from ivope.data.policies.policy import (
 from ivope.data.policies.replay import no_action, remembers
 from ivope.data.trees import Tree
 from ivope.errors import Notice
-
-if TYPE_CHECKING:
-    pass
 
 
 def bind_policy(policy: Any, logs: Logs, name: str | None = None, starts: Tree = None) -> Policy:
